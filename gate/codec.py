@@ -1,0 +1,75 @@
+"""Records to JSON and back, guided by their type annotations."""
+
+import dataclasses
+import functools
+import json
+import math
+import types
+import typing
+from enum import Enum
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+
+def dumps(record: object, indent: int | None = None) -> str:
+    """Strict JSON: a number that isn't finite is written as null."""
+    return json.dumps(_encode(record), indent=indent, allow_nan=False)
+
+
+def loads(kind: type[T], text: str | bytes) -> T:
+    """Raises ValueError unless the text is a `kind`. Fields that we don't know are ignored."""
+    return decode(kind, json.loads(text))
+
+
+def decode(kind: type[T], data: object) -> T:
+    return cast(T, _decode(kind, data, kind.__name__))
+
+
+def _encode(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {f.name: _encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: _encode(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encode(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
+
+
+def _decode(kind: Any, data: Any, where: str) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:  # only ever `X | None`
+        return None if data is None else _decode(arguments[0], data, where)
+    if origin is tuple and isinstance(data, list):
+        return tuple(_decode(arguments[0], item, f"{where}[{i}]") for i, item in enumerate(data))
+    if origin is dict and isinstance(data, dict):
+        return data
+    if origin is None:
+        if dataclasses.is_dataclass(kind) and isinstance(data, dict):
+            return _decode_record(kind, data, where)
+        if issubclass(kind, Enum) and isinstance(data, str):
+            return kind(data)
+        if kind is float and (data is None or type(data) is int):
+            return math.nan if data is None else float(data)
+        if type(data) is kind:
+            return data
+    raise ValueError(f"{where} can't be {data!r:.40}")
+
+
+def _decode_record(kind: Any, data: dict[str, Any], where: str) -> Any:
+    values = {
+        name: _decode(annotation, data[name], f"{where}.{name}")
+        for name, annotation in _arguments(kind).items()
+        if name in data
+    }
+    try:
+        return kind(**values)
+    except TypeError as error:
+        raise ValueError(f"{where} is incomplete: {error}") from error
+
+
+@functools.cache
+def _arguments(kind: Any) -> dict[str, Any]:
+    return {f.name: f.type for f in dataclasses.fields(kind) if f.init}

@@ -1,0 +1,50 @@
+"""YAML to cases."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import codec
+from ..errors import FileAccessError, InvalidFileError
+from ..records import Case
+from .cases import expand, is_selected
+from .document import Document
+from .keys import SPEC
+from .scalars import Schema, read_or_report
+
+__all__ = ["Spec", "is_selected", "json_schema", "load_spec"]
+
+
+@dataclass(frozen=True)
+class Spec:
+    folder: Path
+    baseline: Path | None
+    cases: tuple[Case, ...]
+
+    @property
+    def digest(self) -> str:
+        """Identifies what the spec asks for, whatever its comments, layout and location."""
+        cases = sorted(codec.dumps(case) for case in self.cases)
+        return hashlib.sha256("\n".join(cases).encode()).hexdigest()
+
+    def select(self, patterns: tuple[str, ...]) -> list[Case]:
+        return [case for case in self.cases if is_selected(patterns, case.name, case.id)]
+
+
+def load_spec(path: Path) -> Spec:
+    if not path.exists():
+        raise FileAccessError(f"{path}: there is no such spec. Create it, or give another path.")
+    document = Document(path)
+    settings = read_or_report(SPEC, document.root, "", document)
+    cases = expand(settings, document) if settings else []
+    if document.faults:
+        raise InvalidFileError(path, document.faults)
+    baseline = settings["baseline"] and path.parent / settings["baseline"].replace("\\", "/")
+    return Spec(path.parent.resolve(), baseline, tuple(cases))
+
+
+def json_schema() -> Schema:
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "torchgate spec",
+    } | SPEC.schema

@@ -1,0 +1,126 @@
+"""Multiplies a spec's settings into cases, and checks that they fit together."""
+
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..records import Backend, Case, Device, Thresholds
+from .containers import Settings
+from .document import Document, suggest
+from .keys import BACKEND, DEVICE, backend_options
+
+
+class Target(NamedTuple):
+    """A backend on a device, with the thresholds that apply there."""
+
+    device: Device
+    backend: Backend
+    thresholds: dict[str, Any]
+
+
+def expand(spec: Settings, document: Document) -> list[Case]:
+    targets = list(_targets(spec, document))
+    cases = []
+    for name, model in (spec["models"] or {}).items():
+        where = f"models.{name}"
+        if "skip" not in model.entries:
+            _check_file(model, "factory", where, document)
+        chosen = _choose(targets, model, where, document)
+        if model["factory"]:
+            cases += _cases(name, model, chosen)
+    if not document.faults:  # a refused value reads as None, and two of those would look alike
+        _check_ids(cases, spec, document)
+    return cases
+
+
+def _targets(spec: Settings, document: Document) -> Iterator[Target]:
+    for device_name, settings in (spec["devices"] or {"cpu": Settings(DEVICE.keys)}).items():
+        device = Device(device_name, settings["threads"], settings["python"], settings["optional"])
+        for name, variant in (settings["backends"] or {"inductor": Settings(BACKEND.keys)}).items():
+            _check_file(variant, "use", f"devices.{device_name}.backends.{name}", document)
+            backend = Backend(name, variant["use"] or name, backend_options(variant))
+            thresholds = _thresholds(spec) | _thresholds(settings) | _thresholds(variant)
+            yield Target(device, backend, thresholds)
+
+
+def _thresholds(settings: Settings) -> dict[str, Any]:
+    return dict(settings["thresholds"].given) if settings["thresholds"] else {}
+
+
+def _check_file(settings: Settings, key: str, where: str, document: Document) -> None:
+    source = (settings[key] or "").rpartition(":")[0]
+    if not source.endswith(".py"):
+        return
+    try:
+        found = (document.path.parent / source).is_file()
+    except OSError:
+        found = False
+    if not found:
+        cause = f"there is no file `{source}`. Paths are relative to the spec's folder."
+        document.report(settings.entries[key].value, f"{where}.{key}: {cause}")
+
+
+def _choose(targets: list[Target], model: Settings, where: str, document: Document) -> list[Target]:
+    def narrow(key: str, names: list[str], owner: str) -> list[Target]:
+        wanted = model[key] or names
+        for name in wanted:
+            if name not in names:
+                hint = suggest(name, dict.fromkeys(names))
+                cause = f"`{name}` is not among the {key} of {owner}. {hint}"
+                document.report(model.entries[key].value, f"{where}.{key}: {cause}")
+        return [t for t, name in zip(targets, names, strict=True) if name in wanted] or targets
+
+    targets = narrow("devices", [target.device.name for target in targets], "this spec")
+    return narrow("backends", [target.backend.name for target in targets], "this model's devices")
+
+
+def _cases(name: str, model: Settings, targets: list[Target]) -> Iterator[Case]:
+    parameters = dict(sorted((model["params"] or {}).items()))
+    for values, (device, backend, thresholds), mode, dtype in itertools.product(
+        itertools.product(*parameters.values()), targets, model["mode"], model["dtype"]
+    ):
+        params = dict(zip(parameters, values, strict=True))
+        label = ",".join(f"{key}={_spell(value)}" for key, value in params.items())
+        title = f"{name}[{label}]" if label else name
+        yield Case(
+            id=f"{title}/{device.name}/{backend.name}/{mode}/{dtype}",
+            name=name,
+            factory=model["factory"],
+            params=params,
+            device=device,
+            backend=backend,
+            mode=mode,
+            dtype=dtype,
+            checks=model["checks"],
+            thresholds=Thresholds(**thresholds | _thresholds(model)),
+            timeout=model["timeout"],
+            memory_limit=model["memory_limit"],
+            tolerance=model["tolerance"],
+            skip=model["skip"],
+        )
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, str) and value.isprintable():
+        return value
+    return json.dumps(value, separators=(",", ":"), sort_keys=True)
+
+
+def _check_ids(cases: list[Case], spec: Settings, document: Document) -> None:
+    uses = Counter(case.id for case in cases)
+    repeated = {case.name: case.id for case in cases if uses[case.id] > 1}
+    for name, case_id in repeated.items():
+        node = spec["models"][name].entries.get("params", spec.entries["models"]).value
+        cause = f"two cases have the id `{case_id}`. Remove the repeated value."
+        document.report(node, f"models.{name}: {cause}")
+
+
+def is_selected(patterns: tuple[str, ...], name: str, case_id: str) -> bool:
+    """Whether `--only` picks a case. Only `*` and `?` are wildcards, since ids hold brackets."""
+    globs = (re.escape(glob).replace(r"\*", ".*").replace(r"\?", ".") for glob in patterns)
+    return not patterns or any(
+        re.fullmatch(glob, text) for glob in globs for text in (name, case_id)
+    )

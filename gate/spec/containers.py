@@ -1,0 +1,177 @@
+"""The lists and mappings that a spec can hold."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from .document import Document, Entry, suggest
+from .scalars import Refused, Scalar, Schema, ValueKind, choice, parameter, read_or_report
+
+
+@dataclass(frozen=True)
+class Key:
+    """An option's one declaration, for its parsing, default, JSON Schema and reference entry."""
+
+    kind: ValueKind
+    doc: str
+    default: Any = None
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A section as read. Indexing gives a key's value, or its default."""
+
+    keys: dict[str, Key]
+    given: dict[str, Any] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.given.get(name)
+        return self.keys[name].default if value is None else value
+
+
+@dataclass(frozen=True)
+class Section:
+    """A mapping with declared keys."""
+
+    keys: dict[str, Key]
+    summary = "a mapping"
+
+    @property
+    def schema(self) -> Schema:
+        required = [name for name, key in self.keys.items() if key.required]
+        properties = {
+            name: key.kind.schema
+            | {"description": key.doc}
+            | ({} if key.default is None else {"default": key.default})
+            for name, key in self.keys.items()
+        }
+        return {
+            "type": "object" if required else ["object", "null"],
+            "properties": properties,
+            "required": required,
+            "additionalProperties": False,
+        }
+
+    def read(self, node: Node, where: str, document: Document) -> Settings:
+        if isinstance(node, MappingNode):
+            entries = document.entries(node)
+        elif node.value in ("", "~", "null"):
+            entries = {}
+        else:
+            raise Refused
+        prefix = f"{where}: " if where else ""
+        given = {}
+        for name, entry in entries.items():
+            if name in self.keys:
+                path = f"{where}.{name}" if where else name
+                given[name] = read_or_report(self.keys[name].kind, entry.value, path, document)
+            else:
+                hint = suggest(name, self.keys)
+                document.report(entry.key, f"{prefix}unknown key `{name}`. {hint}")
+        for name, key in self.keys.items():
+            if key.required and name not in entries:
+                document.report(node, f"{prefix}`{name}` is missing. Add it: {key.kind.summary}.")
+        return Settings(self.keys, given, entries)
+
+
+@dataclass(frozen=True)
+class Named:
+    """Sections under names that the user picks, freely or from `names`."""
+
+    section: Section
+    names: tuple[str, ...] = ()
+    summary = "a mapping of names to settings"
+
+    @property
+    def schema(self) -> Schema:
+        schema = {"type": "object", "minProperties": 1, "additionalProperties": self.section.schema}
+        return schema | ({"propertyNames": choice(self.names).schema} if self.names else {})
+
+    def read(self, node: Node, where: str, document: Document) -> dict[str, Settings]:
+        if not isinstance(node, MappingNode) or not (entries := document.entries(node)):
+            raise Refused
+        sections = {}
+        for name, entry in entries.items():
+            if self.names:
+                read_or_report(choice(self.names), entry.key, where, document)
+            elif not name or name != name.strip() or not name.isprintable():
+                document.report(entry.key, f"{where}: {name!r} can't be a name. Use visible text.")
+            settings = read_or_report(self.section, entry.value, f"{where}.{name}", document)
+            sections[name] = settings or Settings(self.section.keys)
+        return sections
+
+
+@dataclass(frozen=True)
+class OneOrMore:
+    """A list without repeats, or its only item."""
+
+    item: Scalar
+
+    @property
+    def summary(self) -> str:
+        return f"{self.item.summary}, or a list of them"
+
+    @property
+    def schema(self) -> Schema:
+        several = {"type": "array", "items": self.item.schema, "minItems": 1, "uniqueItems": True}
+        return {"anyOf": [self.item.schema, several]}
+
+    def read(self, node: Node, where: str, document: Document) -> tuple[Any, ...]:
+        if isinstance(node, MappingNode) or not node.value:
+            raise Refused
+        values = []
+        for item in node.value if isinstance(node, SequenceNode) else [node]:
+            value = read_or_report(self.item, item, where, document)
+            if value in values:
+                document.report(item, f"{where}: `{value}` is listed twice. Keep one.")
+            elif value is not None:
+                values.append(value)
+        return tuple(values)
+
+
+class Data:
+    """Any value that JSON can carry to a factory."""
+
+    summary = "plain data"
+
+    @property
+    def schema(self) -> Schema:
+        return {}
+
+    def read(self, node: Node, where: str, document: Document) -> Any:
+        if isinstance(node, ScalarNode):
+            return parameter(node)
+        if isinstance(node, SequenceNode):
+            return [read_or_report(self, item, where, document) for item in node.value]
+        assert isinstance(node, MappingNode)
+        return {
+            name: read_or_report(self, entry.value, f"{where}.{name}", document)
+            for name, entry in document.entries(node).items()
+        }
+
+
+class Parameters:
+    """Each keyword argument's values."""
+
+    summary = "a mapping of argument names to values"
+
+    @property
+    def schema(self) -> Schema:
+        return {"type": "object"}
+
+    def read(self, node: Node, where: str, document: Document) -> dict[str, list[Any]]:
+        if not isinstance(node, MappingNode):
+            raise Refused
+        parameters = {}
+        for name, entry in document.entries(node).items():
+            value = read_or_report(Data(), entry.value, f"{where}.{name}", document)
+            if not name.isidentifier():
+                document.report(entry.key, f"{where}: `{name}` is not a Python name. Rename it.")
+            if value == []:
+                cause = "an empty list gives no cases. For the empty list itself, write `[[]]`."
+                document.report(entry.value, f"{where}.{name}: {cause}")
+            parameters[name] = value if isinstance(value, list) else [value]
+        return parameters

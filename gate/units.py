@@ -1,0 +1,24 @@
+"""Numbers, written for people."""
+
+from decimal import Decimal
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """Rounded, and never with an exponent."""
+    return f"{Decimal(f'{value:.{digits}g}'):f}"
+
+
+def size(gigabytes: float) -> str:
+    for unit, factor in (("GB", 1), ("MB", 1e3), ("kB", 1e6)):
+        if gigabytes * factor >= 1:
+            return f"{significant(gigabytes * factor, 4)} {unit}"
+    return f"{gigabytes * 1e9:.0f} B"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def from_target(actual: float, target: float) -> str:
+    change = actual / target - 1
+    return f"{change:+.1%} from target" if change < 99 else f"{actual / target:,.0f} times the target"
