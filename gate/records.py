@@ -5,6 +5,8 @@ from enum import Enum
 from typing import Any
 
 RESULTS_FORMAT = 1
+DEFAULT_SPEC = "torchgate.yaml"
+DEFAULT_OUT = "torchgate-out"
 
 
 class Word(str, Enum):
@@ -231,6 +233,7 @@ class Row:
     """What the baseline knows of one case on one kind of machine."""
 
     id: str
+    name: str
     machine: str
     status: Status
     metrics: Metrics
@@ -277,6 +280,17 @@ class CaseResult:
 
     def having(self, effect: Effect) -> list[Finding]:
         return [finding for finding in self.findings if finding.effect is effect]
+
+
+class Decision(Word):
+    """What `accept` does with a case."""
+
+    ADD = "added"
+    UPDATE = "updated"
+    REMOVE = "removed"
+    KEEP = "unchanged"
+    IGNORE = "skipped"
+    REFUSE = "not accepted"
 
 
 @dataclass(frozen=True)

@@ -21,4 +21,6 @@ def count(number: int, noun: str) -> str:
 
 def from_target(actual: float, target: float) -> str:
     change = actual / target - 1
-    return f"{change:+.1%} from target" if change < 99 else f"{actual / target:,.0f} times the target"
+    return (
+        f"{change:+.1%} from target" if change < 99 else f"{actual / target:,.0f} times the target"
+    )

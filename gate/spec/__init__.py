@@ -8,7 +8,7 @@ from .. import codec
 from ..errors import FileAccessError, InvalidFileError
 from ..records import Case
 from .cases import expand, is_selected
-from .document import Document
+from .document import Document, suggest
 from .keys import SPEC
 from .scalars import Schema, read_or_report
 
@@ -29,6 +29,11 @@ class Spec:
 
     def select(self, patterns: tuple[str, ...]) -> list[Case]:
         return [case for case in self.cases if is_selected(patterns, case.name, case.id)]
+
+    def why_nothing_selected(self, patterns: tuple[str, ...]) -> str:
+        globs = " or ".join(f"`{pattern}`" for pattern in patterns)
+        hint = suggest(patterns[0], dict.fromkeys(case.name for case in self.cases))
+        return f"No case was selected: no model's name or case's id matches {globs}. {hint}"
 
 
 def load_spec(path: Path) -> Spec:

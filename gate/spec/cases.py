@@ -23,7 +23,7 @@ class Target(NamedTuple):
 
 def expand(spec: Settings, document: Document) -> list[Case]:
     targets = list(_targets(spec, document))
-    cases = []
+    cases: list[Case] = []
     for name, model in (spec["models"] or {}).items():
         where = f"models.{name}"
         if "skip" not in model.entries:

@@ -1,0 +1,9 @@
+version: 1
+baseline: baseline.csv
+
+models:
+  encoder:
+    factory: models.py:encoder
+  ranker:
+    factory: models.py:ranker
+    params: {batch_size: 16}

@@ -1,0 +1,62 @@
+"""The baseline CSV, in and out."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import Fault, InvalidFileError
+from ..records import CaseResult, Row
+from .columns import COLUMNS, KEY, cells_of, row_of, with_decimal_points
+from .table import Record, Table, read_table, render
+
+__all__ = ["Baseline", "read_baseline"]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    rows: dict[str, list[Row]]  # by case id
+    table: Table
+
+    @classmethod
+    def empty(cls) -> "Baseline":
+        return cls({}, Table({}))
+
+    def render(self, results: Iterable[CaseResult], without: Collection[str] = ()) -> str:
+        """The CSV with rows for `results`, and none for the ids in `without`.
+
+        Every other row, and every column that we don't know, keeps its text.
+        """
+        records = {_key(r): r for r in self.table.records if r.cells["id"] not in without}
+        for result in results:
+            new = Record(cells_of(result))
+            old = records.get(_key(new), new)
+            records[_key(new)] = replace(old, cells=old.cells | new.cells)
+        missing = {name: name for name in COLUMNS if name not in self.table.columns}
+        rows = tuple(records[key] for key in sorted(records))
+        return render(replace(self.table, columns=self.table.columns | missing, records=rows))
+
+
+def read_baseline(path: Path) -> Baseline:
+    table = with_decimal_points(read_table(path, required=KEY))
+    faults = []
+    rows: dict[str, list[Row]] = {}
+    seen: dict[tuple[str, ...], Record] = {}
+    for record in table.records:
+        first = seen.setdefault(_key(record), record)
+        try:
+            row = row_of(record)
+        except ValueError as error:
+            faults.append(Fault(record.line, str(error)))
+            continue
+        if first is record:
+            rows.setdefault(row.id, []).append(row)
+        elif first.cells != record.cells:
+            cause = f"line {first.line} has other values for `{row.id}` on this machine. Keep one."
+            faults.append(Fault(record.line, cause))
+    if faults:
+        raise InvalidFileError(path, faults)
+    return Baseline(rows, table)
+
+
+def _key(record: Record) -> tuple[str, ...]:
+    return tuple(record.cells.get(name, "") for name in KEY)

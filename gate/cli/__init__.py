@@ -1,0 +1,53 @@
+"""The command line: one file per command, and here the way from errors to exit codes."""
+
+import io
+import sys
+import traceback
+from typing import NoReturn
+
+import click
+
+from .. import __version__
+from ..errors import ExitCode, GateError
+from ..report.escaping import for_log
+from . import accept, run, schema
+
+
+@click.group(
+    commands=[run.run, accept.accept, schema.schema],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="torchgate")
+def torchgate() -> None:
+    """A CI gate for PyTorch models.
+
+    \b
+    Exit codes:
+      0  every case ran, and none failed
+      1  a case failed
+      2  the spec, a file or the command line is wrong
+      3  evidence is missing
+    """
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(_exit_code())
+
+
+def _exit_code() -> int:
+    try:
+        return int(torchgate(prog_name="torchgate", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        return ExitCode.BAD_INPUT
+    except GateError as error:
+        click.echo(for_log(str(error)), err=True)
+        return error.exit_code
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+    except Exception:  # Python's own exit code, 1, would read as a regression
+        click.echo(for_log(traceback.format_exc()), err=True)
+        click.echo("torchgate itself crashed. Please report this as a bug.", err=True)
+    return ExitCode.NO_EVIDENCE

@@ -1,0 +1,24 @@
+"""`torchgate accept`."""
+
+import click
+
+from ..errors import ExitCode
+from ..flow.accept import accept_run
+from ..records import Invocation, Verdict
+from ..report.console import Console
+from . import options
+
+
+@click.command()
+@options.spec
+@options.out
+@options.only
+def accept(spec: str, out: str, only: tuple[str, ...]) -> ExitCode:
+    """Write the last run into SPEC's baseline.
+
+    Wrong results and crashes are left out, and make the exit code nonzero.
+    """
+    refused = accept_run(Invocation(spec, out, only), Console())
+    if any(result.verdict is Verdict.FAIL for result in refused):
+        return ExitCode.FAILED
+    return ExitCode.NO_EVIDENCE if refused else ExitCode.PASSED

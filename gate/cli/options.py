@@ -1,0 +1,16 @@
+"""The arguments that `run` and `accept` share."""
+
+import click
+
+from ..records import DEFAULT_OUT, DEFAULT_SPEC
+
+spec = click.argument("spec", default=DEFAULT_SPEC)
+out = click.option(
+    "--out", default=DEFAULT_OUT, show_default=True, metavar="DIR", help="The run's folder."
+)
+only = click.option(
+    "--only",
+    multiple=True,
+    metavar="GLOB",
+    help="Only the models or case ids that match. * and ? are the wildcards. Repeatable.",
+)

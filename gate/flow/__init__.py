@@ -1,0 +1,1 @@
+"""What the commands do, each as a list of steps. Start with `run.py`."""

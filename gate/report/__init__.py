@@ -1,0 +1,1 @@
+"""Shows findings. Nothing here decides anything."""

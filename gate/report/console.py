@@ -1,0 +1,109 @@
+"""What a run shows in a terminal or a CI log."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import rich.console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
+from rich.text import Text
+
+from ..records import Case, CaseResult, Decision, Effect, Run, Status, Verdict
+from ..units import count, significant, size
+from . import wording
+from .escaping import for_log
+
+_COLOURS = {
+    Verdict.PASS: "green",
+    Verdict.FAIL: "red",
+    Verdict.ERROR: "yellow",
+    Verdict.INCONCLUSIVE: "yellow",
+    Verdict.SKIPPED: "dim",
+}
+
+
+class Console:
+    def __init__(self) -> None:
+        self._screen = rich.console.Console(soft_wrap=True)
+
+    @contextmanager
+    def running(self, case: Case, done: int, total: int) -> Iterator[None]:
+        """A live bar on a terminal, and a plain line in a log."""
+        if not (self._screen.is_interactive and self._screen.file.isatty()):
+            self._say(f"[{done + 1}/{total}] {case.id} ...")
+            yield
+            return
+        name = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
+        columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), name)
+        # Redrawn seldom, since a case is being timed meanwhile.
+        with Progress(*columns, console=self._screen, transient=True, refresh_per_second=1) as bar:
+            bar.add_task(for_log(case.id), total=total, completed=done)
+            yield
+
+    def show_case(self, result: CaseResult) -> None:
+        metrics = result.metrics
+        facts = [] if result.status is Status.PASS else [result.status.value]
+        if metrics.abs_latency is not None:
+            facts += [wording.speedup(result), f"{significant(metrics.abs_latency)} ms"]
+        if metrics.dynamo_peak_mem is not None:
+            facts.append(size(metrics.dynamo_peak_mem))
+        if metrics.graph_breaks:
+            facts.append(count(metrics.graph_breaks, "graph break"))
+        verdict = (f"{result.verdict.upper():<7} ", _COLOURS[result.verdict])
+        line = for_log(f"{result.id}  {', '.join(facts)}".rstrip())
+        self._screen.print(Text.assemble(verdict, line))
+        undecided = [f"too close to call: {f.message}" for f in result.having(Effect.UNDECIDED)]
+        for message in undecided + wording.news(result):
+            self._say(message, indent=8)
+
+    def show_run(self, run: Run) -> None:
+        """Ends with the verdict and the list of regressions, where the eye lands."""
+        problems = wording.with_verdict(run, Verdict.FAIL, Verdict.ERROR)
+        problems = [result for result in problems if result.status is not Status.NOT_RUN]
+        for result in problems:
+            self._explain(run, result)
+        self._say(f"\n{wording.headline(run)}", style=f"bold {_COLOURS[run.verdict]}")
+        cases_per_model = Counter(result.name for result in run.cases)
+        for result in problems:
+            label = result.name if cases_per_model[result.name] == 1 else result.id
+            for finding in result.having(Effect.BLOCKS):
+                self._say(f"  - {label}: {finding.message}")
+        for gap in run.gaps:
+            self._say(f"  - {gap}")
+        self._say(f"\n{wording.tally(run)} Summary: {Path(run.invocation.out, 'summary.md')}")
+        if wording.suggests_accept(run):
+            accept = wording.command("accept", run.invocation)
+            self._say(f"To record these results in the baseline: {accept}")
+
+    def show_acceptance(self, baseline: Path, cases: Sequence[tuple[Decision, CaseResult]]) -> None:
+        for decision, result in cases:
+            if decision is not Decision.KEEP:
+                self._say(f"{decision:<12} {result.id}")
+            for finding in result.having(Effect.BLOCKS):
+                if decision is Decision.REFUSE:
+                    self._say(finding.message, indent=13)
+                elif not finding.acceptable:
+                    self._say(f"{result.id} still fails: {finding.message}\n{finding.remedy}", 13)
+        decisions = Counter(decision for decision, _ in cases)
+        tally = ", ".join(f"{decisions[kind]} {kind}" for kind in Decision if decisions[kind])
+        self._say(f"{baseline}: {tally}.")
+        if decisions[Decision.REFUSE]:
+            self._say("A wrong result or a crash is never accepted. Fix the model, or `skip` it.")
+
+    def _explain(self, run: Run, result: CaseResult) -> None:
+        self._say(f"\n{result.id}", style="bold")
+        for finding in result.having(Effect.BLOCKS):
+            self._say(finding.message, indent=2)
+            for text in filter(None, (finding.detail, finding.remedy)):
+                self._say(text, indent=4)
+        if tail := result.measurement.log_tail:
+            self._say(f"The end of {Path(run.invocation.out, result.measurement.log or '')}:", 2)
+            self._say(textwrap.indent(tail, "| "), indent=4, style="dim")
+        for step in wording.next_steps(run, result):
+            self._say(f"$ {step}", indent=2)
+
+    def _say(self, text: str, indent: int = 0, style: str = "") -> None:
+        self._screen.print(Text(textwrap.indent(for_log(text), " " * indent), style=style))

@@ -1,0 +1,82 @@
+"""The phrases that the console and the summary share."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from ..records import (
+    DEFAULT_OUT,
+    DEFAULT_SPEC,
+    CaseResult,
+    Effect,
+    Invocation,
+    Run,
+    Status,
+    Verdict,
+)
+from ..units import count
+
+_TALLY = {
+    Verdict.FAIL: "failed",
+    Verdict.ERROR: "without evidence",
+    Verdict.INCONCLUSIVE: "inconclusive",
+    Verdict.PASS: "passed",
+    Verdict.SKIPPED: "skipped",
+}
+
+
+def with_verdict(run: Run, *verdicts: Verdict) -> list[CaseResult]:
+    return [result for result in run.cases if result.verdict in verdicts]
+
+
+def headline(run: Run) -> str:
+    if run.verdict is Verdict.FAIL:
+        models = {result.name for result in with_verdict(run, Verdict.FAIL)}
+        return f"torchgate failed: {count(len(models), 'model')} regressed"
+    if run.verdict is Verdict.ERROR:
+        return "torchgate can't pass this run: evidence is missing"
+    return "torchgate passed"
+
+
+def tally(run: Run) -> str:
+    verdicts = Counter(result.verdict for result in run.cases)
+    parts = [f"{verdicts[verdict]} {word}" for verdict, word in _TALLY.items() if verdicts[verdict]]
+    return f"{count(len(run.cases), 'case')}: {', '.join(parts) or 'nothing ran'}."
+
+
+def speedup(result: CaseResult) -> str:
+    metrics = result.metrics
+    if metrics.speedup is None:
+        return ""
+    return f"{metrics.speedup:.3f}x [{metrics.speedup_low:.2f}, {metrics.speedup_high:.2f}]"
+
+
+def news(result: CaseResult) -> list[str]:
+    """What doesn't affect the verdict: improvements, new cases, skips and suspicions."""
+    improvements = [f"improved: {finding.message}" for finding in result.having(Effect.IMPROVES)]
+    return improvements + [finding.message for finding in result.having(Effect.INFORMS)]
+
+
+def suggests_accept(run: Run) -> bool:
+    """Never beside a regression, which a blanket `accept` would wave through."""
+    findings = [finding for result in run.cases for finding in result.findings]
+    return run.verdict is not Verdict.FAIL and any(finding.acceptable for finding in findings)
+
+
+def next_steps(run: Run, result: CaseResult) -> Iterator[str]:
+    """The shell commands that reproduce a failure and, where it can be, accept it."""
+    if result.status is not Status.REMOVED:
+        yield f"{command('run', run.invocation, [result.id])}  # to reproduce"
+    if any(finding.acceptable for finding in result.having(Effect.BLOCKS)):
+        yield f"{command('accept', run.invocation, [result.id])}  # if it is intended"
+
+
+def command(verb: str, invocation: Invocation, only: Iterable[str] = ()) -> str:
+    words = ["torchgate", verb]
+    if invocation.spec != DEFAULT_SPEC:
+        words.append(f"./{invocation.spec}" if invocation.spec.startswith("-") else invocation.spec)
+    if invocation.out != DEFAULT_OUT:
+        words += ["--out", invocation.out]
+    for pattern in only:
+        words += ["--only", pattern]
+    return shlex.join(words)

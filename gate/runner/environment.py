@@ -1,0 +1,54 @@
+"""The Python and the environment variables that a device's workers get."""
+
+import os
+import sys
+from pathlib import Path
+
+from ..records import Device
+
+# A model has no business with the job's tokens, or with the files that steer later steps.
+_WITHHELD = {
+    "GITHUB_TOKEN",
+    "GITHUB_ENV",
+    "GITHUB_OUTPUT",
+    "GITHUB_PATH",
+    "GITHUB_STATE",
+    "GITHUB_STEP_SUMMARY",
+}
+_WITHHELD_PREFIXES = ("ACTIONS_",)
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+# Some miscompiles only show with caches on, and a remote one would not be empty.
+_COMPILE_CACHES = {
+    "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "0",
+    "TORCH_COMPILE_FORCE_DISABLE_CACHES": "0",
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "1",
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "1",
+    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
+    "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",
+}
+
+
+def python_for(device: Device, folder: Path) -> str:
+    if device.python is None:
+        return sys.executable
+    # Not resolved: a virtual environment's Python is a link, and only works as that link.
+    return str(folder / Path(device.python).expanduser()) if "/" in device.python else device.python
+
+
+def variables_for(device: Device) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in _WITHHELD and not name.startswith(_WITHHELD_PREFIXES)
+    }
+    if search_path := inherited.get("PYTHONPATH"):  # workers run in another folder
+        entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
+        inherited["PYTHONPATH"] = os.pathsep.join(entries)
+    return (
+        {"PYTHONHASHSEED": "0", "KINETO_LOG_LEVEL": "6"}  # 6 keeps the profiler out of the logs
+        | inherited
+        | dict.fromkeys(_THREAD_COUNTS, str(device.threads))
+        | _COMPILE_CACHES
+        | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+    )

@@ -1,0 +1,37 @@
+"""Each case's log: all that its workers printed."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import IO
+
+from ..files import access
+
+_FOLDER = "logs"
+_TAIL_LINES, _TAIL_BYTES = 20, 4000
+_DIGEST_LENGTH = 8
+
+
+def log_name(case_id: str) -> str:
+    """Relative to `--out`. The digest separates ids that differ only in case or punctuation."""
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", case_id).strip("-")[:100]
+    digest = hashlib.sha256(case_id.encode()).hexdigest()[:_DIGEST_LENGTH]
+    return f"{_FOLDER}/{readable}-{digest}.log"
+
+
+def reset_logs(out: Path) -> None:
+    folder = out / _FOLDER
+    with access(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+        # Only our own, since `--out` may be a folder with other logs in it.
+        for log in folder.glob(f"*-{'[0-9a-f]' * _DIGEST_LENGTH}.log"):
+            log.unlink()
+
+
+def tail(log: IO[bytes]) -> str:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    lines = log.read().decode(errors="replace").split("\n")
+    # A progress bar redraws its line, and only the last drawing was ever seen.
+    shown = [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
+    return "\n".join(shown[-_TAIL_LINES:])

@@ -1,0 +1,82 @@
+"""Reads Dynamo's own records of what it broke on and gave up on."""
+
+import os
+from pathlib import Path
+
+import torch
+from torch._dynamo import utils
+
+from ...records import Status
+from ..failures import CaseFailed
+
+_UNTRACEABLE = ("Unsupported", "UserError")
+
+
+def start_counting() -> None:
+    utils.graph_break_reasons.clear()
+    utils.clear_compilation_metrics()
+    utils.set_compilation_metrics_limit(1_000_000)
+
+
+def graph_breaks() -> list[str]:
+    """Each break's place and reason.
+
+    The counter that PyTorch's benchmarks read misses branches on a tensor's value, and breaks
+    inside a loop or a `try`, which leave their whole function to eager.
+    """
+    resumed = [
+        f"{_place(reason.user_stack[-1].filename, reason.user_stack[-1].lineno)}: "
+        f"{_first_line(reason.reason)}"
+        if reason.user_stack
+        else _first_line(reason.reason)
+        for reason in utils.graph_break_reasons
+    ]
+    skipped = [
+        f"{_place(frame.co_filename, frame.co_firstlineno)}: {_first_line(frame.fail_reason)}, "
+        f"so all of `{frame.co_name}` runs in eager"
+        for frame in utils.get_compilation_metrics()
+        if frame.fail_type in _UNTRACEABLE and not _hit_recompile_limit(frame)
+    ]
+    return resumed + skipped
+
+
+def raise_if_gave_up() -> None:
+    for frame in utils.get_compilation_metrics():
+        if _hit_recompile_limit(frame):
+            cause = (
+                "Dynamo reached its recompile limit, and ran later calls in eager. "
+                'Run with TORCH_LOGS="recompiles" to see what keeps changing'
+            )
+            raise CaseFailed(Status.NOT_COMPILED, cause)
+        if frame.fail_type and frame.fail_type not in _UNTRACEABLE:
+            reason = " ".join((frame.fail_reason or "").split("\n\n")[0].split())
+            cause = f"compiling `{frame.co_name}` failed, and `suppress_errors` hid it: {reason}"
+            raise CaseFailed(Status.NOT_COMPILED, cause)
+
+
+def why_nothing_compiled() -> str:
+    for variable in ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE"):
+        if os.environ.get(variable) == "1":
+            return f"{variable}=1 is set. Unset it"
+    if torch._dynamo.config.disable:
+        return "`torch._dynamo.config.disable` is set. Unset it"
+    if breaks := graph_breaks():
+        return breaks[0]
+    return "Dynamo is switched off for this model, or found no tensor operation in it"
+
+
+def _hit_recompile_limit(frame: utils.CompilationMetrics) -> bool:
+    reason = _first_line(frame.fail_reason).lower()
+    return frame.fail_type == "RecompileLimitExceeded" or "recompile limit" in reason
+
+
+def _first_line(text: str | None) -> str:
+    line = (text or "").strip().partition("\n")[0]
+    return "Data-dependent branching" if line.startswith("generic_jump") else line
+
+
+def _place(filename: str | None, line: int | None) -> str:
+    path = Path(filename or "?")
+    inside = path.is_relative_to(Path.cwd()) and "site-packages" not in path.parts
+    short = path.relative_to(Path.cwd()) if inside else str(path).rpartition("site-packages/")[2]
+    return f"{short}:{line}"

@@ -1,0 +1,72 @@
+"""`torch.compile` with Inductor, counted so that a fall-back to eager can't hide."""
+
+import functools
+from typing import Any
+
+import torch
+
+from ...records import Backend, Compilation, Status
+from ..copies import Copy, Model
+from ..failures import CaseFailed
+from . import dynamo
+from .base import Candidate
+
+
+class Inductor(Candidate):
+    def __init__(self, copy: Copy, backend: Backend, draws_random_numbers: bool) -> None:
+        self._graphs = self._graph_runs = self._calls = 0
+        self._first_eager_call: int | None = None
+        self._settled = False
+        self._settings = dict(
+            torch._inductor.list_mode_options(backend.options.get("mode", "default"))
+        )
+        if draws_random_numbers:  # Inductor's own generator gives other numbers than eager's
+            torch._inductor.config.fallback_random = True
+        dynamo.start_counting()
+        self._compiled = torch.compile(copy.model, backend=self._compile_graph)
+        self.call = self._call
+        self.weights = copy.model
+
+    @staticmethod
+    @functools.cache
+    def preload() -> None:
+        from torch._inductor import codecache, compile_fx, cpu_vec_isa  # noqa: F401
+
+        codecache.torch_key()
+        cpu_vec_isa.pick_vec_isa()  # builds and runs a probe per instruction set
+
+    def compilation(self, seconds: float) -> Compilation:
+        breaks = dynamo.graph_breaks()
+        return Compilation(seconds, len(breaks), tuple(dict.fromkeys(breaks)))
+
+    def has_settled(self) -> bool:
+        return self._settled
+
+    def verify(self) -> None:
+        dynamo.raise_if_gave_up()
+        if not self._graphs:
+            cause = f"nothing was compiled: {dynamo.why_nothing_compiled()}"
+            raise CaseFailed(Status.NOT_COMPILED, cause)
+        if self._first_eager_call:
+            cause = f"call {self._first_eager_call} ran no compiled code, though others did"
+            raise CaseFailed(Status.NOT_COMPILED, cause)
+
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
+        graphs, graph_runs = self._graphs, self._graph_runs
+        output = self._compiled(*args, **kwargs)
+        self._calls += 1
+        self._settled = self._graphs == graphs
+        if self._graph_runs == graph_runs:
+            self._first_eager_call = self._first_eager_call or self._calls
+        return output
+
+    def _compile_graph(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Model:
+        inductor: Any = torch._dynamo.lookup_backend("inductor")
+        compiled = inductor(graph, inputs, config_patches=self._settings)
+        self._graphs += 1
+
+        def run(*args: Any) -> Any:
+            self._graph_runs += 1
+            return compiled(*args)
+
+        return run

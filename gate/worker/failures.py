@@ -1,0 +1,32 @@
+"""Turns whatever a worker raises into a failure."""
+
+from ..protocol import Stage
+from ..records import Failure, Status
+
+_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "std::bad_alloc")
+_MAX_CAUSE = 500
+
+
+class CaseFailed(Exception):
+    """A failure that we found ourselves, whose cause needs no traceback."""
+
+    def __init__(self, status: Status, cause: str) -> None:
+        super().__init__(cause)
+        self.failure = Failure(status, cause)
+
+
+def describe(error: BaseException, stage: Stage) -> Failure:
+    if isinstance(error, CaseFailed):
+        return error.failure
+    out_of_memory = (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or any(sign in str(error) for sign in _OUT_OF_MEMORY)
+    )
+    status = Status.OOM if out_of_memory else stage.failure_status
+    return Failure(status, f"{headline(error)} (while {stage})")
+
+
+def headline(error: BaseException) -> str:
+    paragraph = " ".join(str(error).strip().split("\n\n")[0].split())
+    return f"{type(error).__name__}: {paragraph[:_MAX_CAUSE]}".removesuffix(": ")

@@ -1,0 +1,28 @@
+"""Makes both sides draw the same random numbers, or none."""
+
+import random
+from collections.abc import Iterable
+
+import numpy
+import torch
+from torch import nn
+from torch.nn.modules.dropout import _DropoutNd
+
+
+def seed_all(seed: int = 0) -> None:
+    random.seed(seed)
+    numpy.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def disable_dropout(modules: Iterable[nn.Module]) -> bool:
+    """Whether there was any. Compiled dropout draws other numbers, so it can't be compared."""
+    found = False
+    for module in modules:
+        for name, rate in vars(module).items():
+            # Attention modules keep their rate as a bare float.
+            is_rate = name == "p" if isinstance(module, _DropoutNd) else "dropout" in name
+            if is_rate and isinstance(rate, float) and 0 < rate < 1:
+                setattr(module, name, 0.0)
+                found = True
+    return found

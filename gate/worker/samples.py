@@ -1,0 +1,62 @@
+"""A factory's samples: the arguments of each call."""
+
+import copy
+from typing import Any, NamedTuple
+
+import torch
+
+from ..records import Status
+from .failures import CaseFailed
+from .state import find_state
+
+
+class Sample(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def parse_samples(samples: object) -> list[Sample]:
+    if isinstance(samples, torch.Tensor):
+        return [Sample((samples,), {})]
+    if not isinstance(samples, list):
+        return [_parse_call(samples)]
+    if not samples:
+        raise _refusal("are an empty list. Give at least one call's arguments")
+    if any(isinstance(item, torch.Tensor) for item in samples):
+        raise _refusal(
+            "are a list of bare tensors, which could mean two things. "
+            "Write `(a, b)` for one call with two arguments, or `[(a,), (b,)]` for two calls"
+        )
+    return [_parse_call(item) for item in samples]
+
+
+def _parse_call(call: Any) -> Sample:
+    if isinstance(call, tuple):
+        return Sample(tuple(call), {})
+    if hasattr(call, "keys") and all(isinstance(key, str) for key in call):
+        return Sample((), dict(call))
+    raise _refusal(
+        f"hold a {type(call).__name__}. "
+        "A call's arguments are a tensor, a tuple, or a dict of keywords"
+    )
+
+
+def _refusal(problem: str) -> CaseFailed:
+    return CaseFailed(Status.MODEL_FAIL_TO_LOAD, f"the factory's samples {problem}")
+
+
+def copy_samples(samples: list[Sample]) -> list[Sample]:
+    """Keeps strides, and which tensors share memory."""
+    memo: dict[Any, Any] = {}
+    for tensor in find_state(samples).tensors.values():
+        if not tensor.is_leaf:  # deepcopy refuses a tensor with a history
+            memo[id(tensor)] = copy.deepcopy(tensor.detach(), memo).requires_grad_()
+    return copy.deepcopy(samples, memo)
+
+
+def batch_size(params: dict[str, Any], samples: list[Sample]) -> int | None:
+    """The parameter of that name, or else the first input's first dimension."""
+    if type(params.get("batch_size")) is int:
+        return int(params["batch_size"])
+    tensors = find_state(samples[0]).tensors.values()
+    return next((tensor.size(0) for tensor in tensors if tensor.dim()), None)

@@ -1,0 +1,104 @@
+"""Finds the tensors and modules that a model can reach, through closures and globals too."""
+
+import functools
+import inspect
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+_CONTAINERS = (list, tuple, dict, deque)
+
+
+@dataclass(frozen=True)
+class State:
+    tensors: dict[str, torch.Tensor] = field(default_factory=dict)
+    modules: dict[str, nn.Module] = field(default_factory=dict)
+
+
+def find_state(root: object) -> State:
+    """Everything by its shortest path, in the same order for objects of the same build."""
+    state = State()
+    seen: dict[int, object] = {}  # holds the objects too, so that no id is reused
+    queue: deque[tuple[str, object]] = deque([("", root)])
+    while queue:
+        path, value = queue.popleft()
+        if id(value) in seen or isinstance(value, str | int | float | type | ModuleType):
+            continue
+        seen[id(value)] = value
+        if isinstance(value, torch.Tensor):
+            state.tensors[_unique(path, state.tensors)] = value
+            continue
+        if isinstance(value, nn.Module):
+            state.modules[_unique(path, state.modules)] = value
+        queue.extend((f"{path}.{name}".strip("."), part) for name, part in _parts(value))
+    return state
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """None for tensors without plain memory of their own: sparse, lazy or wrapped ones."""
+    if nn.parameter.is_lazy(tensor):
+        return None
+    try:
+        storage = tensor.untyped_storage()
+        return storage if storage.data_ptr() else None
+    except RuntimeError:
+        return None
+
+
+def attributes(value: object) -> dict[str, Any]:
+    slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
+    named = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    return named | dict(getattr(value, "__dict__", {}))
+
+
+def _unique(path: str, taken: dict[str, Any]) -> str:
+    return f"{path}#{len(taken)}" if path in taken else path
+
+
+def _parts(value: Any) -> Iterator[tuple[object, object]]:
+    if isinstance(value, FunctionType):
+        yield from _variables(value)
+    elif isinstance(value, MethodType):
+        yield from (("", value.__self__), ("", value.__func__))
+    elif isinstance(value, functools.partial):
+        yield from (("", value.func), ("args", value.args), ("", value.keywords))
+    elif isinstance(value, dict):
+        yield from value.items()
+    elif isinstance(value, _CONTAINERS):
+        yield from enumerate(value)
+    else:
+        for name, part in attributes(value).items():
+            if name in ("_parameters", "_buffers", "_modules") and isinstance(part, dict):
+                yield from part.items()
+            else:
+                yield name, part
+        if callable(value) and not type(value).__module__.startswith("torch."):
+            methods = vars(type(value)).values()
+            yield from (("", method) for method in methods if inspect.isfunction(method))
+
+
+def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+    yield from (("defaults", function.__defaults__), ("", function.__kwdefaults__))
+    for name in _names(function.__code__):
+        value = function.__globals__.get(name)
+        # What a file imports leads to all of Python, so follow only data and the file's own.
+        is_own = getattr(value, "__module__", None) == function.__module__
+        if is_own or isinstance(value, (torch.Tensor, nn.Module, *_CONTAINERS)):
+            yield name, value
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
