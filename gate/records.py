@@ -154,6 +154,7 @@ class Failure:
     cause: str
     error: float | None = None
     allowed: float | None = None
+    remedy: str = ""  # where the worker knows a better one than the status suggests
 
 
 @dataclass(frozen=True)

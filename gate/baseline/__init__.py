@@ -37,7 +37,7 @@ class Baseline:
 
 
 def read_baseline(path: Path) -> Baseline:
-    table = with_decimal_points(read_table(path, required=KEY))
+    table = with_decimal_points(read_table(path, required=KEY, known=COLUMNS))
     faults = []
     rows: dict[str, list[Row]] = {}
     seen: dict[tuple[str, ...], Record] = {}

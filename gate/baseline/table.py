@@ -34,8 +34,11 @@ class Table:
     delimiter: str = ","
 
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
-    """The table under the first line that names the required columns."""
+def read_table(path: Path, required: Sequence[str], known: Sequence[str]) -> Table:
+    """The table under the first line that names the `required` columns.
+
+    A row may stop short of the header, but not of a `known` column: that is a file cut off.
+    """
     lines = read_text(path).split("\n")
     for number, line in enumerate(lines, start=1):
         if line.startswith(_CONFLICT_MARKER):
@@ -51,10 +54,12 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
     records: list[Record] = []
     comments: list[str] = []
     for number, cells in _rows(path, lines, start + 1, delimiter, comments):
-        if any(cells[len(names) :]):
-            cause = f"{len(cells)} cells under {len(names)} columns. Quote text that has commas."
+        if not any(cells) or [cell.lower() for cell in cells] == [name.lower() for name in header]:
+            continue
+        if any(cells[len(names) :]) or set(names[len(cells) :]) & set(known):
+            cause = f"{len(cells)} cells under {len(names)} columns. Give the row one for each."
             faults.append(Fault(number, cause))
-        elif any(cells) and [cell.lower() for cell in cells] != [name.lower() for name in header]:
+        else:
             by_name = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
             records.append(Record(by_name, number, tuple(comments)))
             comments.clear()

@@ -8,7 +8,7 @@ from .evidence import Evidence
 from .metrics import defect
 
 _REMEDIES = {
-    Status.FAIL_ACCURACY: "Fix the model. If rounding explains the difference, set `tolerance`.",
+    Status.FAIL_ACCURACY: "A wrong result can't be accepted. Fix it, or `skip` the model.",
     Status.FAIL_TO_RUN: "The model runs in eager, so look for the cause in the backend's error.",
     Status.EAGER_FAIL_TO_RUN: "Check that the model runs on its samples, in this mode and dtype.",
     Status.MODEL_FAIL_TO_LOAD: "Fix the factory, or install what it needs in the workers' Python.",
@@ -49,7 +49,7 @@ def status_findings(evidence: Evidence) -> Iterator[Finding]:
             failure.error,
             failure.allowed,
             detail="It passed in the baseline." if evidence.stored_status is Status.PASS else "",
-            remedy="" if skipped else _REMEDIES.get(failure.status, ""),
+            remedy="" if skipped else failure.remedy or _REMEDIES.get(failure.status, ""),
         )
     elif problem := defect(evidence.measurement):
         remedy = "Check whether the model's code patches `time.perf_counter`."

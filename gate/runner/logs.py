@@ -9,8 +9,10 @@ from typing import IO
 from ..files import access
 
 _FOLDER = "logs"
-_TAIL_LINES, _TAIL_BYTES = 20, 4000
+_TAIL_LINES, _TAIL_BYTES = 20, 8000
 _DIGEST_LENGTH = 8
+# What the stack dump of a crash or a hang says about us and Python, rather than the model.
+_CLUTTER = re.compile(r'  File ".*/gate/worker/.*", line \d+ in |Extension modules: ')
 
 
 def log_name(case_id: str) -> str:
@@ -32,6 +34,7 @@ def reset_logs(out: Path) -> None:
 def tail(log: IO[bytes]) -> str:
     log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
     lines = log.read().decode(errors="replace").split("\n")
+    lines = [line for line in lines if not _CLUTTER.match(line)]
     # A progress bar redraws its line, and only the last drawing was ever seen.
     shown = [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
     return "\n".join(shown[-_TAIL_LINES:])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 import torch
 
+from ..records import Failure, Status
 from .closeness import Gap, gap, typical_size
 from .snapshot import Role, Snapshot
 
@@ -17,13 +18,6 @@ _COARSE_TOLERANCE = 2e-2  # bfloat16 and below
 _WORST_FACTOR, _RMS_FACTOR = 4.0, 3.0
 # A gradient this far below the model's largest may be nothing but rounding noise.
 _NOISE_SHARE = 1e-2
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    cause: str
-    error: float | None = None
-    allowed: float | None = None
 
 
 @dataclass(frozen=True)
@@ -38,17 +32,17 @@ class Comparison:
     precise: Callable[[], list[Snapshot] | None]
     tolerance: float | None = None
 
-    def first_mismatch(self, actual: list[Snapshot]) -> Mismatch | None:
+    def first_mismatch(self, actual: list[Snapshot]) -> Failure | None:
         for number, (got, wanted) in enumerate(zip(actual, self.expected, strict=True)):
             for path in wanted.leaves | got.leaves:
                 name = wanted.name(path)
                 if problem := _exact_problem(got, wanted, path):
-                    return Mismatch(f"{name} {problem}")
+                    return Failure(Status.FAIL_ACCURACY, f"{name} {problem}")
                 if mismatch := self._value_mismatch(got.leaves[path], number, path):
                     return mismatch
         return None
 
-    def _value_mismatch(self, actual: Any, number: int, path: str) -> Mismatch | None:
+    def _value_mismatch(self, actual: Any, number: int, path: str) -> Failure | None:
         snapshot = self.expected[number]
         expected = snapshot.leaves[path]
         if not _is_inexact(expected) or torch.equal(actual, expected):
@@ -67,18 +61,18 @@ class Comparison:
         if error <= allowed:
             return None
         cause = f"{snapshot.name(path)} {_element(actual, expected, found.worst_index)}"
-        return Mismatch(
-            f"{cause} (a tolerance of {found.worst * 1.05:.2g} covers it)", error, allowed
-        )
+        covering = f"`tolerance: {found.worst * 1.05:.2g}`"
+        remedy = f"If rounding explains it, {covering} on the model covers this tensor."
+        return Failure(Status.FAIL_ACCURACY, cause, error, allowed, remedy)
 
 
-def first_nan(snapshots: list[Snapshot]) -> Mismatch | None:
+def first_nan(snapshots: list[Snapshot]) -> str | None:
     """A NaN among the results is no evidence, even when both sides have it."""
     for snapshot in snapshots:
         if snapshot.role in (Role.OUTPUT, Role.GRADIENT):
             for path, leaf in snapshot.leaves.items():
                 if _is_inexact(leaf) and (count := int(leaf.isnan().sum())):
-                    return Mismatch(f"{snapshot.name(path)} has {count} NaN of {leaf.numel()}")
+                    return f"{snapshot.name(path)} has {count} NaN of {leaf.numel()}"
     return None
 
 
@@ -131,7 +125,8 @@ def _exact_problem(got: Snapshot, wanted: Snapshot, path: str) -> str | None:
         differs &= ~(actual.isfinite() & expected.isfinite()) & ~(actual.isnan() & expected.isnan())
     if count := int(differs.sum()):
         first = int(differs.reshape(-1).byte().argmax())
-        return f"{_element(actual, expected, first)} ({count} of {actual.numel()} elements differ)"
+        others = f", and {count - 1} more of {actual.numel()} elements differ" if count > 1 else ""
+        return _element(actual, expected, first) + others
     return None
 
 

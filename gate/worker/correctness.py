@@ -24,11 +24,10 @@ class Outcome:
 def check(case: Case, copies: Copies, expected: list[Snapshot], actual: list[Snapshot]) -> Outcome:
     precise = functools.cache(lambda: _run_precisely(case, copies))
     comparison = Comparison(expected, precise, case.tolerance)
-    failure = None
+    failure: Failure | None
     if nan := first_nan(expected):
-        failure = Failure(Status.FAIL_ACCURACY, f"{nan.cause}, already in eager")
-    elif mismatch := comparison.first_mismatch(actual):
-        failure = Failure(Status.FAIL_ACCURACY, mismatch.cause, mismatch.error, mismatch.allowed)
+        failure = Failure(Status.FAIL_ACCURACY, f"{nan}, already in eager")
+    elif failure := comparison.first_mismatch(actual):
         if unsteady := comparison.first_mismatch(Side(copies.make(), case.mode).observe()):
             cause = f"in a second eager run, {unsteady.cause}"
             failure = Failure(Status.EAGER_TWO_RUNS_DIFFER, cause)
@@ -40,7 +39,7 @@ def check(case: Case, copies: Copies, expected: list[Snapshot], actual: list[Sna
 def check_for_nan(actual: list[Snapshot]) -> Outcome:
     """What remains of the check when only performance is asked for."""
     nan = first_nan(actual)
-    return Outcome(Failure(Status.FAIL_ACCURACY, nan.cause) if nan else None)
+    return Outcome(Failure(Status.FAIL_ACCURACY, nan) if nan else None)
 
 
 def has_numbers(snapshots: list[Snapshot]) -> bool:

@@ -1,5 +1,9 @@
 """Turns whatever a worker raises into a failure."""
 
+import sys
+import traceback
+from pathlib import Path
+
 from ..protocol import Stage
 from ..records import Failure, Status
 
@@ -25,6 +29,16 @@ def describe(error: BaseException, stage: Stage) -> Failure:
     )
     status = Status.OOM if out_of_memory else stage.failure_status
     return Failure(status, f"{headline(error)} (while {stage})")
+
+
+def print_traceback(error: BaseException) -> None:
+    """From the first frame that isn't ours. If all of them are, the bug is ours: show them."""
+    frames = error.__traceback__
+    while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(Path(__file__).parent):
+        frames = frames.tb_next
+    traceback.print_exception(
+        type(error), error, frames or error.__traceback__, file=sys.__stderr__
+    )
 
 
 def headline(error: BaseException) -> str:

@@ -1,8 +1,6 @@
 """What one worker does, from loading a model to its measurement."""
 
-import sys
 import time
-import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +11,7 @@ from ..records import Check, Measurement, PeakMemory, Status
 from . import backends, correctness, machine
 from .backends import Candidate
 from .copies import Copies
-from .failures import CaseFailed, describe
+from .failures import CaseFailed, describe, print_traceback
 from .loading import load_function
 from .memory import peak_bytes
 from .samples import batch_size
@@ -31,7 +29,7 @@ def perform(job: Job, send: Callable[[Message], None]) -> None:
         work.run()
     except BaseException as error:  # a model's `sys.exit()` too
         if not isinstance(error, CaseFailed):
-            traceback.print_exc(file=sys.__stderr__)
+            print_traceback(error)
         work.record(failure=describe(error, work.stage))
     send(Message(measurement=work.measurement))
 

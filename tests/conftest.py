@@ -1,0 +1,18 @@
+import pytest
+from hypothesis import settings
+
+from support import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    """For one run of many cases that a whole file looks at: starting torch takes seconds."""
+    return Project(tmp_path_factory.mktemp("project"))

@@ -1,0 +1,109 @@
+import os
+import re
+import shlex
+from html import unescape
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from gate import codec
+from gate.judge import judge_case, judge_orphan, judge_run, worst_first
+from gate.records import Failure, Invocation, Run, Status
+from gate.report.console import Console
+from gate.report.escaping import prose
+from gate.report.markdown import render_summary
+from gate.report.wording import command
+from support import make_case, make_evidence, make_row
+
+MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+HOSTILE = "a|b` <img src=x> [c](d) **e** @team #1 ##[error]f ``` </details>"
+
+
+def make_run(*results):
+    verdict, gaps = judge_run(results, [])
+    invocation = Invocation("ci/gate.yaml", "torchgate-out")
+    return Run(1, verdict, "1.0", invocation, "digest", True, tuple(gaps), worst_first(results))
+
+
+def result(name, thresholds=None, **measured):
+    return judge_case(make_evidence([make_row()], thresholds, make_case(name), **measured))
+
+
+def mixed_run():
+    crash = Failure(Status.FAIL_TO_RUN, "the process died of SIGABRT")
+    return make_run(
+        result("encoder"),
+        result("lighter", memory=10**6),
+        result("tagger", {"speedup": 2}),
+        result("decoder", graph_breaks=1),
+        result("noisy", speedups=[1.2, 1.5, 1.8]),
+        result("crasher", failure=crash, log="logs/crasher.log", log_tail="double free"),
+        result("huge", failure=Failure(Status.SKIPPED, "needs 80 GB")),
+        judge_orphan(make_row()),
+    )
+
+
+def assert_golden(name, text):
+    path = Path(__file__).with_name("golden") / name
+    if os.environ.get("UPDATE_GOLDEN"):
+        path.write_text(text)
+    assert text == path.read_text()
+
+
+def test_the_summary_of_a_failed_run():
+    assert_golden("failed.md", render_summary(mixed_run()))
+
+
+def test_the_summary_of_a_passed_run():
+    assert_golden("passed.md", render_summary(make_run(result("lighter", memory=10**6))))
+
+
+def test_the_console_of_a_failed_run(capsys):
+    console, run = Console(), mixed_run()
+    for case in run.cases:
+        console.show_case(case)
+    console.show_run(run)
+    assert_golden("failed.txt", capsys.readouterr().out)
+
+
+def test_a_run_survives_json():
+    assert codec.loads(Run, codec.dumps(mixed_run())) == mixed_run()
+
+
+@pytest.fixture
+def hostile_run():
+    failure = Failure(Status.FAIL_TO_RUN, f"{HOSTILE}\n::error::g")
+    tail = f"::error::h\n```\n\x1b[31m{HOSTILE}"
+    return make_run(result(HOSTILE, failure=failure, log="a.log", log_tail=tail))
+
+
+def test_users_text_stays_text_in_markdown(hostile_run):
+    html = MARKDOWN.render(render_summary(hostile_run))
+    assert html.count("<td>") == 3
+    assert html.count("<details>") == html.count("</details>")
+    assert "<img" not in html and "<a " not in html and "<strong>e" not in html
+    assert f"<code>{HOSTILE}</code>" in unescape(html.split("<td>")[1])
+    assert "@team" not in re.sub(r"<code.*?</code>", "", html, flags=re.DOTALL)
+
+
+def test_users_text_is_never_a_workflow_command(hostile_run, capsys):
+    Console().show_run(hostile_run)
+    output = capsys.readouterr().out
+    assert "##[" not in output and "\x1b" not in output
+    assert not re.search(r"^\s*::", output, re.MULTILINE)
+
+
+@given(st.text("\\*_[]()<>!&;#@|~$-+=.1 a", min_size=1).filter(str.strip))
+def test_prose_renders_as_itself(text):
+    html = MARKDOWN.render(prose(text)).strip()
+    assert html.count("<") == 2
+    shown = unescape(html.removeprefix("<p>").removesuffix("</p>"))
+    assert shown.replace("\N{ZERO WIDTH SPACE}", "") == " ".join(text.split())
+
+
+def test_commands_are_quoted_for_the_shell():
+    words = shlex.split(command("run", Invocation("my spec.yaml", "o'ut"), ["a[b=$(c)]"]))
+    assert words == ["torchgate", "run", "my spec.yaml", "--out", "o'ut", "--only", "a[b=$(c)]"]

@@ -1,0 +1,142 @@
+"""A user's project in a scratch folder, and records for the tests that need no worker."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from gate import records
+from gate.judge import Evidence
+
+TORCHGATE = str(Path(sys.executable).with_name("torchgate"))
+REPOSITORY = Path(__file__).parent.parent
+MACHINE = "Test CPU / 1 thread"
+
+
+@dataclass
+class Outcome:
+    exit_code: int
+    output: str
+    results: dict | None
+
+    def case(self, name):
+        [case] = [case for case in self.results["cases"] if name in (case["name"], case["id"])]
+        return case
+
+    def message(self, name):
+        return self.case(name)["findings"][0]["message"]
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def read(self, name):
+        return (self.folder / name).read_text()
+
+    def edit(self, name, old, new):
+        assert old in self.read(name)
+        self.write(name, self.read(name).replace(old, new))
+
+    def rows(self, name):
+        return list(csv.DictReader(self.read(name).splitlines()))
+
+    def start(self, *arguments, **variables):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")}
+        return subprocess.Popen(
+            [TORCHGATE, *arguments],
+            cwd=self.folder,
+            env=inherited | variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def finish(self, process):
+        output, _ = process.communicate(timeout=900)
+        assert "torchgate itself crashed" not in output, output
+        results = self.folder / "torchgate-out" / "results.json"
+        data = json.loads(results.read_text(), parse_constant=_refuse) if results.exists() else None
+        return Outcome(process.returncode, output, data)
+
+    def torchgate(self, *arguments, **variables):
+        return self.finish(self.start(*arguments, **variables))
+
+
+def _refuse(constant):
+    raise AssertionError(f"{constant} is not strict JSON")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def make_case(name="ranker", use="inductor", **changes):
+    case = records.Case(
+        id=f"{name}/cpu/{use}/inference/default",
+        name=name,
+        factory="models.py:make",
+        params={},
+        device=records.Device("cpu", threads=1, python=None, optional=False),
+        backend=records.Backend(use, use),
+        mode=records.Mode.INFERENCE,
+        dtype=records.DType.DEFAULT,
+        checks=tuple(records.Check),
+        thresholds=records.Thresholds(),
+        timeout=600.0,
+    )
+    return replace(case, **changes)
+
+
+def make_measurement(speedups=(1.5,) * 3, graph_breaks=0, memory=10**7, latency=0.01, **changes):
+    """One process for each of `speedups`."""
+    measurement = records.Measurement(
+        environment=records.Environment(MACHINE, "2.13.0", "3.11.7"),
+        batch_size=8,
+        discrepancy=records.Discrepancy(2e-6, 1e-7, 1e-7),
+        compilation=records.Compilation(4.2, graph_breaks, ("m.py:3: a branch",) * graph_breaks),
+        memory=records.PeakMemory(2 * 10**7, memory),
+        timings=tuple(records.Timing((latency * ratio,), (latency,)) for ratio in speedups),
+    )
+    return replace(measurement, **changes)
+
+
+def make_row(machine=MACHINE, status=records.Status.PASS, **changes):
+    metrics = records.Metrics(
+        speedup=1.5,
+        speedup_low=1.45,
+        speedup_high=1.55,
+        abs_latency=10.0,
+        dynamo_peak_mem=0.01,
+        graph_breaks=0,
+    )
+    return records.Row(make_case().id, "ranker", machine, status, replace(metrics, **changes))
+
+
+def make_evidence(rows=None, thresholds=None, case=None, **measured):
+    case = replace(case or make_case(), thresholds=records.Thresholds(**thresholds or {}))
+    return Evidence(case, make_measurement(**measured), rows)

@@ -1,0 +1,114 @@
+import math
+from dataclasses import dataclass
+
+import numpy
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gate.worker.closeness import discrepancy
+from gate.worker.compare import Comparison
+from gate.worker.snapshot import Role, Snapshot
+
+X = torch.linspace(-2, 2, 12).reshape(3, 4)
+
+
+@dataclass
+class Box:
+    value: object
+
+
+def snapshots(value, role=Role.OUTPUT):
+    return [Snapshot.of(role, "in call 1", {"out": value})]
+
+
+def mismatch(actual, expected, exact=None, tolerance=None, role=Role.OUTPUT):
+    precise = None if exact is None else snapshots(exact, role)
+    comparison = Comparison(snapshots(expected, role), lambda: precise, tolerance)
+    return comparison.first_mismatch(snapshots(actual, role))
+
+
+def changed(tensor, value, index=5):
+    result = tensor.clone()
+    result.view(-1)[index] = value
+    return result
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "cause"),
+    [
+        ((X,), (X, X), "is a tuple of 1, but a tuple of 2"),
+        ([X], (X,), "is a list of 1, but a tuple of 1"),
+        ({"a": X}, {"b": X}, "`out['b']` in call 1 is missing"),
+        (None, X, "is None, but a tensor"),
+        ("cat", "dog", "is 'cat', but 'dog'"),
+        (X[None], X, "has shape (1, 3, 4), but (3, 4)"),
+        (X.double(), X, "has dtype torch.float64"),
+        (changed(X, math.nan), X, "is NaN at [1, 1]"),
+        (X, changed(X, math.inf), "but Inf in eager"),
+        (changed(X, -math.inf), changed(X, math.inf), "is -Inf"),
+        (torch.tensor([50003]), torch.tensor([50000]), "is 50003 at [0], but 50000"),
+        ({"a": [Box(X * 1.01)]}, {"a": [Box(X)]}, "`out['a'][0].value`"),
+        (X.numpy() + 1, X.numpy(), "in eager"),
+        (2.5, 2.0, "is 2.5, but 2"),
+        (X * 0, X * 1e-30, "is -0 at"),
+        (X * 1j, X * -1j, "in eager"),
+        ((X * 2).to_sparse(), X.to_sparse(), "in eager"),
+        (changed(X * 2, -math.inf), changed(X, -math.inf), "in eager"),
+        (changed(X * 2, -1e9), changed(X, -1e9), "in eager"),
+    ],
+)
+def test_differences_are_found_and_named(actual, expected, cause):
+    assert cause in mismatch(actual, expected).cause
+
+
+def test_equal_values_of_every_kind_pass():
+    loop = []
+    loop.append(loop)
+    value = [changed(X, -math.inf), X[:0], Box("a"), None, 2**70, numpy.array(["a"]), loop, len]
+    value += [X.to(torch.float8_e4m3fn), numpy.float32(1), numpy.arange(3)[::-1]]
+    assert mismatch(value, value) is None
+
+
+def test_one_wrong_element_in_a_million_fails():
+    expected = torch.randn(1_000_000, generator=torch.Generator().manual_seed(0))
+    actual = changed(expected, expected[777_777] + 0.01, 777_777)
+    assert "at [777777]" in mismatch(actual, expected, expected.double()).cause
+
+
+@given(st.integers(-30, 30))
+def test_the_verdict_does_not_depend_on_scale(exponent):
+    expected = X * 10.0**exponent
+    assert mismatch(expected * (1 + 1e-6), expected) is None
+    assert mismatch(expected * (1 + 1e-3), expected)
+
+
+def test_rounding_as_large_as_eagers_own_passes():
+    exact = X.double()
+    assert mismatch(X - 0.01, X + 0.01, exact) is None
+    assert mismatch(X - 0.01, X + 0.0001, exact)
+
+
+def test_a_gradient_that_is_only_noise_passes_but_a_small_real_one_is_checked():
+    def gradients(bias):
+        return {"weight": X.to(bias.dtype), "bias": bias}
+
+    noise = gradients(X * 1e-6), gradients(X * 1e-8), gradients(X.double() * 1e-17)
+    assert mismatch(*noise, role=Role.GRADIENT) is None
+    lost = gradients(X * 0), gradients(X * 1e-6), gradients(X.double() * 1e-6)
+    assert mismatch(*lost, role=Role.GRADIENT)
+
+
+def test_the_suggested_tolerance_passes():
+    remedy = mismatch(X * 1.03, X, X.double()).remedy
+    tolerance = float(remedy.split("tolerance: ")[1].split("`")[0])
+    assert mismatch(X * 1.03, X, tolerance=tolerance) is None
+    assert mismatch(X * 1.03, X, tolerance=tolerance / 2)
+
+
+def test_the_recorded_figures_cover_all_outputs():
+    errors = torch.cat([(0.5 / (1 + X.abs())).flatten(), torch.zeros(4)])
+    found = discrepancy([(X + 0.5, X), (X[0], X[0])])
+    figures = [float(errors.max()), float(errors.mean()), float(errors.std())]
+    assert [found.max, found.mean, found.std] == pytest.approx(figures)
