@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..errors import Fault, InvalidFileError
 from ..files import read_text
+from ..units import count
 
 _DELIMITERS = ",;\t|"
 _CONFLICT_MARKER = "<<<<<<<"
@@ -20,14 +21,14 @@ _NEEDS_ESCAPE = re.compile(r"'*(?![-+][0-9.]+$)[=+\-@#]")
 
 @dataclass(frozen=True)
 class Record:
-    cells: dict[str, str]  # by column name, in lower case
+    cells: dict[str, str]  # by column name, in snake_case
     line: int = 0
     comments: tuple[str, ...] = ()  # the lines above it
 
 
 @dataclass(frozen=True)
 class Table:
-    columns: dict[str, str]  # from each name in lower case to its spelling
+    columns: dict[str, str]  # from each such name to its spelling
     records: tuple[Record, ...] = ()
     title: tuple[str, ...] = ()
     footer: tuple[str, ...] = ()
@@ -45,7 +46,7 @@ def read_table(path: Path, required: Sequence[str], known: Sequence[str]) -> Tab
             raise InvalidFileError(path, [Fault(number, "a merge conflict. Resolve it first.")])
     start, delimiter, header = _find_header(path, lines, required)
     # A column without a name can still hold someone's notes.
-    names = [name.lower() or f"column {index}" for index, name in enumerate(header, start=1)]
+    names = [_column(name) or f"column {index}" for index, name in enumerate(header, start=1)]
     faults = [
         Fault(start + 1, f"the column `{name}` is there twice. Keep one.")
         for name in names
@@ -57,7 +58,7 @@ def read_table(path: Path, required: Sequence[str], known: Sequence[str]) -> Tab
         if not any(cells) or [cell.lower() for cell in cells] == [name.lower() for name in header]:
             continue
         if any(cells[len(names) :]) or set(names[len(cells) :]) & set(known):
-            cause = f"{len(cells)} cells under {len(names)} columns. Give the row one for each."
+            cause = f"{count(len(cells), 'cell')} under {len(names)} columns. Give it one for each."
             faults.append(Fault(number, cause))
         else:
             by_name = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
@@ -99,7 +100,7 @@ def _find_header(
                 csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
             )
             header = [_unescape(cell) for cell in cells]
-            if set(required) <= {name.lower() for name in header}:
+            if set(required) <= set(map(_column, header)):
                 return index, delimiter, header
     names = " and ".join(f"`{name}`" for name in required)
     cause = f"no header names the columns {names}. Restore the file, or delete it to start anew."
@@ -124,6 +125,10 @@ def _rows(
         if cells and cells[-1].endswith(_END):
             raise InvalidFileError(path, [Fault(number, "a quote is never closed. Close it.")])
         yield number, [_unescape(cell) for cell in cells]
+
+
+def _column(heading: str) -> str:
+    return re.sub(r"[\s-]+", "_", heading.lower())
 
 
 def _escape(cell: str) -> str:

@@ -66,7 +66,7 @@ def _line(node: Node) -> int:
 
 
 def _compose(path: Path) -> Node:
-    text = read_text(path)
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # pasted from a web page
     try:
         root: Node | None = yaml.compose(text, Loader=yaml.SafeLoader)
         if root is not None:

@@ -69,7 +69,7 @@ def test_rows_are_sorted_and_rounded_in_pytorchs_columns_and_units():
         CLEAN.replace("\n", ",,\n\n,,,\n"),
         "Our models,,\n" + CLEAN.replace("\n007", "\n# it's 5\" slow\n007"),
         CLEAN + CLEAN,
-        CLEAN.replace("id,machine", "ID,Machine").replace("pass", "PASS"),
+        CLEAN.replace("id,", "ID,").replace("graph_breaks", "Graph Breaks").replace("pass", "PASS"),
         CLEAN.replace("0.00001234", "1.234E-05").replace("1.25", "1.25x").replace(",3", ",3.0"),
     ],
 )

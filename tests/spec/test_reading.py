@@ -138,6 +138,10 @@ def test_a_spec_saved_on_windows_reads_the_same(project, load, mark, encoding):
     assert load_spec(path) == load(FULL)
 
 
+def test_no_break_spaces_are_spaces(load):
+    assert load(FULL.replace(" ", "\N{NO-BREAK SPACE}")) == load(FULL)
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
