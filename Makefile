@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup test lint demo examples docs
+.PHONY: setup test lint demo examples benchmark docs
 
 setup: .venv/.installed
 
@@ -29,6 +29,10 @@ demo: setup
 examples: setup
 	$(BIN)/pip install --quiet transformers
 	$(BIN)/torchgate run examples/pretrained/torchgate.yaml
+
+benchmark: setup
+	$(BIN)/pip install --quiet transformers
+	$(BIN)/python benchmarks/correctness/run.py
 
 docs: setup
 	$(BIN)/python docs/spec_reference.py

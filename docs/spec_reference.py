@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
-from gate.spec import keys
+from gate.spec import correctness, keys
 
 PAGE = Path(__file__).with_name("spec.md")
 MARK = "<!-- The rest of this page is written by `make docs`. -->"
 SECTIONS = {
     "Top level": keys.SPEC,
     "Under each model": keys.MODEL,
+    "Under each rule in `outputs`": correctness.OUTPUT,
+    "Under `training`": correctness.TRAINING,
+    "Under each dimension in `dynamic`": correctness.DIMENSION,
+    "Under each of `known_failures`": correctness.KNOWN_FAILURE,
     "Under each device": keys.DEVICE,
     "Under each backend, in the long form": keys.BACKEND,
     "Under `thresholds`": keys.THRESHOLDS,

@@ -1,13 +1,17 @@
 """Reading text however it was saved, and replacing files atomically."""
 
 import codecs
+import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import FileAccessError
+
+ANY_SLUG = "*-" + "[0-9a-f]" * 8
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = {
@@ -53,15 +57,25 @@ def _likely_encodings(data: bytes) -> list[str]:
     return ["utf-8", "cp1252"]
 
 
+def slug(case_id: str) -> str:
+    """A file's name for a case. The digest separates ids that differ only in punctuation."""
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", case_id).strip("-")[:100]
+    return f"{readable}-{hashlib.sha256(case_id.encode()).hexdigest()[:8]}"
+
+
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_bytes(path: Path, data: bytes) -> None:
     """Leaves either the whole new file or the whole old one."""
     target = path.resolve()  # through a symbolic link, not over it
     draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     with access(path, "write"):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.write(text)
+            with draft.open("wb") as file:
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             if target.exists():

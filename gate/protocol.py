@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
+from .files import slug
 from .records import Case, Environment, Measurement, Status, Word
+
+
+def new_outputs_name(case_id: str) -> str:
+    """Where in `--out` a worker leaves eager's outputs, for `accept` to store."""
+    return f"outputs/{slug(case_id)}.npz"
 
 
 @dataclass(frozen=True)
@@ -13,6 +19,8 @@ class Job:
     folder: str
     cache: str
     first: bool
+    out: str
+    stored_outputs: str | None  # where the accepted ones would be
 
 
 @dataclass(frozen=True)

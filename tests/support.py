@@ -8,6 +8,7 @@ import sys
 import textwrap
 import time
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
 import psutil
@@ -139,4 +140,4 @@ def make_row(machine=MACHINE, status=records.Status.PASS, **changes):
 
 def make_evidence(rows=None, thresholds=None, case=None, **measured):
     case = replace(case or make_case(), thresholds=records.Thresholds(**thresholds or {}))
-    return Evidence(case, make_measurement(**measured), rows)
+    return Evidence(case, make_measurement(**measured), rows, date(2030, 6, 1))

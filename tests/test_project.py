@@ -5,10 +5,12 @@ import re
 import runpy
 import subprocess
 import sys
+import textwrap
 import zipfile
 
 import pytest
 
+import gate
 from gate.records import Kind, Status
 from gate.spec import load_spec
 from support import REPOSITORY
@@ -31,6 +33,19 @@ def test_every_status_and_kind_of_finding_is_documented():
 def test_the_documented_spec_loads(project):
     project.write("models.py", "")
     assert len(load_spec(project.write("spec.yaml", blocks("docs/spec.md", "yaml")[0])).cases) == 8
+
+
+def test_the_documented_correctness_settings_load(project):
+    settings = textwrap.indent("".join(blocks("docs/correctness.md", "yaml")), "    ")
+    spec = f"version: 1\nbaseline: b.csv\nmodels:\n  m:\n    factory: a:b\n{settings}"
+    [case] = load_spec(project.write("spec.yaml", spec)).cases
+    assert case.outputs and case.dynamic and case.known_failures and case.training.loss
+
+
+def test_the_api_page_runs_and_names_everything():
+    exec(blocks("docs/api.md", "python")[0], {})
+    page = (REPOSITORY / "docs/api.md").read_text()
+    assert [name for name in gate.__all__ if name not in page or not getattr(gate, name)] == []
 
 
 @pytest.mark.parametrize(("example", "cases"), [("demo", 2), ("pretrained", 4)])

@@ -4,13 +4,15 @@ from pathlib import Path
 
 from ..baseline import Baseline
 from ..errors import NotAcceptableError, NothingSelectedError
-from ..files import write_text
-from ..judge import Evidence, decide, judge_case
+from ..files import access, write_bytes, write_text
+from ..globs import is_selected
+from ..judge import decide, judge_case
+from ..protocol import new_outputs_name
 from ..records import CaseResult, Decision, Invocation, Run
 from ..report.console import Console
 from ..report.results import read_results
-from ..spec import Spec, is_selected, load_spec
-from .run import orphans, rows_for, stored_baseline
+from ..spec import Spec, load_spec
+from .run import gather, orphans, stored_baseline
 
 
 def accept_run(invocation: Invocation, console: Console) -> list[CaseResult]:
@@ -27,7 +29,7 @@ def accept_run(invocation: Invocation, console: Console) -> list[CaseResult]:
     # Judged anew, since the baseline may have changed since the run.
     measurements = {result.id: result.measurement for result in run.cases}
     evidence = [
-        Evidence(case, measurements[case.id], rows_for(case, spec, baseline))
+        gather(case, measurements[case.id], spec, baseline)
         for case in spec.select(invocation.only)
         if case.id in measurements
     ]
@@ -45,11 +47,31 @@ def accept_run(invocation: Invocation, console: Console) -> list[CaseResult]:
         return [result for decision, result in decided if decision in decisions]
 
     written, removed = having(Decision.ADD, Decision.UPDATE), having(Decision.REMOVE)
+    _store_outputs(spec, Path(invocation.out), written, removed)
     if written or removed:
         text = (baseline or Baseline.empty()).render(written, {result.id for result in removed})
         write_text(spec.baseline, text)
     console.show_acceptance(spec.baseline, decided)
     return having(Decision.REFUSE)
+
+
+def _store_outputs(
+    spec: Spec, out: Path, written: list[CaseResult], removed: list[CaseResult]
+) -> None:
+    files: dict[str, bytes | None] = dict.fromkeys(result.id for result in removed)
+    for result in written:  # all are read before any is written
+        stored = result.measurement.stored_outputs
+        if stored and (stored.change or not stored.found):
+            with access(source := out / new_outputs_name(result.id), "read"):
+                files[result.id] = source.read_bytes()
+    for case_id, data in files.items():
+        path = spec.stored_outputs(case_id)
+        assert path
+        if data is None:
+            with access(path, "remove"):
+                path.unlink(missing_ok=True)
+        else:
+            write_bytes(path, data)
 
 
 def _check_origin(run: Run, spec: Spec, invocation: Invocation) -> None:

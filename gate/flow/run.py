@@ -1,11 +1,13 @@
 """spec -> cases -> measurements -> findings -> reports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, suppress
+from datetime import datetime, timezone
 from pathlib import Path
 
 from .. import __version__
 from ..baseline import Baseline, read_baseline
+from ..baseline.tolerance import ToleranceRow, render_tolerances
 from ..judge import Evidence, judge_case, judge_orphan, judge_run, needs_more_timing, worst_first
 from ..records import (
     RESULTS_FORMAT,
@@ -14,7 +16,6 @@ from ..records import (
     Failure,
     Invocation,
     Measurement,
-    Row,
     Run,
     Status,
 )
@@ -27,19 +28,24 @@ _NOT_RUN = Measurement(failure=Failure(Status.NOT_RUN, "the run was interrupted"
 
 
 def run_gate(invocation: Invocation, console: Console) -> Run:
+    out = Path(invocation.out)
+    clear_results(out)
     spec = load_spec(Path(invocation.spec))
     baseline = stored_baseline(spec)
     cases = spec.select(invocation.only)
-    out = Path(invocation.out)
-    clear_results(out)
+    for pattern in invocation.only:
+        if cases and not spec.select((pattern,)):
+            console.warn(f"`--only {pattern}` matches no case.")
 
     results: list[CaseResult] = []
     with suppress(KeyboardInterrupt), closing(Runner(spec.folder, out)) as runner:
         for case in cases:
             with console.running(case, len(results), len(cases)):
-                results.append(_gate(case, rows_for(case, spec, baseline), runner))
+                results.append(_gate(case, spec, baseline, runner))
             console.show_case(results[-1])
-    unfinished = [judge_case(Evidence(case, _NOT_RUN, None)) for case in cases[len(results) :]]
+    unfinished = [
+        judge_case(gather(case, _NOT_RUN, spec, baseline)) for case in cases[len(results) :]
+    ]
     gone = [] if invocation.only else orphans(spec, baseline)
 
     judged = worst_first(results + unfinished + gone)
@@ -54,7 +60,7 @@ def run_gate(invocation: Invocation, console: Console) -> Run:
         gaps=tuple(gaps),
         cases=judged,
     )
-    write_results(out, run, csv=Baseline.empty().render(results + unfinished))
+    write_results(out, run, Baseline.empty().render(results + unfinished), _tolerances(results))
     console.show_run(run)
     return run
 
@@ -63,10 +69,9 @@ def stored_baseline(spec: Spec) -> Baseline | None:
     return read_baseline(spec.baseline) if spec.baseline and spec.baseline.exists() else None
 
 
-def rows_for(case: Case, spec: Spec, baseline: Baseline | None) -> Sequence[Row] | None:
-    if spec.baseline is None:
-        return None
-    return baseline.rows.get(case.id, []) if baseline else []
+def gather(case: Case, measurement: Measurement, spec: Spec, baseline: Baseline | None) -> Evidence:
+    rows = (baseline or Baseline.empty()).rows.get(case.id, []) if spec.baseline else None
+    return Evidence(case, measurement, rows, datetime.now(timezone.utc).date())
 
 
 def orphans(spec: Spec, baseline: Baseline | None) -> list[CaseResult]:
@@ -75,9 +80,19 @@ def orphans(spec: Spec, baseline: Baseline | None) -> list[CaseResult]:
     return [judge_orphan(rows[0]) for case_id, rows in stored.items() if case_id not in ids]
 
 
-def _gate(case: Case, rows: Sequence[Row] | None, runner: Runner) -> CaseResult:
-    measurement = runner.measure(case, lambda sofar: needs_more_timing(Evidence(case, sofar, rows)))
-    return judge_case(Evidence(case, measurement, rows))
+def _gate(case: Case, spec: Spec, baseline: Baseline | None, runner: Runner) -> CaseResult:
+    def wants_more(sofar: Measurement) -> bool:
+        return needs_more_timing(gather(case, sofar, spec, baseline))
+
+    measurement = runner.measure(case, spec.stored_outputs(case.id), wants_more)
+    return judge_case(gather(case, measurement, spec, baseline))
+
+
+def _tolerances(results: list[CaseResult]) -> str:
+    return render_tolerances(
+        ToleranceRow(r.dev, r.name, r.measurement.batch_size, r.measurement.discrepancy, r.id)
+        for r in results
+    )
 
 
 def _gaps(

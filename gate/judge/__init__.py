@@ -16,7 +16,7 @@ from ..records import (
     Verdict,
 )
 from ..stats import keep_sampling
-from . import counts, coverage, speed
+from . import counts, coverage, known, outputs, speed
 from .evidence import Evidence
 from .metrics import defect
 from .status import status_findings, verdict_by_status
@@ -37,9 +37,19 @@ _CHECKS = (
     counts.graph_breaks,
     counts.memory,
     speed.latency,
+    outputs.stored_outputs,
+    outputs.warnings,
+    known.now_passing,
     coverage.missing_row,
 )
-_URGENCY = (Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE, Verdict.PASS, Verdict.SKIPPED)
+_URGENCY = (
+    Verdict.FAIL,
+    Verdict.ERROR,
+    Verdict.INCONCLUSIVE,
+    Verdict.KNOWN,
+    Verdict.PASS,
+    Verdict.SKIPPED,
+)
 
 
 def judge_case(evidence: Evidence) -> CaseResult:
@@ -107,7 +117,7 @@ def needs_more_timing(evidence: Evidence) -> bool:
 def decide(evidence: Evidence) -> Decision:
     """What `accept` does with a case. Moves within noise are kept out, so rows can't drift."""
     result = judge_case(evidence)
-    if result.verdict is Verdict.SKIPPED:
+    if result.verdict in (Verdict.SKIPPED, Verdict.KNOWN):
         return Decision.IGNORE
     if result.status is not Status.PASS or defect(evidence.measurement):
         return Decision.REFUSE
@@ -127,7 +137,7 @@ def worst_first(results: Iterable[CaseResult]) -> tuple[CaseResult, ...]:
 
 def _severity(finding: Finding) -> tuple[bool, float]:
     """A wrong result or a crash outranks any distance."""
-    if finding.kind in (Kind.STATUS, Kind.ACCURACY, Kind.MEASUREMENT):
+    if finding.kind in (Kind.STATUS, Kind.ACCURACY, Kind.MEASUREMENT, Kind.STORED_OUTPUTS):
         return finding.blocking, math.inf
     if finding.distance is None:  # from a target of zero, each step counts as 100%
         return finding.blocking, finding.actual or 0.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 
 from ..records import Case, Measurement, Metrics, Row, Status
@@ -13,6 +14,7 @@ class Evidence:
     case: Case
     measurement: Measurement
     rows: Sequence[Row] | None  # the case's, from all machines; None if the spec has no baseline
+    today: date
 
     @cached_property
     def metrics(self) -> Metrics:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from ..records import Effect, Finding, Kind, Status, Verdict
+from ..records import Effect, Failure, Finding, Kind, Status, Verdict
 from ..units import from_target
 from .evidence import Evidence
+from .known import excuse, why_not_excused
 from .metrics import defect
 
+_MAX_OTHERS = 3
 _REMEDIES = {
-    Status.FAIL_ACCURACY: "A wrong result can't be accepted. Fix it, or `skip` the model.",
+    Status.FAIL_ACCURACY: "Fix it, or list it under the model's `known_failures`.",
     Status.FAIL_TO_RUN: "The model runs in eager, so look for the cause in the backend's error.",
     Status.EAGER_FAIL_TO_RUN: "Check that the model runs on its samples, in this mode and dtype.",
     Status.MODEL_FAIL_TO_LOAD: "Fix the factory, or install what it needs in the workers' Python.",
@@ -17,7 +19,10 @@ _REMEDIES = {
     ),
     Status.OOM: "Use a smaller batch, or allow more memory.",
     Status.TIMEOUT: "If the model is slow rather than stuck, raise its `timeout`.",
-    Status.NOT_COMPILED: "Let the model compile, or gate it with the `eager` backend.",
+    Status.NOT_COMPILED: (
+        'TORCH_LOGS="graph_breaks" shows what stops Dynamo. A model that isn\'t meant to compile '
+        "belongs on the `eager` backend."
+    ),
     Status.UNAVAILABLE: "To skip a device where it is absent, give it `optional: true`.",
 }
 
@@ -30,6 +35,8 @@ def verdict_by_status(evidence: Evidence) -> Verdict:
             return Verdict.SKIPPED
         case Status.UNAVAILABLE if evidence.case.device.optional:
             return Verdict.SKIPPED
+        case _ if excuse(evidence):
+            return Verdict.KNOWN
         case Status.UNAVAILABLE | Status.EAGER_TWO_RUNS_DIFFER | Status.NOT_RUN:
             return Verdict.ERROR
     return Verdict.FAIL
@@ -37,19 +44,18 @@ def verdict_by_status(evidence: Evidence) -> Verdict:
 
 def status_findings(evidence: Evidence) -> Iterator[Finding]:
     if failure := evidence.measurement.failure:
-        skipped = verdict_by_status(evidence) is Verdict.SKIPPED
-        message = f"{failure.status}: {failure.cause}"
-        if failure.error and failure.allowed:
-            distance = from_target(failure.error, failure.allowed)
-            message += f": error {failure.error:.2g} (> {failure.allowed:.2g}; {distance})"
+        blocks = verdict_by_status(evidence) in (Verdict.FAIL, Verdict.ERROR)
+        message = f"{failure.status}: {with_distance(failure)}"
+        if known := excuse(evidence):
+            message = f"known failure ({known.reason}): {message}"
         yield Finding(
             Kind.ACCURACY if failure.status is Status.FAIL_ACCURACY else Kind.STATUS,
-            Effect.INFORMS if skipped else Effect.BLOCKS,
+            Effect.BLOCKS if blocks else Effect.INFORMS,
             message,
             failure.error,
             failure.allowed,
-            detail="It passed in the baseline." if evidence.stored_status is Status.PASS else "",
-            remedy="" if skipped else failure.remedy or _REMEDIES.get(failure.status, ""),
+            detail="\n".join(_details(evidence, failure)),
+            remedy=(failure.remedy or _REMEDIES.get(failure.status, "")) if blocks else "",
         )
     elif problem := defect(evidence.measurement):
         remedy = "Check whether the model's code patches `time.perf_counter`."
@@ -57,3 +63,19 @@ def status_findings(evidence: Evidence) -> Iterator[Finding]:
     elif evidence.stored_status not in (None, Status.PASS):
         message = f"passes, and was {evidence.stored_status} in the baseline"
         yield Finding(Kind.STATUS, Effect.IMPROVES, message, acceptable=True)
+
+
+def with_distance(failure: Failure) -> str:
+    if not failure.error or not failure.allowed:
+        return failure.cause
+    distance = from_target(failure.error, failure.allowed)
+    return f"{failure.cause}: error {failure.error:.2g} (> {failure.allowed:.2g}; {distance})"
+
+
+def _details(evidence: Evidence, failure: Failure) -> Iterator[str]:
+    yield from (f"Also {cause}." for cause in failure.others[:_MAX_OTHERS])
+    if len(failure.others) > _MAX_OTHERS:
+        yield f"And {len(failure.others) - _MAX_OTHERS} more, in results.json."
+    yield from why_not_excused(evidence)
+    if evidence.stored_status is Status.PASS:
+        yield "It passed in the baseline."

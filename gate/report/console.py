@@ -21,6 +21,7 @@ _COLOURS = {
     Verdict.FAIL: "red",
     Verdict.ERROR: "yellow",
     Verdict.INCONCLUSIVE: "yellow",
+    Verdict.KNOWN: "yellow",
     Verdict.SKIPPED: "dim",
 }
 
@@ -42,6 +43,9 @@ class Console:
         with Progress(*columns, console=self._screen, transient=True, refresh_per_second=1) as bar:
             bar.add_task(for_log(case.id), total=total, completed=done)
             yield
+
+    def warn(self, text: str) -> None:
+        self._say(f"Warning: {text}", style="yellow")
 
     def show_case(self, result: CaseResult) -> None:
         metrics = result.metrics
@@ -91,7 +95,9 @@ class Console:
         tally = ", ".join(f"{decisions[kind]} {kind}" for kind in Decision if decisions[kind])
         self._say(f"{baseline}: {tally}.")
         if decisions[Decision.REFUSE]:
-            self._say("A wrong result or a crash is never accepted. Fix the model, or `skip` it.")
+            self._say(
+                "A wrong result or a crash is never accepted: fix it, or see `known_failures`."
+            )
 
     def _explain(self, run: Run, result: CaseResult) -> None:
         self._say(f"\n{result.id}", style="bold")

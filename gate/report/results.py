@@ -10,19 +10,19 @@ from ..files import access, read_text, write_text
 from ..records import RESULTS_FORMAT, Run
 from .markdown import render_summary
 
-_JSON, _CSV, _SUMMARY = "results.json", "results.csv", "summary.md"
+_JSON, _CSV, _SUMMARY, _TOLERANCE = "results.json", "results.csv", "summary.md", "tolerance.csv"
 
 
 def clear_results(out: Path) -> None:
     """A run that dies must not leave an earlier run's green behind."""
     with access(out, "write"):
-        out.mkdir(parents=True, exist_ok=True)
-        for name in (_JSON, _CSV, _SUMMARY):
+        for name in (_JSON, _CSV, _SUMMARY, _TOLERANCE):
             (out / name).unlink(missing_ok=True)
 
 
-def write_results(out: Path, run: Run, csv: str) -> None:
-    write_text(out / _CSV, csv)
+def write_results(out: Path, run: Run, results_csv: str, tolerance_csv: str) -> None:
+    write_text(out / _CSV, results_csv)
+    write_text(out / _TOLERANCE, tolerance_csv)
     write_text(out / _SUMMARY, render_summary(run))
     write_text(out / _JSON, codec.dumps(run, indent=2) + "\n")
 

@@ -10,6 +10,7 @@ from ..records import (
     CaseResult,
     Effect,
     Invocation,
+    Kind,
     Run,
     Status,
     Verdict,
@@ -20,6 +21,7 @@ _TALLY = {
     Verdict.FAIL: "failed",
     Verdict.ERROR: "without evidence",
     Verdict.INCONCLUSIVE: "inconclusive",
+    Verdict.KNOWN: "known to fail",
     Verdict.PASS: "passed",
     Verdict.SKIPPED: "skipped",
 }
@@ -41,7 +43,9 @@ def headline(run: Run) -> str:
 def tally(run: Run) -> str:
     verdicts = Counter(result.verdict for result in run.cases)
     parts = [f"{verdicts[verdict]} {word}" for verdict, word in _TALLY.items() if verdicts[verdict]]
-    return f"{count(len(run.cases), 'case')}: {', '.join(parts) or 'nothing ran'}."
+    new = sum(any(f.kind is Kind.NEW for f in result.findings) for result in run.cases)
+    caveat = f" {new} lacked a baseline, in whole or in part." if new else ""
+    return f"{count(len(run.cases), 'case')}: {', '.join(parts) or 'nothing ran'}.{caveat}"
 
 
 def speedup(result: CaseResult) -> str:

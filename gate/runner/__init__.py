@@ -24,7 +24,9 @@ class Runner:
         self._unavailable: dict[Device, Failure] = {}
         reset_logs(out)
 
-    def measure(self, case: Case, wants_more: Callable[[Measurement], bool]) -> Measurement:
+    def measure(
+        self, case: Case, stored_outputs: Path | None, wants_more: Callable[[Measurement], bool]
+    ) -> Measurement:
         """Runs one worker, then more that only time the case, for as long as they are wanted."""
         name = log_name(case.id)
         with access(self._out / name, "write"):
@@ -33,7 +35,8 @@ class Runner:
             log,
             tempfile.TemporaryDirectory("", "torchgate-", ignore_cleanup_errors=True) as cache,
         ):
-            job = Job(case, str(self._folder), cache, first=True)
+            stored = str(stored_outputs.absolute()) if stored_outputs else None
+            job = Job(case, str(self._folder), cache, True, str(self._out.absolute()), stored)
             measurement = self._run(job, log)
             while not measurement.failure and wants_more(measurement):
                 more = self._run(replace(job, first=False), log)

@@ -1,25 +1,21 @@
 """Each case's log: all that its workers printed."""
 
-import hashlib
 import os
 import re
 from pathlib import Path
 from typing import IO
 
-from ..files import access
+from ..files import ANY_SLUG, access, slug
 
 _FOLDER = "logs"
 _TAIL_LINES, _TAIL_BYTES = 20, 8000
-_DIGEST_LENGTH = 8
 # What the stack dump of a crash or a hang says about us and Python, rather than the model.
 _CLUTTER = re.compile(r'  File ".*/gate/worker/.*", line \d+ in |Extension modules: ')
 
 
 def log_name(case_id: str) -> str:
-    """Relative to `--out`. The digest separates ids that differ only in case or punctuation."""
-    readable = re.sub(r"[^A-Za-z0-9_]+", "-", case_id).strip("-")[:100]
-    digest = hashlib.sha256(case_id.encode()).hexdigest()[:_DIGEST_LENGTH]
-    return f"{_FOLDER}/{readable}-{digest}.log"
+    """Relative to `--out`."""
+    return f"{_FOLDER}/{slug(case_id)}.log"
 
 
 def reset_logs(out: Path) -> None:
@@ -27,7 +23,7 @@ def reset_logs(out: Path) -> None:
     with access(folder, "write"):
         folder.mkdir(parents=True, exist_ok=True)
         # Only our own, since `--out` may be a folder with other logs in it.
-        for log in folder.glob(f"*-{'[0-9a-f]' * _DIGEST_LENGTH}.log"):
+        for log in folder.glob(f"{ANY_SLUG}.log"):
             log.unlink()
 
 

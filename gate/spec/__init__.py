@@ -6,13 +6,15 @@ from pathlib import Path
 
 from .. import codec
 from ..errors import FileAccessError, InvalidFileError
+from ..files import slug
+from ..globs import is_selected
 from ..records import Case
-from .cases import expand, is_selected
+from .cases import expand
 from .document import Document, suggest
 from .keys import SPEC
 from .scalars import Schema, read_or_report
 
-__all__ = ["Spec", "is_selected", "json_schema", "load_spec"]
+__all__ = ["Spec", "json_schema", "load_spec"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Spec:
         """Identifies what the spec asks for, whatever its comments, layout and location."""
         cases = sorted(codec.dumps(case) for case in self.cases)
         return hashlib.sha256("\n".join(cases).encode()).hexdigest()
+
+    def stored_outputs(self, case_id: str) -> Path | None:
+        """Where a case's accepted outputs are kept, if it has any."""
+        if self.baseline is None:
+            return None
+        return self.baseline.with_name(f"{self.baseline.stem}-outputs") / f"{slug(case_id)}.npz"
 
     def select(self, patterns: tuple[str, ...]) -> list[Case]:
         return [case for case in self.cases if is_selected(patterns, case.name, case.id)]

@@ -2,12 +2,13 @@
 
 import itertools
 import json
-import re
+import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..records import Backend, Case, Device, Thresholds
+from ..records import Backend, Case, Device, OutputRule, Thresholds
+from . import correctness
 from .containers import Settings
 from .document import Document, suggest
 from .keys import BACKEND, DEVICE, backend_options
@@ -19,6 +20,7 @@ class Target(NamedTuple):
     device: Device
     backend: Backend
     thresholds: dict[str, Any]
+    outputs: tuple[OutputRule, ...]
 
 
 def expand(spec: Settings, document: Document) -> list[Case]:
@@ -27,10 +29,16 @@ def expand(spec: Settings, document: Document) -> list[Case]:
     for name, model in (spec["models"] or {}).items():
         where = f"models.{name}"
         if "skip" not in model.entries:
-            _check_file(model, "factory", where, document)
+            for key in ("factory", "samples"):
+                _check_files(model, key, where, document)
+            for key in ("loss", "optimizer") if model["training"] else ():
+                _check_files(model["training"], key, f"{where}.training", document)
+        if model["stored_outputs"] and "baseline" not in spec.entries:
+            cause = "they are kept beside the baseline. Add `baseline: baseline.csv` to the spec."
+            document.report(model.entries["stored_outputs"].key, f"{where}.stored_outputs: {cause}")
         chosen = _choose(targets, model, where, document)
         if model["factory"]:
-            cases += _cases(name, model, chosen)
+            cases += correctness.apply(model, list(_cases(name, model, chosen)), where, document)
     if not document.faults:  # a refused value reads as None, and two of those would look alike
         _check_ids(cases, spec, document)
     return cases
@@ -40,27 +48,27 @@ def _targets(spec: Settings, document: Document) -> Iterator[Target]:
     for device_name, settings in (spec["devices"] or {"cpu": Settings(DEVICE.keys)}).items():
         device = Device(device_name, settings["threads"], settings["python"], settings["optional"])
         for name, variant in (settings["backends"] or {"inductor": Settings(BACKEND.keys)}).items():
-            _check_file(variant, "use", f"devices.{device_name}.backends.{name}", document)
+            where = f"devices.{device_name}.backends.{name}"
+            _check_files(variant, "use", where, document)
             backend = Backend(name, variant["use"] or name, backend_options(variant))
             thresholds = _thresholds(spec) | _thresholds(settings) | _thresholds(variant)
-            yield Target(device, backend, thresholds)
+            yield Target(
+                device, backend, thresholds, correctness.output_rules(variant, where, document)
+            )
 
 
 def _thresholds(settings: Settings) -> dict[str, Any]:
     return dict(settings["thresholds"].given) if settings["thresholds"] else {}
 
 
-def _check_file(settings: Settings, key: str, where: str, document: Document) -> None:
-    source = (settings[key] or "").rpartition(":")[0]
-    if not source.endswith(".py"):
-        return
-    try:
-        found = (document.path.parent / source).is_file()
-    except OSError:
-        found = False
-    if not found:
-        cause = f"there is no file `{source}`. Paths are relative to the spec's folder."
-        document.report(settings.entries[key].value, f"{where}.{key}: {cause}")
+def _check_files(settings: Settings, key: str, where: str, document: Document) -> None:
+    """The key holds either paths, or one reference to a function in a file or module."""
+    value = settings[key] or ()
+    source = value.rpartition(":")[0] if isinstance(value, str) else ""
+    for file in value if isinstance(value, tuple) else [source] * source.endswith(".py"):
+        if not os.path.isfile(document.path.parent / file):  # noqa: PTH113, as it never raises
+            cause = f"there is no file `{file}`. Paths are relative to the spec's folder."
+            document.report(settings.entries[key].value, f"{where}.{key}: {cause}")
 
 
 def _choose(targets: list[Target], model: Settings, where: str, document: Document) -> list[Target]:
@@ -79,7 +87,7 @@ def _choose(targets: list[Target], model: Settings, where: str, document: Docume
 
 def _cases(name: str, model: Settings, targets: list[Target]) -> Iterator[Case]:
     parameters = dict(sorted((model["params"] or {}).items()))
-    for values, (device, backend, thresholds), mode, dtype in itertools.product(
+    for values, (device, backend, thresholds, outputs), mode, dtype in itertools.product(
         itertools.product(*parameters.values()), targets, model["mode"], model["dtype"]
     ):
         params = dict(zip(parameters, values, strict=True))
@@ -98,7 +106,7 @@ def _cases(name: str, model: Settings, targets: list[Target]) -> Iterator[Case]:
             thresholds=Thresholds(**thresholds | _thresholds(model)),
             timeout=model["timeout"],
             memory_limit=model["memory_limit"],
-            tolerance=model["tolerance"],
+            outputs=outputs,
             skip=model["skip"],
         )
 
@@ -116,11 +124,3 @@ def _check_ids(cases: list[Case], spec: Settings, document: Document) -> None:
         node = spec["models"][name].entries.get("params", spec.entries["models"]).value
         cause = f"two cases have the id `{case_id}`. Remove the repeated value."
         document.report(node, f"models.{name}: {cause}")
-
-
-def is_selected(patterns: tuple[str, ...], name: str, case_id: str) -> bool:
-    """Whether `--only` picks a case. Only `*` and `?` are wildcards, since ids hold brackets."""
-    globs = (re.escape(glob).replace(r"\*", ".*").replace(r"\?", ".") for glob in patterns)
-    return not patterns or any(
-        re.fullmatch(glob, text) for glob in globs for text in (name, case_id)
-    )

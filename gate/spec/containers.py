@@ -132,6 +132,55 @@ class OneOrMore:
         return tuple(values)
 
 
+@dataclass(frozen=True)
+class Sections:
+    """A list of sections, or its only one."""
+
+    section: Section
+    summary = "a mapping, or a list of them"
+
+    @property
+    def schema(self) -> Schema:
+        return {"anyOf": [self.section.schema, {"type": "array", "items": self.section.schema}]}
+
+    def read(self, node: Node, where: str, document: Document) -> list[Settings]:
+        items = node.value if isinstance(node, SequenceNode) else [node]
+        sections = (read_or_report(self.section, item, where, document) for item in items)
+        return [section for section in sections if section]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A mapping between single values. With `otherwise`, a lone value stands under that key."""
+
+    key: Scalar
+    value: Scalar
+    summary: str
+    otherwise: str | None = None
+
+    @property
+    def schema(self) -> Schema:
+        mapping = {
+            "type": "object",
+            "minProperties": 1,
+            "propertyNames": self.key.schema,
+            "additionalProperties": self.value.schema,
+        }
+        return {"anyOf": [mapping, self.value.schema]} if self.otherwise else mapping
+
+    def read(self, node: Node, where: str, document: Document) -> dict[str, Any]:
+        if self.otherwise and isinstance(node, ScalarNode):
+            return {self.otherwise: self.value.read(node, where, document)}
+        if not isinstance(node, MappingNode) or not node.value:
+            raise Refused
+        return {
+            read_or_report(self.key, key, where, document): (
+                read_or_report(self.value, value, f"{where}.{name}", document)
+            )
+            for name, (key, value) in document.entries(node).items()
+        }
+
+
 class Data:
     """Any value that JSON can carry to a factory."""
 

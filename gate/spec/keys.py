@@ -7,6 +7,7 @@ from yaml import MappingNode, Node, ScalarNode
 from ..records import Check, DType, Mode, Thresholds
 from . import scalars
 from .containers import Key, Named, OneOrMore, Parameters, Section, Settings
+from .correctness import CORRECTNESS_KEYS, OUTPUT
 from .document import Document, suggest
 from .scalars import Schema, choice, read_or_report
 
@@ -58,6 +59,13 @@ BACKEND = Section(
             "For `inductor`: the mode of `torch.compile`.",
         ),
         "exporter": Key(choice(["dynamo", "torchscript"]), "For `onnxruntime`: the exporter."),
+        "functional": Key(
+            scalars.BOOLEAN,
+            "The backend changes no input or buffer by design, like an exported graph. Those, "
+            "and aliasing, are reported as not checked.",
+            False,
+        ),
+        "outputs": Key(Named(OUTPUT), "Rules for every model's outputs. A model's own come first."),
         "thresholds": Key(THRESHOLDS, "Thresholds for this backend."),
     }
 )
@@ -85,14 +93,21 @@ class Backends:
                 hint = suggest(name, BACKEND_OPTIONS)
                 document.report(document.entries(node)[name].key, f"{where}: {cause} {hint}")
             elif use := settings.given.get("use", name):
-                for option in backend_options(settings).keys() - BACKEND_OPTIONS.get(use, ()):
+                for option in backend_options(settings).keys() - {
+                    "functional",
+                    *BACKEND_OPTIONS.get(use, ()),
+                }:
                     cause = f"`{option}` does not apply to `{use}`. Remove it."
                     document.report(settings.entries[option].key, f"{where}.{name}: {cause}")
         return variants
 
 
 def backend_options(settings: Settings) -> dict[str, object]:
-    return {key: value for key, value in settings.given.items() if key not in ("use", "thresholds")}
+    return {
+        key: value
+        for key, value in settings.given.items()
+        if key not in ("use", "outputs", "thresholds")
+    }
 
 
 DEVICE = Section(
@@ -126,10 +141,7 @@ MODEL = Section(
         "devices": Key(OneOrMore(scalars.TEXT), "Which of the spec's devices. By default, all."),
         "backends": Key(OneOrMore(scalars.TEXT), "Which of their backends. By default, all."),
         "checks": Key(OneOrMore(choice(Check)), "What to check.", tuple(Check)),
-        "tolerance": Key(
-            scalars.POSITIVE,
-            "Allowed error, relative to each tensor's size. By default, it follows the dtype.",
-        ),
+        **CORRECTNESS_KEYS,
         "timeout": Key(scalars.POSITIVE, "Seconds per worker process.", 600.0),
         "memory_limit": Key(
             scalars.SIZE,

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from typing import Any, Protocol
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from yaml import MappingNode, Node, ScalarNode
 
 from .document import Document, suggest
@@ -116,6 +118,35 @@ def _count(node: ScalarNode) -> int:
     return value
 
 
+def _integer(node: ScalarNode) -> int:
+    value = resolve(node)
+    if type(value) is not int:
+        raise Refused
+    return value
+
+
+def _proportion(node: ScalarNode) -> float:
+    value = 1.0 if resolve(node) == 1 else _fraction(node)
+    if not 0 < value <= 1:
+        raise Refused
+    return value
+
+
+def _date(node: ScalarNode) -> str:
+    try:
+        return date.fromisoformat(node.value).isoformat()
+    except ValueError:
+        raise Refused from None
+
+
+def _version_range(node: ScalarNode) -> str:
+    try:
+        SpecifierSet(_text(node))
+    except InvalidSpecifier:
+        raise Refused from None
+    return _text(node)
+
+
 def _version(node: ScalarNode) -> int:
     if _count(node) != 1:
         raise Refused(f"this torchgate reads version 1, not {node.value}. Upgrade torchgate.")
@@ -180,6 +211,14 @@ POSITIVE_OR_NULL = Scalar(
     lambda node: None if node.value and resolve(node) is None else _positive(node),
 )
 COUNT = Scalar("a whole number above 0", {"type": "integer", "minimum": 1}, _count)
+INTEGER = Scalar("a whole number", {"type": "integer"}, _integer)
+PROPORTION = Scalar(
+    "a share such as 99% or 0.99, up to 1",
+    {"anyOf": [{"type": "number", "exclusiveMinimum": 0, "maximum": 1}, _pattern(_PERCENTAGE)]},
+    _proportion,
+)
+DATE = Scalar("a date such as 2030-12-31", _pattern(r"\d{4}-\d\d-\d\d"), _date)
+VERSION_RANGE = Scalar('a range such as ">=2.13,<2.14"', TEXT.schema, _version_range)
 VERSION = Scalar("1", {"const": 1}, _version)
 FRACTION = Scalar(
     "a share such as 5% or 0.05",

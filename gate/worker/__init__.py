@@ -1,1 +1,1 @@
-"""The only code that imports torch. It runs in the user's Python, where we needn't be installed."""
+"""All that needs torch. It runs in the user's Python, where we needn't be installed."""

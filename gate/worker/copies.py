@@ -7,7 +7,9 @@ Tensors that are shared even then, such as globals, are put back to their first 
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from torch import nn
 from ..records import Case, DType, Mode, Status
 from .failures import CaseFailed, headline
 from .randomness import disable_dropout, seed_all
+from .sample_files import load_samples
 from .samples import Sample, copy_samples, parse_samples
 from .state import State, find_state, storage_of
 
@@ -34,13 +37,18 @@ class Copies:
         self._factory = factory
         self._case = case
         self._original, samples = self._build()  # never run
-        self._samples = copy_samples(parse_samples(samples))
+        recorded = [sample for file in case.samples for sample in load_samples(Path(file))]
+        self._samples = recorded or copy_samples(parse_samples(samples))
         self._state = find_state(self._original)
+        self._first_settings = [
+            (module, {k: v for k, v in vars(module).items() if isinstance(v, bool | float)})
+            for module in self._state.modules.values()
+        ]
         self._first_values = {
             id(tensor): tensor.data for tensor in self._state.tensors.values() if storage_of(tensor)
         }
 
-    def make(self, precision: torch.dtype | None = None) -> Copy:
+    def make(self, precision: torch.dtype | None = None, device: str | None = None) -> Copy:
         """A new copy. With `precision`, the case's very values are held in that wider type."""
         model = self._separate_model()
         samples = copy_samples(self._samples)
@@ -48,25 +56,37 @@ class Copies:
         for target in filter(None, (dtype, precision)):
             _cast(model, target)
             _cast(samples, target)
+        if device:
+            _convert(model, lambda tensor: tensor.to(device))
+            _convert(samples, lambda tensor: tensor.to(device))
         training = self._case.mode is Mode.TRAINING
         modules = list(find_state(model).modules.values())
         for module in [model] if isinstance(model, nn.Module) else _outermost(modules):
-            module.train(training)
+            with suppress(NotImplementedError):  # an exported module's mode is fixed
+                module.train(training)
         return Copy(model, samples, had_dropout=training and disable_dropout(modules))
 
     def _build(self) -> tuple[Model, object]:
         seed_all()
         result = self._factory(**copy.deepcopy(self._case.params))
         torch.set_num_threads(self._case.device.threads)  # the spec's number, whatever it set
+        if self._case.samples and callable(result):
+            return result, None
         if not isinstance(result, tuple | list) or len(result) != 2 or not callable(result[0]):
             cause = f"the factory returned a {type(result).__name__}. Return `(model, samples)`"
             raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, f"{cause}, with a callable model")
         return result[0], result[1]
 
-    def _separate_model(self) -> Model:
+    def restore(self) -> None:
+        """Gives shared tensors their first values back, and modules their mode and dropout."""
+        for module, settings in self._first_settings:
+            vars(module).update(settings)
         for tensor in self._state.tensors.values():
             if id(tensor) in self._first_values:
                 tensor.grad, tensor.data = None, self._first_values[id(tensor)]
+
+    def _separate_model(self) -> Model:
+        self.restore()
         model, _ = self._build()
         if model is self._original or not _are_twins(find_state(model), self._state):
             try:
@@ -103,10 +123,29 @@ def _outermost(modules: list[nn.Module]) -> list[nn.Module]:
 
 
 def _cast(root: object, dtype: torch.dtype) -> None:
-    """Casts a module as `.half()` would, and in anything else every floating tensor too."""
+    storages: dict[int, torch.Tensor] = {}
+
+    def cast(tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_floating_point() or tensor.dtype is dtype:
+            return tensor
+        storage = storage_of(tensor)
+        if isinstance(root, nn.Module) or storage is None:
+            return tensor.to(dtype)
+        # An input's whole storage is cast, so that its strides and its aliases stay.
+        if storage.data_ptr() not in storages:
+            kept.append(storage)
+            storages[storage.data_ptr()] = tensor.new_empty(0).set_(storage).to(dtype)
+        whole = storages[storage.data_ptr()]
+        return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    kept: list[torch.UntypedStorage] = []  # or a freed one's address could come round again
+    _convert(root, cast)
+
+
+def _convert(root: object, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    """Reaches a module's tensors as `.to()` would, and in anything else every tensor."""
     if isinstance(root, nn.Module):
-        root._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
-        return
-    for tensor in find_state(root).tensors.values():
-        if tensor.is_floating_point():
-            tensor.data = tensor.data.to(dtype)
+        root._apply(convert)
+    else:
+        for tensor in find_state(root).tensors.values():
+            tensor.data = convert(tensor.data)

@@ -9,6 +9,10 @@ from ..records import Failure, Status
 
 _OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "std::bad_alloc")
 _MAX_CAUSE = 500
+_REPEATED_CALLS = (
+    "The first calls worked, but timing repeats them many times. If the model's state fills up, "
+    "reset it in each call, or use `checks: correctness`."
+)
 
 
 class CaseFailed(Exception):
@@ -19,20 +23,30 @@ class CaseFailed(Exception):
         self.failure = Failure(status, cause)
 
 
+class FailedAt(Exception):
+    """Says with which inputs the error that caused it was raised."""
+
+
 def describe(error: BaseException, stage: Stage) -> Failure:
     if isinstance(error, CaseFailed):
         return error.failure
+    place = ""
+    if isinstance(error, FailedAt) and error.__cause__:
+        place, error = f" {error}", error.__cause__
     out_of_memory = (
         isinstance(error, MemoryError)
         or type(error).__name__ == "OutOfMemoryError"
         or any(sign in str(error) for sign in _OUT_OF_MEMORY)
     )
+    remedy = _REPEATED_CALLS if stage is Stage.MEASURE and not out_of_memory else ""
     status = Status.OOM if out_of_memory else stage.failure_status
-    return Failure(status, f"{headline(error)} (while {stage})")
+    return Failure(status, f"{headline(error)} (while {stage}{place})", remedy=remedy)
 
 
 def print_traceback(error: BaseException) -> None:
     """From the first frame that isn't ours. If all of them are, the bug is ours: show them."""
+    if isinstance(error, FailedAt) and error.__cause__:
+        error = error.__cause__
     frames = error.__traceback__
     while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(Path(__file__).parent):
         frames = frames.tb_next

@@ -13,6 +13,7 @@ from typing import Any
 _PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
 
 
+@functools.cache
 def load_function(reference: str, folder: Path) -> Callable[..., Any]:
     """The function that `file.py:name` or `package.module:name` means to a spec in `folder`."""
     source, _, name = reference.rpartition(":")

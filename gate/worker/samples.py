@@ -14,6 +14,14 @@ class Sample(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
+    @property
+    def as_given(self) -> tuple[Any, ...] | dict[str, Any]:
+        return self.kwargs or self.args
+
+    @property
+    def by_name(self) -> dict[str, object]:
+        return {f"args[{index}]": value for index, value in enumerate(self.args)} | self.kwargs
+
 
 def parse_samples(samples: object) -> list[Sample]:
     if isinstance(samples, torch.Tensor):
@@ -42,14 +50,16 @@ def _parse_call(call: Any) -> Sample:
 
 
 def _refusal(problem: str) -> CaseFailed:
-    return CaseFailed(Status.MODEL_FAIL_TO_LOAD, f"the factory's samples {problem}")
+    return CaseFailed(Status.MODEL_FAIL_TO_LOAD, f"the samples {problem}")
 
 
 def copy_samples(samples: list[Sample]) -> list[Sample]:
     """Keeps strides, and which tensors share memory."""
     memo: dict[Any, Any] = {}
     for tensor in find_state(samples).tensors.values():
-        if not tensor.is_leaf:  # deepcopy refuses a tensor with a history
+        if tensor.layout is not torch.strided:
+            memo[id(tensor)] = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        elif not tensor.is_leaf:  # deepcopy refuses a tensor with a history
             memo[id(tensor)] = copy.deepcopy(tensor.detach(), memo).requires_grad_()
     return copy.deepcopy(samples, memo)
 

@@ -1,17 +1,20 @@
 """One side of a case, reference or candidate, and the ways to run it."""
 
+import itertools
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from ..records import Mode
+from ..records import Case, Mode
 from .copies import Copy, Model
+from .failures import FailedAt
 from .randomness import seed_all
 from .samples import Sample, copy_samples
-from .snapshot import Role, Snapshot
-from .state import find_state
+from .shapes import boundaries
+from .snapshot import Recorder, Role, Snapshot, Structure, tensors_in
+from .state import find_state, storage_of
 from .training import Trainer
 
 # Some faults need a second call to leave wrong state behind, and a third to read it.
@@ -19,36 +22,51 @@ MIN_CALLS = 3
 
 
 class Side:
-    def __init__(self, copy: Copy, mode: Mode, candidate: Model | None = None) -> None:
+    def __init__(self, copy: Copy, case: Case, candidate: Model | None = None) -> None:
         self.copy = copy
         self.first_calls_seconds = 0.0
         self.mutates_inputs = False
         self.draws_random_numbers = False
+        self._case = case
         self._is_reference = candidate is None
         self._call = copy.model if candidate is None else candidate
-        self._trainer = self._make_trainer() if mode is Mode.TRAINING else None
+        self._trainer = self._make_trainer() if case.mode is Mode.TRAINING else None
+        self._boundaries = list(boundaries(copy, case.dynamic))
 
-    def observe(self, keep: bool = True) -> list[Snapshot]:
-        """Makes the first calls, which compile. With `keep`, returns all that they did."""
-        snapshots = []
+    def observe(self, keep: bool = True, leader: Sequence[Snapshot] = ()) -> list[Snapshot]:
+        """Makes the first calls, which compile. With `keep`, returns all that they did.
 
-        def record(role: Role, moment: str, values: dict[str, object]) -> None:
-            if keep:
-                snapshots.append(Snapshot.of(role, moment, values))
-
+        `leader` has the reference's snapshots, whose gradients the user's optimizer steps on.
+        """
+        recorder, trainer = Recorder(keep), self._trainer
+        gradients = (snapshot.leaves for snapshot in leader if snapshot.role is Role.GRADIENT)
         with self._context():
             for number, sample in enumerate(self._first_calls(), start=1):
                 with self._watch(sample, seed=number):
-                    output = self._forward_and_backward(sample)
-                record(Role.OUTPUT, f"in call {number}", {"output": output})
-                record(Role.INPUT, f"after call {number}", _arguments(sample))
-                record(Role.BUFFER, f"after call {number}", self._buffers())
-                if self._trainer:
-                    record(Role.GRADIENT, f"in call {number}", self._gradients(sample))
-                    self._trainer.step(learn=True)
-        if self._trainer:
-            record(Role.PARAMETER, f"after {number} steps", dict(self._trainer.parameters))
-        return snapshots
+                    results = self._forward_and_backward(sample)
+                self._record(recorder, f"in call {number}", sample, *results)
+                del results
+                if trainer:
+                    if trainer.has_users_optimizer and leader:
+                        trainer.borrow_gradients(next(gradients))
+                    trainer.step(learn=True)
+        if trainer:
+            recorder.record(Role.PARAMETER, f"after step {number}", trainer.parameters)
+        return recorder.snapshots
+
+    def observe_boundaries(self) -> list[Snapshot]:
+        recorder = Recorder(resized=True)
+        for description, sample in self._boundaries:
+            seed_all()
+            try:
+                with self._context():
+                    results = self._forward_and_backward(sample)
+            except Exception as error:
+                raise FailedAt(description) from error
+            self._record(recorder, description, sample, *results)
+            if self._trainer:
+                self._trainer.forget_gradients()
+        return recorder.snapshots
 
     def prepare(self, iterations: int) -> list[list[Sample]]:
         """Each iteration's samples, made ahead so that copying them is never measured."""
@@ -67,15 +85,37 @@ class Side:
                         self._trainer.step(learn=False)
             return (time.perf_counter() - start) / len(iterations)
 
-    def _forward_and_backward(self, sample: Sample) -> object:
-        output = self._call(*sample.args, **sample.kwargs)
+    def _forward_and_backward(self, sample: Sample) -> tuple[object, torch.Tensor | None]:
+        with self._autocast():
+            output = self._call(*sample.args, **sample.kwargs)
+            if not self._trainer:
+                return output, None
+            loss = self._trainer.loss(output, sample)
+        self._trainer.backward(output, loss)
+        return output, loss
+
+    def _record(
+        self, recorder: Recorder, moment: str, sample: Sample, output: object, loss: object
+    ) -> None:
+        if not recorder.enabled:
+            return
+        after = moment.replace("in call", "after call", 1)
+        recorder.record(Role.OUTPUT, moment, {"output": output})
+        recorder.record(Role.INPUT, after, sample.by_name)
+        recorder.record(Role.ALIASING, moment, _aliasing(output, sample))
+        recorder.record(Role.BUFFER, after, _buffers(self.copy.model))
         if self._trainer:
-            self._trainer.backward(output)
-        return output
+            if self._case.training.loss:
+                recorder.record(Role.LOSS, moment, {"loss": loss})
+            inputs = {f"input {path}": t for path, t in _trainable(sample.by_name).items()}
+            leaves = self._trainer.parameters | inputs
+            recorder.record(Role.GRADIENT, moment, {path: t.grad for path, t in leaves.items()})
 
     def _first_calls(self) -> Iterator[Sample]:
-        for _ in range(0, MIN_CALLS, len(self.copy.samples)):
-            yield from copy_samples(self.copy.samples)
+        samples = self.copy.samples
+        calls = max(len(samples), self._case.training.steps if self._trainer else MIN_CALLS)
+        passes = (copy_samples(samples) for _ in itertools.count())
+        return itertools.islice(itertools.chain.from_iterable(passes), calls)
 
     @contextmanager
     def _context(self) -> Iterator[None]:
@@ -83,6 +123,11 @@ class Side:
         stance = torch.compiler.set_stance("force_eager") if self._is_reference else nullcontext()
         with stance, torch.set_grad_enabled(self._trainer is not None):
             yield
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        if not self._case.autocast:
+            return nullcontext()
+        return torch.autocast(self._case.device.name, getattr(torch, self._case.autocast))
 
     @contextmanager
     def _watch(self, sample: Sample, seed: int) -> Iterator[None]:
@@ -96,26 +141,35 @@ class Side:
 
     def _make_trainer(self) -> Trainer:
         parameters = _trainable(self.copy.model)
-        if not parameters:  # a plain function still has a backward pass: that of its inputs
+        # A plain function still has a backward pass: that of its inputs.
+        if not parameters and not _trainable(self.copy.samples):
             for tensor in find_state(self.copy.samples).tensors.values():
                 tensor.requires_grad_(tensor.is_floating_point())
-        return Trainer(parameters)
-
-    def _gradients(self, sample: Sample) -> dict[str, object]:
-        assert self._trainer
-        inputs = {f"input {path}": t for path, t in _trainable(_arguments(sample)).items()}
-        return {path: t.grad for path, t in (self._trainer.parameters | inputs).items()}
-
-    def _buffers(self) -> dict[str, object]:
-        return {
-            f"{path}.{name}".lstrip("."): buffer
-            for path, module in find_state(self.copy.model).modules.items()
-            for name, buffer in module.named_buffers(recurse=False)
-        }
+        return Trainer(parameters, self._case.training)
 
 
-def _arguments(sample: Sample) -> dict[str, object]:
-    return {f"args[{index}]": value for index, value in enumerate(sample.args)} | sample.kwargs
+def _aliasing(output: object, sample: Sample) -> dict[str, object]:
+    """For each output, the input that a write to it would change."""
+
+    def addresses(values: dict[str, object]) -> dict[str, int | None]:
+        storages = {path: storage_of(tensor) for path, tensor in tensors_in(values).items()}
+        return {path: storage.data_ptr() if storage else None for path, storage in storages.items()}
+
+    inputs = {address: path for path, address in reversed(addresses(sample.by_name).items())}
+    return {
+        path: Structure(
+            f"shared with `{inputs[address]}`" if address and address in inputs else "its own"
+        )
+        for path, address in addresses({"output": output}).items()
+    }
+
+
+def _buffers(model: Model) -> dict[str, object]:
+    return {
+        f"{path}.{name}".lstrip("."): buffer
+        for path, module in find_state(model).modules.items()
+        for name, buffer in module.named_buffers(recurse=False)
+    }
 
 
 def _trainable(root: object) -> dict[str, torch.Tensor]:

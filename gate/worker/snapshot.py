@@ -2,10 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy
 import torch
@@ -19,6 +19,8 @@ _NUMBER_DTYPES = {bool: torch.bool, float: torch.float64, complex: torch.complex
 
 class Role(Word):
     OUTPUT = "output"
+    ALIASING = "the memory of"
+    LOSS = "loss"
     INPUT = "input"
     GRADIENT = "gradient"
     BUFFER = "buffer"
@@ -39,31 +41,55 @@ class Opaque(Structure):
     """Stands for a value that we can't look into."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     """Values of one role at one moment."""
 
     role: Role
     moment: str
     leaves: dict[str, Any]
-
-    @classmethod
-    def of(cls, role: Role, moment: str, values: Mapping[str, object]) -> "Snapshot":
-        found = (pair for name, value in values.items() for pair in leaves(value, name))
-        return cls(role, moment, {path: _frozen(leaf) for path, leaf in found})
+    resized: bool = False  # made from resized inputs, which need not be numerically valid
 
     def name(self, path: str) -> str:
-        prefix = "" if self.role is Role.OUTPUT else f"{self.role} "
+        prefix = "" if self.role in (Role.OUTPUT, Role.LOSS) else f"{self.role} "
         return f"{prefix}`{path}` {self.moment}"
+
+
+@dataclass
+class Recorder:
+    """Collects snapshots. A tensor that is as it was in the last one is not held twice."""
+
+    enabled: bool = True
+    resized: bool = False
+    snapshots: list[Snapshot] = field(default_factory=list)
+
+    def record(self, role: Role, moment: str, values: Mapping[str, object]) -> None:
+        if not self.enabled:
+            return
+        last = next((s.leaves for s in reversed(self.snapshots) if s.role is role), {})
+        frozen = {
+            path: last[path] if _is_same(leaf, last.get(path)) else _frozen(leaf)
+            for name, value in values.items()
+            for path, leaf in leaves(value, name)
+        }
+        self.snapshots.append(Snapshot(role, moment, frozen, self.resized))
+
+
+def tensors_in(values: Mapping[str, object]) -> dict[str, torch.Tensor]:
+    found = (pair for name, value in values.items() for pair in leaves(value, name))
+    return {path: leaf for path, leaf in found if isinstance(leaf, torch.Tensor)}
+
+
+def is_inexact(leaf: object) -> TypeGuard[torch.Tensor]:
+    return isinstance(leaf, torch.Tensor) and (leaf.is_floating_point() or leaf.is_complex())
 
 
 def leaves(value: Any, path: str, parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     if isinstance(value, torch.Tensor) and value.is_nested:
         value = value.unbind()
     if isinstance(value, numpy.ndarray | numpy.generic):
-        array = numpy.array(value, order="C")
-        value = torch.from_numpy(array) if array.dtype.kind in "biufc" else array.tolist()
-    if isinstance(value, (torch.Tensor, int, float, complex, *_PLAIN)):
+        value = from_numpy(value)
+    if isinstance(value, (torch.Tensor, int, float, complex, Structure, *_PLAIN)):
         yield path, value
         return
     kind = type(value).__name__
@@ -77,9 +103,18 @@ def leaves(value: Any, path: str, parents: tuple[int, ...] = ()) -> Iterator[tup
         yield from leaves(part, path + step, (*parents, id(value)))
 
 
+def from_numpy(value: Any) -> Any:
+    """A tensor on the same memory where torch allows, or for text and objects a list."""
+    if value.dtype.kind not in "biufc":
+        return value.tolist()
+    return torch.from_numpy(numpy.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
+
+
 def _parts(value: Any) -> dict[str, Any] | None:
     if isinstance(value, Mapping):
-        return {f"[{key!r}]": item for key, item in value.items()}
+        return {_step(key): item for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return _parts(value._asdict())
     if isinstance(value, list | tuple | deque):
         return {f"[{index}]": item for index, item in enumerate(value)}
     if callable(value) or isinstance(value, ModuleType):
@@ -87,12 +122,32 @@ def _parts(value: Any) -> dict[str, Any] | None:
     return {f".{name}": item for name, item in attributes(value).items()} or None
 
 
-def _frozen(leaf: Any) -> Any:
+def _step(key: object) -> str:
+    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
+
+
+def _is_same(leaf: object, last: object) -> bool:
+    return (
+        type(leaf) is torch.Tensor
+        and isinstance(last, torch.Tensor)
+        and (leaf.dtype, leaf.layout, leaf.device) == (last.dtype, last.layout, last.device)
+        and torch.equal(leaf, last)
+    )
+
+
+def as_tensor(leaf: Any) -> Any:
+    """A number or tensor as a plain dense tensor, and anything else as it is."""
     if type(leaf) is int and abs(leaf) < 2**63:
         return torch.tensor(leaf)
     if type(leaf) in _NUMBER_DTYPES:
         return torch.tensor(leaf, dtype=_NUMBER_DTYPES[type(leaf)])
     if not isinstance(leaf, torch.Tensor):
         return leaf
-    tensor = leaf.dequantize() if leaf.is_quantized else leaf.detach().to_dense()
-    return tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+    return leaf.dequantize() if leaf.is_quantized else leaf.detach().to_dense()
+
+
+def _frozen(leaf: Any) -> Any:
+    leaf = as_tensor(leaf)
+    if not isinstance(leaf, torch.Tensor):
+        return leaf
+    return leaf.to("cpu", memory_format=torch.contiguous_format, copy=True)

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import re
+import sys
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -68,7 +70,7 @@ def _parts(value: Any) -> Iterator[tuple[object, object]]:
     elif isinstance(value, functools.partial):
         yield from (("", value.func), ("args", value.args), ("", value.keywords))
     elif isinstance(value, dict):
-        yield from value.items()
+        yield from dict.items(value)  # not a subclass's own, which may load things lazily
     elif isinstance(value, _CONTAINERS):
         yield from enumerate(value)
     else:
@@ -89,12 +91,29 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
         except ValueError:  # not assigned yet
             continue
     yield from (("defaults", function.__defaults__), ("", function.__kwdefaults__))
-    for name in _names(function.__code__):
-        value = function.__globals__.get(name)
-        # What a file imports leads to all of Python, so follow only data and the file's own.
-        is_own = getattr(value, "__module__", None) == function.__module__
-        if is_own or isinstance(value, (torch.Tensor, nn.Module, *_CONTAINERS)):
-            yield name, value
+    names = list(dict.fromkeys(_names(function.__code__)))
+    scopes = [function.__globals__]
+    for scope in scopes:
+        for name in filter(scope.__contains__, names):
+            value = scope[name]
+            if isinstance(value, ModuleType):
+                if _is_users(value.__name__) and all(vars(value) is not seen for seen in scopes):
+                    scopes.append(vars(value))
+            elif (  # libraries lead to all of Python, so follow only data and the project's own
+                isinstance(value, (torch.Tensor, nn.Module, *_CONTAINERS))
+                or (home := getattr(value, "__module__", "")) == function.__module__
+                or _is_users(home)
+            ):
+                yield name, value
+
+
+def _is_users(module_name: object) -> bool:
+    if not isinstance(module_name, str) or module_name.split(".")[0] in sys.stdlib_module_names:
+        return False
+    module = sys.modules.get(module_name)
+    facts = vars(module) if module else {}
+    place = str(facts.get("__file__") or facts.get("__path__") or "")
+    return bool(place) and not re.search(r"\b(site|dist)-packages\b", place)
 
 
 def _names(code: CodeType) -> Iterator[str]:

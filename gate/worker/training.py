@@ -2,25 +2,37 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeGuard
 
 import torch
 
-from ..records import Status
+from ..records import Status, Training
 from .failures import CaseFailed
+from .loading import load_function
+from .samples import Sample
 from .snapshot import leaves
 
 LEARNING_RATE = 0.01
 
 
 class Trainer:
-    def __init__(self, parameters: dict[str, torch.Tensor]) -> None:
+    def __init__(self, parameters: dict[str, torch.Tensor], settings: Training) -> None:
         self.parameters = parameters
-        self._optimizer = torch.optim.SGD([{"params": list(parameters.values())}], lr=0)
+        self.has_users_optimizer = settings.optimizer is not None
+        self._loss = settings.loss and load_function(settings.loss, Path.cwd())
+        if settings.optimizer:
+            make = load_function(settings.optimizer, Path.cwd())
+            self._optimizer = make(list(parameters.values()))
+        else:
+            self._optimizer = torch.optim.SGD([{"params": list(parameters.values())}], lr=0)
         self._projections: dict[tuple[int, torch.Size, torch.dtype], torch.Tensor] = {}
 
-    def backward(self, output: object) -> None:
-        if (loss := _own_loss(output)) is not None:
+    def loss(self, output: object, sample: Sample) -> torch.Tensor | None:
+        return self._loss(output, sample.as_given) if self._loss else _own_loss(output)
+
+    def backward(self, output: object, loss: torch.Tensor | None) -> None:
+        if loss is not None:
             loss.backward()
             return
         tensors = [leaf for _, leaf in leaves(output, "") if _is_differentiable(leaf)]
@@ -32,17 +44,33 @@ class Trainer:
 
     def step(self, learn: bool) -> None:
         """Without `learn`, does the same work but keeps the weights, so timing can't diverge."""
-        rate = LEARNING_RATE / max(1.0, self._gradient_norm()) if learn else 0.0
-        self._optimizer.param_groups[0]["lr"] = rate
+        for group in self._optimizer.param_groups:
+            if not learn:
+                group["lr"] = 0.0
+            elif not self.has_users_optimizer:
+                group["lr"] = LEARNING_RATE / max(1.0, self._gradient_norm())
         self._optimizer.step()
-        self._optimizer.zero_grad()
+        self.forget_gradients()
+
+    def forget_gradients(self) -> None:
+        for parameter in self.parameters.values():
+            parameter.grad = None
+
+    def borrow_gradients(self, gradients: dict[str, Any]) -> None:
+        """Adam and its kin blow rounding noise up into full steps, so all sides step on one's."""
+        for path, parameter in self.parameters.items():
+            if parameter.grad is not None and isinstance(gradients.get(path), torch.Tensor):
+                gradient = gradients[path].to(parameter, copy=True)
+                parameter.grad = gradient.to_sparse(1) if parameter.grad.is_sparse else gradient
 
     def _gradient_norm(self) -> float:
         """Bounds the step, whatever the loss's scale."""
-        gradients = [p.grad for p in self.parameters.values() if p.grad is not None]
+        gradients = [p.grad.to_dense() for p in self.parameters.values() if p.grad is not None]
         return math.hypot(*(float(gradient.abs().double().norm()) for gradient in gradients))
 
     def _projection(self, index: int, output: torch.Tensor) -> torch.Tensor:
+        if not output.dim():
+            return torch.ones_like(output)
         key = (index, output.shape, output.dtype)
         if key not in self._projections:
             generator = torch.Generator().manual_seed(index)
@@ -53,21 +81,14 @@ class Trainer:
         return self._projections[key]
 
 
-def _is_differentiable(value: object) -> bool:
+def _is_differentiable(value: object) -> TypeGuard[torch.Tensor]:
     return isinstance(value, torch.Tensor) and value.requires_grad
 
 
 def _own_loss(output: Any) -> torch.Tensor | None:
-    """The output itself, its `loss` entry, or a tuple's only scalar."""
-    if isinstance(output, Mapping):
-        options = [output.get("loss")]
-    elif isinstance(output, tuple | list):
-        options = list(output)
-    else:
-        options = [getattr(output, "loss", output)]
-    scalars: list[torch.Tensor] = [
-        option
-        for option in options
-        if option is not None and _is_differentiable(option) and option.dim() == 0
-    ]
-    return scalars[0] if len(scalars) == 1 else None
+    """The output itself or its `loss` entry.
+
+    A scalar in a tuple may be just an auxiliary loss, so it joins the projection instead.
+    """
+    loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
+    return loss if _is_differentiable(loss) and loss.dim() == 0 else None

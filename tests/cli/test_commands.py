@@ -51,6 +51,11 @@ def test_a_run_without_evidence_or_with_bad_input_says_why(project, arguments, e
     assert cause in run.output and "Traceback" not in run.output
 
 
+def test_a_spec_error_leaves_no_older_green_behind(project):
+    project.write("torchgate-out/results.json", '{"verdict": "pass"}')
+    assert project.torchgate("run").results is None
+
+
 def test_a_damaged_baseline_stops_the_run_before_it_starts(project):
     project.write("torchgate.yaml", SPEC + "    baseline: b.csv")
     project.write("b.csv", "id,machine,speedup\na,b,NaN\n")

@@ -45,6 +45,14 @@ models:
     timeout: 60
     memory_limit: 1.5GB
     thresholds: {speedup: 1.3}
+    autocast: bfloat16
+    training: {steps: 5, loss: "a:b", optimizer: "a:c"}
+    dynamic: {batch: {min: 1, max: 8, axes: {ids: 0, "*mask": -2}}}
+    tolerance: {float32: 0.001}
+    outputs: {logits: {top_k: 5, agreement: 99%}, cache: {ignore: true}}
+    stored_outputs: true
+    known_failures:
+      - {reason: bug, status: timeout, cases: "*=8*", torch: "<3", expires: "2030-01-01"}
   plain:
     factory: models.text:plain
 """
@@ -76,6 +84,11 @@ def test_thresholds_merge_key_by_key_from_top_to_model(load):
     thresholds = {(c.name, c.backend.name): c.thresholds for c in load(FULL).cases}
     assert thresholds["café", "inductor"] == Thresholds(1.3, 0.9, 0.05, 0.2)
     assert thresholds["plain", "tuned"] == Thresholds(2, 0.95, 0.01, 0.05)
+
+
+def test_a_known_failure_goes_to_the_cases_that_it_names(load):
+    cases = [case for case in load(FULL).cases if case.known_failures]
+    assert [case.params["batch_size"] for case in cases] == [8] * 4
 
 
 def test_null_lifts_a_floor(load):
@@ -169,6 +182,19 @@ def test_no_break_spaces_are_spaces(load):
         ("params: {a: 010}", "Drop the leading zero"),
         ("params: {a-b: 1}", "not a Python name"),
         ("params: {a: !env HOME}", "tags such as `!env`"),
+        ("tolerance: {flaot32: 1}", "Did you mean `float32`?"),
+        ("outputs: {a: {cosine: 0.9, ignore: true}}", "exclude each other"),
+        ("outputs: {a: {agreement: 0.9}}", "is about `top_k`"),
+        ("outputs: {a: {cosine: 99}}", "ambiguous"),
+        ("dynamic: {n: {min: 4, max: 2, axes: {x: 0}}}", "not above `min`"),
+        ("samples: data.pkl", "a .pt, .npz or .safetensors file"),
+        ("samples: data.pt", "there is no file `data.pt`"),
+        ("training: {loss: 'l.py:f'}", "there is no file `l.py`"),
+        ("stored_outputs: true", "Add `baseline"),
+        ("known_failures: {reason: a}", "`status` is missing"),
+        ("known_failures: [{reason: a, status: OOM, expires: 1/2/30}]", "a date such as"),
+        ("known_failures: [{reason: a, status: OOM, torch: 2.13}]", "a range such as"),
+        ("known_failures: [{reason: a, status: OOM, cases: x}]", "matches none"),
         ("<<: 3", "merges mappings"),
         ("\ttimeout: 1", "Indent with spaces"),
     ],

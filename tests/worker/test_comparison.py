@@ -7,9 +7,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gate.worker.closeness import discrepancy
-from gate.worker.compare import Comparison
-from gate.worker.snapshot import Role, Snapshot
+from gate.records import ANY_DTYPE, OutputRule
+from gate.worker.correctness.closeness import discrepancy
+from gate.worker.correctness.compare import Comparison
+from gate.worker.correctness.rules import Rules
+from gate.worker.snapshot import Recorder, Role
+from support import make_case
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 
@@ -20,13 +23,16 @@ class Box:
 
 
 def snapshots(value, role=Role.OUTPUT):
-    return [Snapshot.of(role, "in call 1", {"out": value})]
+    recorder = Recorder()
+    recorder.record(role, "in call 1", {"output": value})
+    return recorder.snapshots
 
 
-def mismatch(actual, expected, exact=None, tolerance=None, role=Role.OUTPUT):
+def mismatch(actual, expected, exact=None, tolerance=None, role=Role.OUTPUT, rules=()):
+    case = make_case(tolerance={ANY_DTYPE: tolerance} if tolerance else {}, outputs=rules)
     precise = None if exact is None else snapshots(exact, role)
-    comparison = Comparison(snapshots(expected, role), lambda: precise, tolerance)
-    return comparison.first_mismatch(snapshots(actual, role))
+    comparison = Comparison(snapshots(expected, role), Rules(case), lambda: precise, lambda: None)
+    return comparison.failure(snapshots(actual, role))
 
 
 def changed(tensor, value, index=5):
@@ -40,19 +46,19 @@ def changed(tensor, value, index=5):
     [
         ((X,), (X, X), "is a tuple of 1, but a tuple of 2"),
         ([X], (X,), "is a list of 1, but a tuple of 1"),
-        ({"a": X}, {"b": X}, "`out['b']` in call 1 is missing"),
+        ({"a": X}, {"b": X}, "`output.b` in call 1 is missing"),
         (None, X, "is None, but a tensor"),
         ("cat", "dog", "is 'cat', but 'dog'"),
         (X[None], X, "has shape (1, 3, 4), but (3, 4)"),
         (X.double(), X, "has dtype torch.float64"),
-        (changed(X, math.nan), X, "is NaN at [1, 1]"),
+        (changed(X, math.nan), X, "1 of 12 elements: at [1, 1] it is NaN"),
         (X, changed(X, math.inf), "but Inf in eager"),
         (changed(X, -math.inf), changed(X, math.inf), "is -Inf"),
-        (torch.tensor([50003]), torch.tensor([50000]), "is 50003 at [0], but 50000"),
-        ({"a": [Box(X * 1.01)]}, {"a": [Box(X)]}, "`out['a'][0].value`"),
+        (torch.tensor([50003]), torch.tensor([50000]), "is 50003, but 50000"),
+        ({"a": [Box(X * 1.01)]}, {"a": [Box(X)]}, "`output.a[0].value`"),
         (X.numpy() + 1, X.numpy(), "in eager"),
         (2.5, 2.0, "is 2.5, but 2"),
-        (X * 0, X * 1e-30, "is -0 at"),
+        (X * 0, X * 1e-30, "it is -0, but"),
         (X * 1j, X * -1j, "in eager"),
         ((X * 2).to_sparse(), X.to_sparse(), "in eager"),
         (changed(X * 2, -math.inf), changed(X, -math.inf), "in eager"),
@@ -74,7 +80,9 @@ def test_equal_values_of_every_kind_pass():
 def test_one_wrong_element_in_a_million_fails():
     expected = torch.randn(1_000_000, generator=torch.Generator().manual_seed(0))
     actual = changed(expected, expected[777_777] + 0.01, 777_777)
-    assert "at [777777]" in mismatch(actual, expected, expected.double()).cause
+    assert (
+        "1 of 1000000 elements: at [777777]" in mismatch(actual, expected, expected.double()).cause
+    )
 
 
 @given(st.integers(-30, 30))
@@ -112,3 +120,61 @@ def test_the_recorded_figures_cover_all_outputs():
     found = discrepancy([(X + 0.5, X), (X[0], X[0])])
     figures = [float(errors.max()), float(errors.mean()), float(errors.std())]
     assert [found.max, found.mean, found.std] == pytest.approx(figures)
+
+
+def test_a_precise_run_that_computes_something_else_excuses_nothing():
+    assert mismatch(X * 0, X, exact=-X.double())
+
+
+def test_a_mask_at_each_dtypes_own_minimum_is_no_rounding_error():
+    def masked(x):
+        return changed(x, torch.finfo(x.dtype).min)
+
+    assert mismatch(masked(X * 1.01), masked(X), masked(X.double()))
+
+
+def test_a_tolerance_below_the_usual_one_is_strict():
+    assert mismatch(X - 1e-5, X + 1e-5, X.double(), tolerance=1e-6)
+
+
+def test_every_wrong_tensor_is_named():
+    failure = mismatch({"a": X + 1, "b": X, "c": -X}, {"a": X, "b": X, "c": X})
+    assert "`output.a`" in failure.cause and "too much for rounding" in failure.remedy
+    assert [cause.split("`")[1] for cause in failure.others] == ["output.c"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "passes"),
+    [
+        (OutputRule("cache", ignore=True), True),
+        (OutputRule("output.cache[0]", ignore=True), True),
+        (OutputRule("*[0]", tolerance={"float32": 0.1}), True),
+        (OutputRule("cache", tolerance={"bfloat16": 0.1}), False),
+        (OutputRule("cach", ignore=True), False),
+        (OutputRule("logits", ignore=True), False),
+    ],
+)
+def test_a_rule_reaches_the_outputs_that_it_names(rule, passes):
+    outputs = [{"logits": X, "cache": [x]} for x in (X * 1.01, X)]
+    assert (mismatch(*outputs, rules=(rule,)) is None) == passes
+
+
+def test_cosine_allows_noise_but_not_another_direction_or_scale():
+    rules = (OutputRule("output", cosine=0.99),)
+    assert mismatch(X + 0.1 * X.flip(1), X, rules=rules) is None
+    assert "cosine similarity of" in mismatch(X.flip(1), X, rules=rules).cause
+    assert "100 times as long" in mismatch(X * 100, X, rules=rules).cause
+    assert mismatch(changed(-X, -1e9), changed(X, -1e9), rules=rules)
+    assert mismatch(changed(X, math.nan), X, rules=rules)
+
+
+def test_top_k_counts_agreeing_rows_and_ties():
+    def judge(actual, expected=X, k=1, agreement=1.0):
+        rule = OutputRule("output", top_k=k, agreement=agreement)
+        return mismatch(actual, expected, rules=(rule,))
+
+    assert judge(X * 3) is None
+    assert "66.7% of its top 1" in judge(changed(X, 9)).cause
+    assert judge(changed(X, 9), agreement=0.6) is None
+    assert judge(X, torch.ones(3, 4)) is None
+    assert judge(-X, k=4)

@@ -54,7 +54,7 @@ def uncopyable():
 
 
 def outputs(copies):
-    snapshots = Side(copies.make(), Mode.INFERENCE).observe()
+    snapshots = Side(copies.make(), make_case()).observe()
     return [s.leaves["output"].tolist() for s in snapshots if s.role is Role.OUTPUT]
 
 
@@ -94,6 +94,14 @@ def test_samples_keep_their_strides_and_aliasing():
     assert (args[0].stride(), args[1].sum(), base.sum()) == ((1, 4), 4, 0)
 
 
+def test_casting_keeps_strides_and_aliasing():
+    base = torch.zeros(4, 4)
+    copies = Copies(lambda: (abs, (base[:, ::2], base[1])), make_case(dtype=DType.FLOAT16))
+    [(args, _)] = copies.make().samples
+    args[0].add_(1)
+    assert (args[0].stride(), args[0].dtype, args[1].sum()) == ((4, 2), torch.float16, 2)
+
+
 @pytest.mark.parametrize(
     ("result", "cause"),
     [
@@ -113,12 +121,14 @@ def gradients(head):
         layer = nn.Linear(3, 3)
         return (lambda x: head(layer(x))), torch.ones(3)
 
-    side = Side(Copies(factory, make_case(mode=Mode.TRAINING)).make(), Mode.TRAINING)
+    side = Side(
+        Copies(factory, make_case(mode=Mode.TRAINING)).make(), make_case(mode=Mode.TRAINING)
+    )
     return [s.leaves["layer.bias"] for s in side.observe() if s.role is Role.GRADIENT]
 
 
 @pytest.mark.parametrize(
-    "head", [lambda y: y.sum(), lambda y: (y, y.sum()), lambda y: {"y": y, "loss": y.sum()}]
+    "head", [lambda y: y.sum(), lambda y: (y.sum(),), lambda y: {"y": y, "loss": y.sum()}]
 )
 def test_training_uses_the_models_own_loss(head):
     assert [gradient.tolist() for gradient in gradients(head)] == [[1, 1, 1]] * 3

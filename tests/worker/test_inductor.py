@@ -51,6 +51,19 @@ MODELS = """
         model = Planted(kind)
         return torch.compile(model) if kind == "precompiled" else model, torch.randn(4)
 
+    def compiled_by_method():
+        model = Planted("healthy")
+        model.compile()
+        return model, torch.randn(4)
+
+    def resizable(fault):
+        def model(x, y):
+            if fault == "static" and is_compiling():
+                x = x.reshape(5)
+            return x * y + (torch.arange(len(x)) == 39) * (fault == "large" and is_compiling())
+
+        return model, (torch.randn(5), torch.randn(5))
+
     def unsteady():
         noise = torch.compiler.disable(lambda: torch.tensor(list(os.urandom(4))))
         return (lambda x: x + noise()), torch.zeros(4)
@@ -107,6 +120,14 @@ SPEC = """
       tolerated:
         {factory: "models.py:planted", checks: correctness, params: {kind: value}, tolerance: 2e-2}
       timed_nan: {factory: "models.py:planted", checks: performance, params: {kind: nan}}
+      method: {factory: "models.py:compiled_by_method", checks: correctness}
+      resizable: &resizable
+        factory: models.py:resizable
+        params: {fault: none}
+        checks: correctness
+        dynamic: {rows: {min: 2, max: 40, axes: {"*": 0}}}
+      wrong_when_large: {<<: *resizable, params: {fault: large}}
+      specialised: {<<: *resizable, params: {fault: static}}
       unsteady: {factory: "models.py:unsteady"}
       uncompiled: {factory: "models.py:uncompiled"}
       suppressed: {factory: "models.py:suppressed"}
@@ -135,7 +156,7 @@ def test_a_healthy_model_passes(run, mode, dtype):
     assert 0 <= case["metrics"]["error_mean"] <= case["metrics"]["error_max"] < 0.1
 
 
-@pytest.mark.parametrize("name", [planted("random"), "tolerated"])
+@pytest.mark.parametrize("name", [planted("random"), "tolerated", "method"])
 def test_shared_randomness_and_a_tolerated_error_pass(run, name):
     assert run.case(name)["verdict"] == "pass"
 
@@ -150,6 +171,8 @@ def test_shared_randomness_and_a_tolerated_error_pass(run, name):
         (planted("nan"), "fail_accuracy", "4 NaN of 4, already in eager"),
         ("timed_nan", "fail_accuracy", "4 NaN of 4"),
         ("gradient", "fail_accuracy", "gradient `gain` in call 1"),
+        ("wrong_when_large", "fail_accuracy", "largest shapes (rows=40: `x` (40,), `y` (40,))"),
+        ("specialised", "fail_to_run", "Constraint"),
         ("silent", "fail_accuracy", "nothing to compare"),
         ("unsteady", "eager_two_runs_differ", "in a second eager run"),
         ("uncompiled", "not_compiled", "nothing was compiled"),
@@ -169,6 +192,11 @@ def test_breaks_that_pytorchs_counter_misses_are_counted_and_placed(run, kind):
     case = run.case(planted(kind))
     assert case["metrics"]["graph_breaks"] == 1
     assert case["measurement"]["compilation"]["break_reasons"][0].startswith("models.py:")
+
+
+def test_dynamic_shapes_are_compiled_once(run):
+    case = run.case("resizable")
+    assert (case["verdict"], case["measurement"]["notes"]) == ("pass", [])
 
 
 def test_peak_memory_is_the_tensors_own_and_sees_inside_compiled_code(run):

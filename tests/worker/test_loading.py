@@ -50,6 +50,15 @@ def test_the_users_tree_gets_no_bytecode(run, shared_project):
     assert not list(shared_project.folder.rglob("*.pyc"))
 
 
+def test_a_model_behind_an_imported_function_is_cast(project):
+    project.write("serving.py", "import torch\nNET = torch.nn.Linear(2, 2)\nrun = lambda x: NET(x)")
+    factory = "import serving, torch\nmake = lambda: (lambda x: serving.run(x), torch.ones(2))"
+    project.write("models.py", factory)
+    spec = spec_for([("m", "models.py:make")]).replace("checks:", "dtype: bfloat16, checks:")
+    project.write("torchgate.yaml", spec)
+    assert project.torchgate("run").exit_code == 0
+
+
 def test_a_users_gate_on_pythonpath_and_a_spec_in_a_subfolder(project):
     project.write("pyproject.toml", "")
     project.write("gate.py", "SCALE = 2")

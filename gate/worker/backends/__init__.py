@@ -9,14 +9,12 @@ from .base import Candidate
 from .converted import Converted
 from .inductor import Inductor
 
-__all__ = ["Backend", "Candidate", "find", "preload"]
+__all__ = ["Candidate", "Converted", "find", "preload"]
 
-Backend = type[Candidate]
-
-_BACKENDS: dict[str, Backend] = {"eager": Candidate, "inductor": Inductor}
+_BACKENDS: dict[str, type[Candidate]] = {"eager": Candidate, "inductor": Inductor}
 
 
-def find(backend: records.Backend) -> Backend:
+def find(backend: records.Backend) -> type[Candidate]:
     if ":" in backend.use:
         return Converted
     if backend.use not in _BACKENDS:

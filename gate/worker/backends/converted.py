@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ...records import Backend, Compilation, Status
-from ..copies import Copy
+from ...records import Case, Compilation, Status
+from ..copies import Copy, Model
 from ..failures import CaseFailed
 from ..loading import load_function
 from ..samples import copy_samples
@@ -12,13 +12,14 @@ from .base import Candidate
 
 
 class Converted(Candidate):
-    def __init__(self, copy: Copy, backend: Backend, draws_random_numbers: bool) -> None:
+    def __init__(self, copy: Copy, case: Case, convert: Model | None = None) -> None:
         dynamo.start_counting()
-        convert = load_function(backend.use, Path.cwd())
-        calls = [sample.kwargs or sample.args for sample in copy_samples(copy.samples)]
+        convert = convert or load_function(case.backend.use, Path.cwd())
+        calls = [sample.as_given for sample in copy_samples(copy.samples)]
         self.call = self.weights = convert(copy.model, calls)
+        self._is_unchanged = self.call is copy.model
         if not callable(self.call):
-            cause = f"`{backend.use}` returned a {type(self.call).__name__}. Return a callable"
+            cause = f"`{case.backend.use}` returned a {type(self.call).__name__}. Return a callable"
             raise CaseFailed(Status.FAIL_TO_RUN, cause)
 
     def compilation(self, seconds: float) -> Compilation:
@@ -26,3 +27,7 @@ class Converted(Candidate):
 
     def verify(self) -> None:
         dynamo.raise_if_gave_up()
+        # Switched off, `torch.compile` hands the model back, or wraps it and compiles nothing.
+        may_be_compiled = self._is_unchanged or hasattr(self.call, "get_compiler_config")
+        if may_be_compiled and (cause := dynamo.why_switched_off()):
+            raise CaseFailed(Status.NOT_COMPILED, f"nothing was compiled: {cause}")

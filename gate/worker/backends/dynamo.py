@@ -54,12 +54,18 @@ def raise_if_gave_up() -> None:
             raise CaseFailed(Status.NOT_COMPILED, cause)
 
 
-def why_nothing_compiled() -> str:
+def why_switched_off() -> str | None:
     for variable in ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE"):
         if os.environ.get(variable) == "1":
             return f"{variable}=1 is set. Unset it"
     if torch._dynamo.config.disable:
         return "`torch._dynamo.config.disable` is set. Unset it"
+    return None
+
+
+def why_nothing_compiled() -> str:
+    if cause := why_switched_off():
+        return cause
     if breaks := graph_breaks():
         return breaks[0]
     return "Dynamo is switched off for this model, or found no tensor operation in it"

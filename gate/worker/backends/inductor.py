@@ -5,23 +5,26 @@ from typing import Any
 
 import torch
 
-from ...records import Backend, Compilation, Status
+from ...records import Case, Compilation, Status
 from ..copies import Copy, Model
 from ..failures import CaseFailed
+from ..shapes import dynamic_axes
+from ..state import find_state
 from . import dynamo
 from .base import Candidate
 
 
 class Inductor(Candidate):
-    def __init__(self, copy: Copy, backend: Backend, draws_random_numbers: bool) -> None:
-        self._graphs = self._graph_runs = self._calls = 0
+    def __init__(self, copy: Copy, case: Case) -> None:
+        self._graph_runs = self._calls = 0
         self._first_eager_call: int | None = None
-        self._settled = False
         self._settings = dict(
-            torch._inductor.list_mode_options(backend.options.get("mode", "default"))
+            torch._inductor.list_mode_options(case.backend.options.get("mode", "default"))
         )
-        if draws_random_numbers:  # Inductor's own generator gives other numbers than eager's
-            torch._inductor.config.fallback_random = True
+        for tensor, axis in dynamic_axes(copy, case.dynamic):
+            torch._dynamo.mark_dynamic(tensor, axis)
+        for module in find_state(copy.model).modules.values():
+            module._compiled_call_impl = None  # undoes `.compile()`, whose graphs we can't count
         dynamo.start_counting()
         self._compiled = torch.compile(copy.model, backend=self._compile_graph)
         self.call = self._call
@@ -39,12 +42,9 @@ class Inductor(Candidate):
         breaks = dynamo.graph_breaks()
         return Compilation(seconds, len(breaks), tuple(dict.fromkeys(breaks)))
 
-    def has_settled(self) -> bool:
-        return self._settled
-
     def verify(self) -> None:
         dynamo.raise_if_gave_up()
-        if not self._graphs:
+        if not self.graphs:
             cause = f"nothing was compiled: {dynamo.why_nothing_compiled()}"
             raise CaseFailed(Status.NOT_COMPILED, cause)
         if self._first_eager_call:
@@ -52,10 +52,9 @@ class Inductor(Candidate):
             raise CaseFailed(Status.NOT_COMPILED, cause)
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
-        graphs, graph_runs = self._graphs, self._graph_runs
+        graph_runs = self._graph_runs
         output = self._compiled(*args, **kwargs)
         self._calls += 1
-        self._settled = self._graphs == graphs
         if self._graph_runs == graph_runs:
             self._first_eager_call = self._first_eager_call or self._calls
         return output
@@ -63,7 +62,7 @@ class Inductor(Candidate):
     def _compile_graph(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Model:
         inductor: Any = torch._dynamo.lookup_backend("inductor")
         compiled = inductor(graph, inputs, config_patches=self._settings)
-        self._graphs += 1
+        self.graphs += 1
 
         def run(*args: Any) -> Any:
             self._graph_runs += 1

@@ -1,0 +1,124 @@
+"""The gate's correctness check, in the caller's own process."""
+
+import functools
+import os
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._inductor.config
+
+from ..baseline.tolerance import ToleranceRow, render_tolerances
+from ..files import write_text
+from ..protocol import Stage
+from ..records import (
+    ANY_DTYPE,
+    Backend,
+    Case,
+    Check,
+    Device,
+    Discrepancy,
+    DType,
+    Measurement,
+    Mode,
+    Status,
+    Thresholds,
+)
+from ..worker.backends import Converted
+from ..worker.failures import describe
+from ..worker.randomness import generators_kept
+from ..worker.state import find_state
+from ..worker.trial import Trial
+
+
+@dataclass(frozen=True)
+class ToleranceResult:
+    """True only for a pass or a skip. The figures are of |ref - res| / (1 + |ref|)."""
+
+    name: str
+    dev: str
+    status: str
+    message: str = ""
+    batch_size: int | None = None
+    max: float | None = None
+    mean: float | None = None
+    std: float | None = None
+
+    def __bool__(self) -> bool:
+        return self.status in (Status.PASS, Status.SKIPPED)
+
+
+def check_tolerance(
+    name: str,
+    model: Callable[..., Any],
+    example_inputs: Any,
+    optimize_ctx: Callable[[Any], Any],
+    base_device: str = "cpu",
+    *,
+    training: bool = False,
+    tolerance: float | None = None,
+    skip: Collection[str] = (),
+) -> ToleranceResult:
+    """Compares `optimize_ctx(model)` with eager on `base_device`, both on copies.
+
+    `example_inputs` are a factory's samples, except that a list of tensors is one call.
+    It resets Dynamo, whose recompile limit would otherwise count earlier models too.
+    """
+    tensors = find_state((model, example_inputs)).tensors.values()
+    dev = next((tensor.device.type for tensor in tensors), "cpu")
+    if name in skip:
+        return ToleranceResult(name, dev, Status.SKIPPED.value)
+    if isinstance(example_inputs, list) and any(map(torch.is_tensor, example_inputs)):
+        example_inputs = tuple(example_inputs)
+    case = Case(
+        id=name,
+        name=name,
+        factory="",
+        params={},
+        device=Device(dev, torch.get_num_threads(), python=None, optional=False),
+        backend=Backend("optimize_ctx", "optimize_ctx"),
+        mode=Mode.TRAINING if training else Mode.INFERENCE,
+        dtype=DType.DEFAULT,
+        checks=(Check.CORRECTNESS,),
+        thresholds=Thresholds(),
+        timeout=0,
+        tolerance={ANY_DTYPE: tolerance} if tolerance else {},
+    )
+    found = _try(case, lambda: (model, example_inputs), optimize_ctx, base_device)
+    message = found.failure.cause if found.failure else ""
+    figures = vars(found.discrepancy) if found.discrepancy else {}
+    return ToleranceResult(name, dev, found.status.value, message, found.batch_size, **figures)
+
+
+def write_tolerance_csv(path: str | os.PathLike[str], results: Iterable[ToleranceResult]) -> None:
+    """Writes PyTorch's `dev,name,batch_size,max,mean,std`."""
+
+    def row(result: ToleranceResult) -> ToleranceRow:
+        figures = [figure for figure in (result.max, result.mean, result.std) if figure is not None]
+        discrepancy = Discrepancy(*figures) if figures else None
+        return ToleranceRow(result.dev, result.name, result.batch_size, discrepancy)
+
+    write_text(Path(path), render_tolerances(map(row, results)))
+
+
+def _try(
+    case: Case, factory: Callable[[], Any], optimize: Callable[[Any], Any], base_device: str
+) -> Measurement:
+    trial = Trial(case, checked=True, announce=lambda stage: None)
+    backend = functools.partial(Converted, convert=lambda model, samples: optimize(model))
+    config = torch._inductor.config
+    torch.compiler.reset()
+    with generators_kept(), config.patch(fallback_random=config.fallback_random):
+        try:
+            trial.enter(Stage.LOAD)
+            trial.run_reference(factory, base_device)
+            trial.run_candidate(backend)
+            trial.check()
+        except Exception as error:
+            trial.record(failure=describe(error, trial.stage))
+        finally:
+            if hasattr(trial, "copies"):
+                trial.copies.restore()
+    return trial.measurement

@@ -1,0 +1,103 @@
+"""What the spec asks for."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .words import Check, DType, Mode, Status
+
+ANY_DTYPE = "any"
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    threads: int
+    python: str | None
+    optional: bool
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    use: str
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    speedup: float | None = None
+    scale: float = 1.0
+    slowdown: float = 0.05
+    memory: float = 0.05
+
+
+@dataclass(frozen=True)
+class OutputRule:
+    """How to judge the outputs whose paths match `pattern`."""
+
+    pattern: str
+    tolerance: dict[str, float] = field(default_factory=dict)
+    cosine: float | None = None
+    top_k: int | None = None
+    agreement: float = 1.0
+    allow_nan: bool = False
+    ignore: bool = False
+
+
+@dataclass(frozen=True)
+class Training:
+    steps: int = 3
+    loss: str | None = None
+    optimizer: str | None = None
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A size that varies. `axes` gives its axis in each input that has it."""
+
+    name: str
+    min: int
+    max: int
+    axes: dict[str, int]
+
+
+@dataclass(frozen=True)
+class KnownFailure:
+    reason: str
+    status: Status
+    match: tuple[str, ...] = ()
+    torch: str | None = None
+    expires: str | None = None  # an ISO date
+
+
+@dataclass(frozen=True)
+class Case:
+    """One model with one set of parameters, on one device and backend, in one mode and dtype."""
+
+    id: str
+    name: str
+    factory: str
+    params: dict[str, Any]
+    device: Device
+    backend: Backend
+    mode: Mode
+    dtype: DType
+    checks: tuple[Check, ...]
+    thresholds: Thresholds
+    timeout: float
+    memory_limit: int | None = None
+    skip: str | None = None
+    samples: tuple[str, ...] = ()
+    autocast: DType | None = None
+    training: Training = Training()
+    dynamic: tuple[Dimension, ...] = ()
+    tolerance: dict[str, float] = field(default_factory=dict)  # by dtype; ANY_DTYPE for the rest
+    outputs: tuple[OutputRule, ...] = ()
+    allow_nan: bool = False
+    stored_outputs: bool = False
+    known_failures: tuple[KnownFailure, ...] = ()
+
+    @property
+    def is_own_reference(self) -> bool:
+        """Whether the candidate is the reference again, so that a speedup means nothing."""
+        return self.backend.use == "eager" and self.device.name == "cpu"

@@ -1,0 +1,73 @@
+"""What was made of it."""
+
+from dataclasses import dataclass, field
+
+from .measurements import Measurement, Metrics
+from .words import Effect, Kind, Status, Verdict
+
+RESULTS_FORMAT = 1
+DEFAULT_SPEC = "torchgate.yaml"
+DEFAULT_OUT = "torchgate-out"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A judgement: what and how far in `message`, why in `detail`, what to do in `remedy`."""
+
+    kind: Kind
+    effect: Effect
+    message: str
+    actual: float | None = None
+    target: float | None = None
+    detail: str = ""
+    remedy: str = ""
+    acceptable: bool = False  # whether `torchgate accept` settles it
+    blocking: bool = field(init=False)
+    distance: float | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        distance = None
+        if self.actual is not None and self.target:
+            distance = self.actual / self.target - 1
+        object.__setattr__(self, "distance", distance)
+        object.__setattr__(self, "blocking", self.effect is Effect.BLOCKS)
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    id: str
+    name: str
+    dev: str
+    backend: str
+    status: Status
+    verdict: Verdict
+    metrics: Metrics
+    findings: tuple[Finding, ...]
+    ungated: tuple[str, ...] = ()  # evidence that was lacking, and what would change that
+    measurement: Measurement = field(default_factory=Measurement)
+
+    def having(self, effect: Effect) -> list[Finding]:
+        return [finding for finding in self.findings if finding.effect is effect]
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """The command line, as typed, so that reports can spell the next command."""
+
+    spec: str
+    out: str
+    only: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Run:
+    """All of `results.json`. Failed cases come first, the worst at the top."""
+
+    format: int
+    verdict: Verdict
+    torchgate: str
+    invocation: Invocation
+    spec_digest: str
+    complete: bool
+    gaps: tuple[str, ...]  # evidence missing from the run as a whole
+    cases: tuple[CaseResult, ...]

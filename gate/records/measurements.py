@@ -1,0 +1,119 @@
+"""What was observed."""
+
+from dataclasses import dataclass
+
+from .words import Status
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Where a worker ran. `machine` is the kind of machine, and keys the baseline's rows."""
+
+    machine: str
+    torch: str
+    python: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a case did not pass. A wrong value also has its error and what was allowed."""
+
+    status: Status
+    cause: str
+    error: float | None = None
+    allowed: float | None = None
+    remedy: str = ""  # where the worker knows a better one than the status suggests
+    others: tuple[str, ...] = ()  # the causes in further tensors
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    """|ref - res| / (1 + |ref|) over all the output elements."""
+
+    max: float
+    mean: float
+    std: float
+
+
+@dataclass(frozen=True)
+class Compilation:
+    seconds: float
+    graph_breaks: int | None  # None where the backend captures no graphs
+    break_reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class PeakMemory:
+    """Bytes held by tensors."""
+
+    reference: int
+    candidate: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One process's seconds per iteration. Items with the same index were timed back to back."""
+
+    reference: tuple[float, ...]
+    candidate: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class StoredOutputs:
+    """Eager's outputs against the accepted ones."""
+
+    found: bool
+    change: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What was observed of a case, by all its processes together."""
+
+    environment: Environment | None = None
+    failure: Failure | None = None
+    batch_size: int | None = None
+    discrepancy: Discrepancy | None = None
+    compilation: Compilation | None = None
+    memory: PeakMemory | None = None
+    timings: tuple[Timing, ...] = ()
+    stored_outputs: StoredOutputs | None = None
+    notes: tuple[str, ...] = ()  # on what was and wasn't compared
+    warnings: tuple[str, ...] = ()  # on a pass that proves little
+    log: str | None = None
+    log_tail: str = ""
+
+    @property
+    def status(self) -> Status:
+        return self.failure.status if self.failure else Status.PASS
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """A case's figures, in PyTorch's names and units. What wasn't measured is None."""
+
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    p_value: float | None = None
+    abs_latency: float | None = None  # ms
+    eager_latency: float | None = None  # ms
+    compilation_latency: float | None = None  # s
+    compression_ratio: float | None = None
+    eager_peak_mem: float | None = None  # GB
+    dynamo_peak_mem: float | None = None  # GB
+    graph_breaks: int | None = None
+    error_max: float | None = None
+    error_mean: float | None = None
+    error_std: float | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """What the baseline knows of one case on one kind of machine."""
+
+    id: str
+    name: str
+    machine: str
+    status: Status
+    metrics: Metrics

@@ -1,0 +1,92 @@
+"""The closed sets."""
+
+from enum import Enum
+
+
+class Word(str, Enum):
+    """A member of a closed set, which prints as its value."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Mode(Word):
+    INFERENCE = "inference"
+    TRAINING = "training"
+
+
+class DType(Word):
+    DEFAULT = "default"
+    FLOAT32 = "float32"
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"
+
+
+class Check(Word):
+    CORRECTNESS = "correctness"
+    PERFORMANCE = "performance"
+
+
+class Status(Word):
+    """What happened, in the words of PyTorch's benchmarks where they have one."""
+
+    PASS = "pass"
+    SKIPPED = "pass_due_to_skip"
+    FAIL_ACCURACY = "fail_accuracy"
+    FAIL_TO_RUN = "fail_to_run"
+    EAGER_FAIL_TO_RUN = "eager_fail_to_run"
+    MODEL_FAIL_TO_LOAD = "model_fail_to_load"
+    EAGER_TWO_RUNS_DIFFER = "eager_two_runs_differ"
+    OOM = "OOM"
+    TIMEOUT = "timeout"
+    NOT_COMPILED = "not_compiled"
+    UNAVAILABLE = "unavailable"
+    REMOVED = "removed"  # in the baseline, but no longer in the spec
+    NOT_RUN = "not_run"  # the run was interrupted first
+
+
+class Verdict(Word):
+    PASS = "pass"
+    FAIL = "fail"
+    ERROR = "error"
+    SKIPPED = "skipped"
+    KNOWN = "known"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Kind(Word):
+    """What a finding is about."""
+
+    STATUS = "status"
+    ACCURACY = "accuracy"
+    MEASUREMENT = "measurement"
+    SPEEDUP = "speedup"
+    BASELINE_SPEEDUP = "baseline_speedup"
+    GRAPH_BREAKS = "graph_breaks"
+    MEMORY = "memory"
+    LATENCY = "latency"
+    STORED_OUTPUTS = "stored_outputs"
+    KNOWN_FAILURE = "known_failure"
+    WARNING = "warning"
+    NEW = "new"
+    ORPHAN = "orphan"
+
+
+class Effect(Word):
+    """What a finding does to its case."""
+
+    BLOCKS = "blocks"
+    UNDECIDED = "undecided"
+    IMPROVES = "improves"
+    INFORMS = "informs"
+
+
+class Decision(Word):
+    """What `accept` does with a case."""
+
+    ADD = "added"
+    UPDATE = "updated"
+    REMOVE = "removed"
+    KEEP = "unchanged"
+    IGNORE = "skipped"
+    REFUSE = "not accepted"

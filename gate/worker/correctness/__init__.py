@@ -1,0 +1,148 @@
+"""The correctness check: compares the sides, and works out whose fault a difference is."""
+
+import functools
+import traceback
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ...records import Case, Discrepancy, Failure, Status
+from ..copies import Copies
+from ..side import Side
+from ..snapshot import Opaque, Role, Snapshot, is_inexact
+from .closeness import discrepancy
+from .compare import Comparison
+from .draws import SameDraws
+from .exact import count_nan, has_finite
+from .rules import Rules, matches
+from .ties import find_slack
+
+_MAX_NAMED = 3
+
+
+class Checker:
+    def __init__(
+        self, case: Case, copies: Copies, reference: Side, expected: list[Snapshot]
+    ) -> None:
+        self._case, self._copies, self._expected = case, copies, expected
+        self._reference = reference
+        self._rules = Rules(case)
+        self._has_rerun = False
+        slack = functools.cache(lambda: find_slack(expected, self._rerun))
+        self.comparison = Comparison(expected, self._rules, functools.cache(self._precise), slack)
+
+    def judge(self, actual: list[Snapshot]) -> Failure | None:
+        if cause := self._why_no_evidence():
+            return Failure(Status.FAIL_ACCURACY, cause)
+        if nan := nan_failure(self._expected, self._case):
+            return replace(nan, cause=f"{nan.cause}, already in eager")
+        failure = self.comparison.failure(actual)
+        if failure and (unsteady := self.comparison.failure(self._rerun())):
+            return Failure(Status.EAGER_TWO_RUNS_DIFFER, f"in a second eager run, {unsteady.cause}")
+        return failure
+
+    def finish(self) -> None:
+        if self._has_rerun:  # a global tensor that a precise run widened gets its dtype back
+            self._copies.make()
+
+    def discrepancy(self, actual: list[Snapshot]) -> Discrepancy | None:
+        pairs = (
+            (actual[number].leaves.get(path), leaf)
+            for number, path, leaf in self._leaves(Role.OUTPUT)
+        )
+        return discrepancy(
+            [
+                (got, wanted)
+                for got, wanted in pairs
+                if isinstance(got, torch.Tensor) and isinstance(wanted, torch.Tensor)
+                if got.shape == wanted.shape
+            ]
+        )
+
+    def warnings(self) -> Iterator[str]:
+        """Where agreeing proves little."""
+        for role in (Role.OUTPUT, Role.GRADIENT):
+            floats = [(path, leaf) for _, path, leaf in self._leaves(role) if is_inexact(leaf)]
+            alive = {path for path, leaf in floats if not leaf.numel() or leaf.count_nonzero()}
+            if zeros := [path for path, _ in floats if path not in alive]:
+                yield f"all zero, which proves little: {role} {_some(zeros)}"
+            if lost := [path for path, leaf in floats if leaf.numel() and not has_finite(leaf)]:
+                yield f"no finite value, which proves little: {role} {_some(lost)}"
+        if drowned := self.comparison.drowned:
+            yield f"eager's own rounding is about as large as the values of {_some(drowned)}"
+
+    def notes(self) -> Iterator[str]:
+        opaque = (path for _, path, leaf in self._leaves(Role.OUTPUT) if isinstance(leaf, Opaque))
+        if paths := list(opaque):
+            yield f"Only the type was compared, as nothing inside can be seen: {_some(paths)}."
+        if ignored := [rule.pattern for rule in self._case.outputs if rule.ignore]:
+            yield f"Ignored, as the spec says: {_some(ignored)}."
+        if self._rules.is_functional:
+            yield "Inputs, buffers and aliasing were not checked: the backend is `functional`."
+        if excused := self.comparison.excused:
+            yield f"Differed only where rounding or a tie decides: {_some(excused)}."
+
+    def _why_no_evidence(self) -> str | None:
+        outputs = [s.leaves for s in self._expected if s.role is Role.OUTPUT]
+        paths = [path for leaves in outputs for path in leaves]
+        for rule in self._case.outputs:
+            if not any(matches(rule, path) for path in paths):
+                return f"no output matches the rule `{rule.pattern}`, among {_some(paths, 10)}"
+        roles = (Role.OUTPUT, Role.INPUT) if self._reference.mutates_inputs else (Role.OUTPUT,)
+        leaves = (leaf for role in roles for _, _, leaf in self._leaves(role))
+        if not any(isinstance(leaf, torch.Tensor) and has_finite(leaf) for leaf in leaves):
+            return "no output holds a finite number that counts, so there is nothing to compare"
+        return None
+
+    def _leaves(self, role: Role) -> Iterator[tuple[int, str, Any]]:
+        """The reference's that aren't ignored, each with its snapshot's number."""
+        for number, snapshot in enumerate(self._expected):
+            for path, leaf in snapshot.leaves.items() if snapshot.role is role else ():
+                if not self._rules.ignores(role, path):
+                    yield number, path, leaf
+
+    def _rerun(
+        self, mode: TorchDispatchMode | None = None, precision: torch.dtype | None = None
+    ) -> list[Snapshot]:
+        self._has_rerun = True
+        case = replace(self._case, autocast=None) if precision else self._case
+        side = Side(self._copies.make(precision), case)
+        with mode or nullcontext():
+            return side.observe(leader=self._expected) + side.observe_boundaries()
+
+    def _precise(self) -> list[Snapshot] | None:
+        for precision in (torch.float64, torch.float32):
+            try:
+                draws = SameDraws() if self._reference.draws_random_numbers else None
+                if draws:
+                    self._rerun(draws)
+                    draws.replaying = True
+                return self._rerun(draws, precision)
+            except Exception:
+                print(f"torchgate: the model does not run in {precision}, to measure its rounding:")
+                traceback.print_exc(limit=-1)
+        return None
+
+
+def nan_failure(snapshots: list[Snapshot], case: Case) -> Failure | None:
+    """A NaN among the results is no evidence, even when both sides have it."""
+    rules = Rules(case)
+    for snapshot in snapshots:
+        for path, leaf in () if snapshot.resized else snapshot.leaves.items():
+            if rules.ignores(snapshot.role, path) or rules.allows_nan(snapshot.role, path):
+                continue
+            if is_inexact(leaf) and (count := count_nan(leaf)):
+                cause = f"{snapshot.name(path)} has {count} NaN of {leaf.numel()}"
+                remedy = "If the model means to return NaN, set `allow_nan: true`."
+                return Failure(Status.FAIL_ACCURACY, cause, remedy=remedy)
+    return None
+
+
+def _some(paths: list[str], most: int = _MAX_NAMED) -> str:
+    paths = list(dict.fromkeys(paths))
+    more = f" and {len(paths) - most} more" if len(paths) > most else ""
+    return ", ".join(f"`{path}`" for path in paths[:most]) + more

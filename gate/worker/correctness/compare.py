@@ -1,0 +1,196 @@
+"""Decides whether two sides did the same thing."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from ...records import Failure, Status
+from ..snapshot import Role, Snapshot, is_inexact
+from . import similarity
+from .closeness import gap, slope, typical_size
+from .exact import ABSENT, describe_elements, element_problem, form_problem
+from .rules import Rules
+from .ties import rival_of, slope_of
+
+# How many times eager's own rounding error the candidate may have.
+_WORST_FACTOR, _RMS_FACTOR = 4.0, 3.0
+# A gradient this far below the model's largest may be nothing but rounding noise.
+_NOISE_SHARE = 1e-2
+# A small gradient is a long float32 sum of large terms, which eager adds up in float64. So it may
+# be off by this share of the largest gradient, but no more than this share of itself.
+_SUM_SHARE_OF_LARGEST, _SUM_SHARE = 3e-5, 3e-3
+# With this much error of its own, eager has no digit right.
+_ALL_NOISE = 0.25
+_SHARED_SCALE = (Role.GRADIENT, Role.PARAMETER)
+
+Witness = Callable[[], list[Snapshot] | None]
+
+
+@dataclass(frozen=True)
+class _Problem:
+    text: str
+    error: float | None = None
+    allowed: float | None = None
+    remedy: str = ""
+    covering_tolerance: float | None = None
+
+
+@dataclass
+class Comparison:
+    """Holds the reference's snapshots, to judge others against.
+
+    The two witnesses cost further eager runs, so they are only called on for a tensor that is
+    beyond its tolerance. `precise` is a run in higher precision, and `slack` comes from `ties`.
+    """
+
+    expected: list[Snapshot]
+    rules: Rules
+    precise: Witness
+    slack: Witness
+    excused: list[str] = field(default_factory=list)  # the paths that passed by their slack
+    drowned: list[str] = field(default_factory=list)  # those that eager itself barely gets right
+
+    def failure(self, actual: list[Snapshot]) -> Failure | None:
+        problems = list(self._problems(actual))
+        if not problems:
+            return None
+        first_by_tensor: dict[tuple[Role, str], _Problem] = {}
+        for tensor, problem in problems:
+            first_by_tensor.setdefault(tensor, problem)
+        first, *others = first_by_tensor.values()
+        remedy = first.remedy
+        if all(coverings := [problem.covering_tolerance or 0 for _, problem in problems]):
+            setting = f"`tolerance: {max(coverings) * 1.05:.2g}`"
+            remedy = f"If rounding explains it, {setting} would pass."
+            if max(coverings) > _ALL_NOISE:
+                remedy = f"It would take {setting} to pass, which is too much for rounding."
+        causes = tuple(problem.text for problem in others)
+        return Failure(Status.FAIL_ACCURACY, first.text, first.error, first.allowed, remedy, causes)
+
+    def _problems(self, actual: list[Snapshot]) -> Iterator[tuple[tuple[Role, str], _Problem]]:
+        for number, (got, wanted) in enumerate(zip(actual, self.expected, strict=True)):
+            for path in wanted.leaves | got.leaves:
+                if self.rules.ignores(wanted.role, path):
+                    continue
+                if problem := self._problem(got.leaves.get(path, ABSENT), number, path):
+                    named = replace(problem, text=f"{wanted.name(path)} {problem.text}")
+                    yield (wanted.role, path), named
+
+    def _problem(self, actual: Any, number: int, path: str) -> _Problem | None:
+        snapshot = self.expected[number]
+        expected, rule = snapshot.leaves.get(path, ABSENT), self.rules.rule(snapshot.role, path)
+        if text := form_problem(actual, expected):
+            return _Problem(text)
+        if not isinstance(expected, torch.Tensor) or torch.equal(actual, expected):
+            return None
+        check: Callable[[torch.Tensor | None], _Problem | None]
+        if not is_inexact(expected):
+            check = functools.partial(self._integer_problem, actual, number, path)
+        elif text := element_problem(actual, expected, finite_only=snapshot.resized):
+            return _Problem(text)
+        elif similarity.applies(rule, expected):
+            found = similarity.shortfall(actual, expected, rule)
+            return _Problem(*found) if found else None
+        else:
+            check = functools.partial(self._float_problem, actual, number, path)
+        if not (problem := check(None)):
+            return None
+        slack = _testimony(self.slack, number, path)
+        if slack is None or self._is_rescaled(actual, number, path):
+            return problem
+        if problem := check(slack):
+            return problem
+        self.excused.append(path)
+        return None
+
+    def _integer_problem(
+        self, actual: torch.Tensor, number: int, path: str, slack: torch.Tensor | None
+    ) -> _Problem | None:
+        """In a tie of two, only the other will do. A wider tie has too many outcomes to list."""
+        if slack is not None:
+            slack = (slack > 1) | (actual == _testimony(self.slack, number, rival_of(path)))
+        text = element_problem(actual, self.expected[number].leaves[path], slack=slack)
+        return _Problem(text) if text else None
+
+    def _is_rescaled(self, actual: torch.Tensor, number: int, path: str) -> bool:
+        """A ReLU's kinks give a gradient enough slack to hide a wrong factor, so look for that."""
+        expected = self.expected[number].leaves[path]
+        tipped = _testimony(self.slack, number, slope_of(path))
+        if tipped is None:
+            return False
+        exact = _testimony(self.precise, number, path)
+        eager = 0.0 if exact is None else _WORST_FACTOR * slope(exact, expected)
+        allowed = self.rules.tolerance(Role.GRADIENT, path, expected.dtype) + _SUM_SHARE
+        return slope(actual, expected) > allowed + float(tipped) + eager
+
+    def _float_problem(
+        self, actual: torch.Tensor, number: int, path: str, slack: torch.Tensor | None
+    ) -> _Problem | None:
+        snapshot = self.expected[number]
+        expected = snapshot.leaves[path]
+        allowed = self.rules.tolerance(snapshot.role, path, expected.dtype)
+        found = gap(actual, expected, typical_size(expected), allowed, slack)
+        if not found.beyond:
+            return None
+        # Whoever asks for less than the usual tolerance means it, whatever eager's own error.
+        is_strict = allowed < self.rules.usual_tolerance(expected.dtype)
+        exact = None if is_strict else _testimony(self.precise, number, path)
+        if exact is not None and _is_credible(exact, expected, snapshot.role):
+            error, allowed, noise = _arbitrate(actual, expected, exact, snapshot, allowed, slack)
+            if noise > _ALL_NOISE:
+                self.drowned.append(path)
+        else:
+            scale = max(typical_size(expected), _NOISE_SHARE * _largest_size(snapshot))
+            error = gap(actual, expected, scale, slack=slack).worst
+        if error <= allowed:
+            return None
+        text = describe_elements(actual, expected, found.worst_index, found.beyond)
+        return _Problem(text, error, allowed, covering_tolerance=found.worst)
+
+
+def _testimony(witness: Witness, number: int, path: str) -> torch.Tensor | None:
+    snapshots = witness()
+    leaf = snapshots[number].leaves.get(path) if snapshots else None
+    return leaf if is_inexact(leaf) else None
+
+
+def _is_credible(exact: torch.Tensor, expected: torch.Tensor, role: Role) -> bool:
+    """A model that computes something else in another dtype says nothing about its rounding."""
+    if exact.shape != expected.shape:
+        return False
+    return role in _SHARED_SCALE or gap(expected, exact, typical_size(exact)).rms < _ALL_NOISE
+
+
+def _arbitrate(
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    exact: torch.Tensor,
+    snapshot: Snapshot,
+    tolerance: float,
+    slack: torch.Tensor | None,
+) -> tuple[float, float, float]:
+    """The candidate's error against the precise run, what is allowed, and eager's own RMS error."""
+    scale = typical_size(exact)
+    eager = gap(expected, exact, scale)
+    is_noise = not scale or eager.rms > _ALL_NOISE
+    largest = _largest_size(snapshot)
+    if is_noise and scale < _NOISE_SHARE * largest:
+        scale = largest  # truly zero, like the gradient of a bias in front of a batch norm
+        eager = gap(expected, exact, scale)
+    elif largest and scale and expected.dtype is not torch.float64:
+        tolerance += min(_SUM_SHARE_OF_LARGEST * largest / scale, _SUM_SHARE)
+    candidate = gap(actual, exact, scale, slack=slack)
+    worst = candidate.worst, tolerance + _WORST_FACTOR * eager.worst
+    overall = candidate.rms, tolerance + _RMS_FACTOR * eager.rms
+    return *max(worst, overall, key=lambda pair: pair[0] / pair[1]), eager.rms
+
+
+@functools.lru_cache(maxsize=1)  # asked once for each of a snapshot's tensors
+def _largest_size(snapshot: Snapshot) -> float:
+    """Gradients share one scale, and so do parameters. Outputs each have their own."""
+    if snapshot.role not in _SHARED_SCALE:
+        return 0.0
+    return max(typical_size(leaf) for leaf in snapshot.leaves.values() if is_inexact(leaf))

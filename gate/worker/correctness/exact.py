@@ -1,0 +1,76 @@
+"""The differences that no tolerance excuses, and the words for an element."""
+
+from typing import Any
+
+import numpy
+import torch
+
+from ..snapshot import is_inexact
+from .closeness import chunks
+
+ABSENT: Any = object()
+
+
+def form_problem(actual: Any, expected: Any) -> str | None:
+    """A difference in structure, shape or dtype, or in a value that is no tensor."""
+    if actual is ABSENT:
+        return "is missing"
+    if expected is ABSENT:
+        return "is not there in eager"
+    if not (isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor)):
+        same = type(actual) is type(expected) and actual == expected
+        return None if same else f"is {_describe(actual)}, but {_describe(expected)} in eager"
+    if actual.shape != expected.shape:
+        return f"has shape {tuple(actual.shape)}, but {tuple(expected.shape)} in eager"
+    if actual.dtype != expected.dtype:
+        return f"has dtype {actual.dtype}, but {expected.dtype} in eager"
+    return None
+
+
+def element_problem(
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    finite_only: bool = False,
+    slack: torch.Tensor | None = None,
+) -> str | None:
+    """Integers or booleans that differ where they have no `slack`, or misplaced NaN and Inf."""
+    count, first, offset = 0, 0, 0
+    for got, wanted, *free in chunks(actual, expected, *([] if slack is None else [slack])):
+        differs = got != wanted
+        if is_inexact(wanted):
+            differs &= ~(got.isfinite() & wanted.isfinite()) & ~(got.isnan() & wanted.isnan())
+        if finite_only:
+            differs &= wanted.isfinite()
+        if free:
+            differs &= free[0] == 0
+        if not count:
+            first = offset + int(differs.byte().argmax())
+        count += int(differs.sum())
+        offset += len(differs)
+    return describe_elements(actual, expected, first, count) if count else None
+
+
+def count_nan(tensor: torch.Tensor) -> int:
+    return sum(int(values.isnan().sum()) for (values,) in chunks(tensor))
+
+
+def has_finite(tensor: torch.Tensor) -> bool:
+    return any(values.isfinite().any() for (values,) in chunks(tensor))
+
+
+def describe_elements(actual: torch.Tensor, expected: torch.Tensor, index: int, count: int) -> str:
+    position = [int(axis) for axis in numpy.unravel_index(index, tuple(actual.shape))]
+    got, wanted = (_number(tensor[tuple(position)].item()) for tensor in (actual, expected))
+    if not position:
+        return f"is {got}, but {wanted} in eager"
+    share = f"{count} of {actual.numel()} elements"
+    return f"is off in {share}: at {position} it is {got}, but {wanted} in eager"
+
+
+def _describe(leaf: object) -> str:
+    return "a tensor" if isinstance(leaf, torch.Tensor) else f"{leaf!r:.80}"
+
+
+def _number(value: complex) -> str:
+    text = str(value) if isinstance(value, int) else f"{value:.7g}"
+    return text.replace("nan", "NaN").replace("inf", "Inf")

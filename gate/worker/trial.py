@@ -1,0 +1,105 @@
+"""Builds both sides of a case, makes their first calls, and checks them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..protocol import Stage
+from ..records import Case, Check, Measurement
+from .backends import Candidate
+from .copies import Copies, Copy
+from .correctness import Checker, nan_failure
+from .samples import batch_size
+from .side import Side
+from .snapshot import Snapshot
+
+# Enough to reach Dynamo's limit of 8, for a model that recompiles on every call.
+_MAX_SETTLING_ITERATIONS = 10
+
+
+class Trial:
+    """Its steps go in the order written. `measurement` holds what they have found so far."""
+
+    copies: Copies
+    reference: Side
+    side: Side
+    candidate: Candidate
+
+    def __init__(self, case: Case, checked: bool, announce: Callable[[Stage], None]) -> None:
+        self.case = case
+        self.stage = Stage.START
+        self.measurement = Measurement()
+        self._checked = checked  # a process that only times keeps no snapshots
+        self._compared = checked and Check.CORRECTNESS in case.checks
+        self._announce = announce
+        self._expected: list[Snapshot] = []
+        self._actual: list[Snapshot] = []
+
+    def run_reference(self, factory: Callable[..., Any], device: str | None = None) -> None:
+        self.copies = Copies(factory, self.case)
+        self.reference = Side(self.copies.make(device=device), self.case)
+        self.record(batch_size=batch_size(self.case.params, self.reference.copy.samples))
+        self.enter(Stage.REFERENCE)
+        self._expected = self.reference.observe(keep=self._compared)
+        if self._compared:
+            self._expected += self.reference.observe_boundaries()
+
+    def run_candidate(self, backend: Callable[[Copy, Case], Candidate]) -> None:
+        self.enter(Stage.CANDIDATE)
+        copy = self.copies.make()
+        self._neutralise_randomness(copy)
+        start = time.perf_counter()
+        self.candidate = candidate = backend(copy, self.case)
+        seconds = time.perf_counter() - start
+        self.side = side = Side(copy, self.case, candidate.call)
+        self._actual = side.observe(keep=self._checked, leader=self._expected)
+        seconds += side.first_calls_seconds - self.reference.first_calls_seconds
+        self.record(compilation=candidate.compilation(max(seconds, 0.0)))
+        if self._compared:
+            graphs = candidate.graphs
+            self._actual += side.observe_boundaries()
+            if candidate.graphs > graphs:
+                self.note("A boundary shape was compiled anew, as a size of 1 always is.")
+        self._settle()
+        candidate.verify()
+
+    def check(self) -> Checker | None:
+        """Returns the checker if the sides were compared, and agreed."""
+        expected, actual, self._expected, self._actual = self._expected, self._actual, [], []
+        if not self._compared:
+            self.record(failure=nan_failure(actual, self.case))
+            return None
+        checker = Checker(self.case, self.copies, self.reference, expected)
+        failure = checker.judge(actual)
+        self.record(failure=failure, discrepancy=checker.discrepancy(actual))
+        self.record(warnings=tuple(checker.warnings()))
+        self.note(*checker.notes())
+        return None if failure else checker
+
+    def enter(self, stage: Stage) -> None:
+        self.stage = stage
+        self._announce(stage)
+
+    def record(self, **fields: Any) -> None:
+        self.measurement = replace(self.measurement, **fields)
+
+    def note(self, *notes: str) -> None:
+        self.record(notes=self.measurement.notes + notes)
+
+    def _neutralise_randomness(self, copy: Copy) -> None:
+        if copy.had_dropout:
+            self.note("Dropout was switched off on both sides.")
+        if self.reference.draws_random_numbers:
+            torch._inductor.config.fallback_random = True  # its own generator differs from eager's
+            self.note("The model draws random numbers. Both sides got eager's, seeded alike.")
+
+    def _settle(self) -> None:
+        graphs = 0
+        for _ in range(_MAX_SETTLING_ITERATIONS):
+            if graphs == self.candidate.graphs:
+                return
+            graphs = self.candidate.graphs
+            self.side.run(self.side.prepare(1))

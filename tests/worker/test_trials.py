@@ -1,0 +1,240 @@
+"""Whole checks in this process, against backends that are wrong on purpose."""
+
+import functools
+import math
+
+import numpy
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+from gate.records import Backend, Dimension, DType, Mode, OutputRule, Status, Training
+from gate.worker.backends import Converted
+from gate.worker.failures import describe
+from gate.worker.sample_files import load_samples
+from gate.worker.trial import Trial
+from support import make_case
+
+X = torch.linspace(-2, 2, 12).reshape(3, 4)
+TRAINING = {"mode": Mode.TRAINING}
+HERE = __file__
+
+
+def measure(model, candidate=None, samples=X, convert=None, **settings):
+    trial = Trial(make_case(**settings), checked=True, announce=lambda stage: None)
+    backend = functools.partial(
+        Converted, convert=lambda m, _: convert(m) if convert else candidate or m
+    )
+    try:
+        with torch._inductor.config.patch(fallback_random=False):
+            trial.run_reference(lambda: (model, samples))
+            trial.run_candidate(backend)
+            trial.check()
+    except Exception as error:
+        trial.record(failure=describe(error, trial.stage))
+    return trial.measurement
+
+
+def cause(*arguments, **settings):
+    failure = measure(*arguments, **settings).failure
+    return failure and failure.cause
+
+
+def test_an_output_must_alias_the_same_input():
+    assert "its own, but shared with `args[0]`" in cause(lambda x: x[0], lambda x: x[0].clone())
+    assert "is shared with `args[0]`, but its own" in cause(torch.clone, lambda x: x)
+
+
+def test_a_functional_backend_is_excused_mutation_and_the_report_says_so():
+    model, candidate = (lambda x: x.add_(1) * 2), (lambda x: (x + 1) * 2)
+    assert "input `args[0]`" in cause(model, candidate)
+    found = measure(model, candidate, backend=Backend("b", "b", {"functional": True}))
+    assert not found.failure and "were not checked" in found.notes[0]
+
+
+def test_every_sample_goes_through_one_candidate_in_order():
+    samples = [(X + n,) for n in range(5)]
+    assert "in call 5" in cause(lambda x: x * 2, lambda x: x.clamp(max=5.5) * 2, samples)
+
+
+@pytest.mark.parametrize("tie", [[1.0, 1.0, 0.0], [1.0, 1.000001, 0.0], [7, 7, 0]])
+def test_a_tie_may_go_either_way_but_a_clear_winner_may_not(tie):
+    scores = torch.tensor([tie, [0, 5, 1]])
+    first = int(scores[0].argmax())
+    found = measure(lambda x: x.argmax(1), lambda x: torch.tensor([1 - first, 1]), scores)
+    assert not found.failure and "a tie decides" in found.notes[0]
+    assert "at [1] it is 2" in cause(lambda x: x.argmax(1), lambda x: torch.tensor([0, 2]), scores)
+    assert "at [0] it is 2" in cause(lambda x: x.argmax(1), lambda x: torch.tensor([2, 1]), scores)
+
+
+def test_what_is_picked_by_a_tie_may_differ_too():
+    def model(x):
+        return x[x.new_ones(3).topk(1).indices]
+
+    assert {cause(model, lambda x, row=row: x[[row]]) for row in range(3)} == {None}
+    assert cause(model, lambda x: x[[0]] + 100)
+
+
+def test_a_threshold_may_hang_on_rounding_but_a_mask_may_not():
+    x = torch.tensor([0.3000001, 0.9, 0.0])
+    assert cause(lambda x: x > 0.3, lambda x: x > 0.31, x) is None
+    assert cause(lambda x: x > 0.3, lambda x: x > 0.95, x)
+    assert cause(lambda x: x > 0, lambda x: x >= 0, x)
+
+
+def test_random_numbers_are_no_excuse_for_a_wrong_result():
+    def noisy(x):
+        return x + 0.1 * torch.randn(3, 40)[:, :4]
+
+    assert "seeded alike" in measure(noisy).notes[0]
+    assert cause(noisy, lambda x: noisy(x) * 1.01)
+
+
+def test_nan_on_both_sides_fails_unless_allowed_and_inf_passes():
+    assert "already in eager" in cause(torch.log)
+    assert cause(torch.log, allow_nan=True) is None
+    assert cause(torch.log, outputs=(OutputRule("output", allow_nan=True),)) is None
+    assert "NaN" in cause(torch.log, lambda x: (x - 1).log(), allow_nan=True)
+    assert cause(lambda x: x.masked_fill(x < 0, -math.inf)) is None
+
+
+def test_nothing_compared_is_no_pass():
+    assert "nothing to compare" in cause(lambda x: None)
+    assert "nothing to compare" in cause(lambda x: x / 0)
+    assert "nothing to compare" in cause(torch.sin, outputs=(OutputRule("*", ignore=True),))
+    assert "no output matches" in cause(torch.sin, outputs=(OutputRule("logits", cosine=0.9),))
+
+
+def test_all_zero_outputs_and_gradients_warn():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Threshold(100, 0))
+    outputs, gradients = measure(model, **TRAINING).warnings
+    assert "output `output`" in outputs and "gradient `0.weight`" in gradients
+
+
+def with_gradient(change, name="weight"):
+    def convert(model):
+        def hook(parameter):
+            parameter.grad = change(parameter.grad)
+
+        model.get_parameter(name).register_post_accumulate_grad_hook(hook)
+        return model
+
+    return convert
+
+
+def test_a_missing_gradient_fails():
+    found = cause(nn.Linear(4, 4), convert=with_gradient(lambda gradient: None), **TRAINING)
+    assert found == "gradient `weight` in call 1 is None, but a tensor in eager"
+
+
+def test_an_auxiliary_loss_does_not_hide_the_main_path():
+    class Experts(nn.Linear):
+        def forward(self, x):
+            return super().forward(x), self.bias.sum()
+
+    assert "`weight`" in cause(Experts(4, 4), convert=with_gradient(torch.neg), **TRAINING)
+
+
+def convnet():
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()]
+    layers += [nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1)), torch.randn(8, 16, 32, 32)
+
+
+def channels_last(model):
+    return model.to(memory_format=torch.channels_last)
+
+
+def adam(parameters):
+    return torch.optim.Adam(parameters, lr=0.01)
+
+
+@pytest.mark.parametrize("training", [Training(), Training(steps=6, optimizer=f"{HERE}:adam")])
+def test_a_relu_convnet_may_round_otherwise_but_not_be_one_percent_off(training):
+    model, samples = convnet()
+    settings = {"samples": samples, "training": training} | TRAINING
+    assert cause(model, convert=channels_last, **settings) is None
+    wrong = with_gradient(lambda gradient: gradient * 1.01, "0.weight")
+    assert "gradient `0.weight`" in cause(model, convert=wrong, **settings)
+
+
+def first_column_loss(output, inputs):
+    return (output[:, 0] * inputs[0][:, 0]).sum()
+
+
+def test_the_users_loss_and_number_of_steps():
+    def drifting(model):
+        calls = []
+        return lambda x: calls.append(1) or model(x) * (1.01 if len(calls) == 5 else 1)
+
+    model, loss = nn.Linear(4, 4), f"{HERE}:first_column_loss"
+    assert cause(model, convert=drifting, training=Training(4, loss), **TRAINING) is None
+    failure = measure(model, convert=drifting, training=Training(5, loss), **TRAINING).failure
+    assert "`loss` in call 5" in failure.others[0]
+
+
+def test_autocast_applies_to_both_sides_with_its_tolerance():
+    def model(x):
+        return (x @ x.t()).float() if torch.is_autocast_enabled("cpu") else None
+
+    assert cause(model, lambda x: model(x) * 1.005, autocast=DType.BFLOAT16) is None
+    assert cause(model, lambda x: model(x) * 1.2, autocast=DType.BFLOAT16)
+
+
+ROWS = {"dynamic": (Dimension("rows", 1, 7, {"x": 0}),)}
+
+
+def test_a_failure_at_a_boundary_names_it_and_the_input():
+    failure = measure(lambda x: x * 2, lambda x: x * 2 + 0 * x[1], **ROWS).failure
+    assert failure.status is Status.FAIL_TO_RUN
+    assert "IndexError" in failure.cause and "smallest shapes (rows=1: `x` (1, 4))" in failure.cause
+    assert "largest shapes" in cause(lambda x: x * 2, lambda x: x[:5] * 2, **ROWS)
+
+
+@pytest.mark.filterwarnings("ignore:std")
+def test_a_boundary_is_compared_only_where_the_reference_is_finite():
+    def model(x):
+        return x.std(0), x.sum(0)
+
+    assert cause(model, lambda x: (x.std(0).nan_to_num(), x.sum(0)), **ROWS) is None
+    assert "`output[1]` at the smallest" in cause(
+        model, lambda x: (x.std(0), x.sum(0) + (len(x) == 1)), **ROWS
+    )
+
+
+@pytest.mark.parametrize(
+    ("dimension", "problem"),
+    [
+        (Dimension("n", 1, 9, {"z": 0}), "no input is `z`. Use one of: x, y"),
+        (Dimension("n", 1, 9, {"0": 2}), "has no axis 2"),
+        (Dimension("n", 1, 9, {"x": 0, "args[1]": -1}), "the sizes [3, 4]"),
+        (Dimension("n", 5, 9, {"*": 0}), "a sample has the size 3"),
+    ],
+)
+def test_a_dimension_that_does_not_fit_the_samples_is_explained(dimension, problem):
+    assert problem in cause(lambda x, y: x + y, samples=(X, X), dynamic=(dimension,))
+
+
+def test_samples_load_from_each_format(tmp_path):
+    named = {"0": X, "mask": X > 0, "half": X.half(), "none": torch.zeros(0, 2)}
+    safetensors.torch.save_file(named | {"b": X.bfloat16()}, tmp_path / "a.safetensors")
+    numpy.savez(tmp_path / "a.npz", **{name: tensor.numpy() for name, tensor in named.items()})
+    torch.save([(X,), {"x": X * 2}], tmp_path / "a.pt")
+    keywords = {name: tensor for name, tensor in named.items() if name != "0"}
+    check = functools.partial(torch.testing.assert_close, rtol=0, atol=0)
+    check(load_samples(tmp_path / "a.npz"), [((X,), keywords)])
+    check(load_samples(tmp_path / "a.safetensors"), [((X,), keywords | {"b": X.bfloat16()})])
+    check(load_samples(tmp_path / "a.pt"), [((X,), {}), ((), {"x": X * 2})])
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.npz", "a.safetensors"])
+def test_a_pickle_or_a_damaged_sample_file_is_refused(tmp_path, name):
+    if name == "a.npz":
+        numpy.savez(tmp_path / name, x=numpy.array([print], dtype=object))
+    else:
+        torch.save(nn.Identity(), tmp_path / name)
+    trial = Trial(make_case(samples=(str(tmp_path / name),)), True, lambda stage: None)
+    with pytest.raises(Exception, match=f"can't load the samples in .*{name}"):
+        trial.run_reference(lambda: torch.sin)
