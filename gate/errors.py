@@ -42,6 +42,10 @@ class FileAccessError(GateError):
     """A file that can't be read or written."""
 
 
+class GitError(GateError):
+    """A base that can't be found or checked out."""
+
+
 class NotAcceptableError(GateError):
     """A run that `accept` refuses as a whole."""
 

@@ -11,21 +11,39 @@ def new_outputs_name(case_id: str) -> str:
     return f"outputs/{slug(case_id)}.npz"
 
 
+class Task(Word):
+    CHECK = "check"  # a case's first process: compares, counts and times both sides
+    COUNT = "count"  # the base's first process
+    TIME = "time"  # times both sides again
+    DUEL = "duel"  # runs the candidate alone, in blocks, on the controller's orders
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a duel's side must take the project's code from."""
+
+    tree: str  # this side's
+    head: str  # the user's own, which an editable install points at
+    changed: tuple[str, ...]  # the files in which the two differ
+    packages: dict[str, str]  # the top-level modules that hold those files, with their paths
+
+
 @dataclass(frozen=True)
 class Job:
-    """One process's work. A case's first job checks and counts; the later ones only time."""
+    """One process's work."""
 
+    task: Task
     case: Case
     folder: str
     cache: str
-    first: bool
     out: str
-    stored_outputs: str | None  # where the accepted ones would be
+    stored_outputs: str | None = None  # where the accepted ones would be
+    sources: Sources | None = None
 
 
 @dataclass(frozen=True)
 class Notice:
-    """From the fork server: a worker's `pid` once it starts, its `exit_code` once it is gone."""
+    """From a keeper: its worker's `pid` once it starts, its `exit_code` once it is gone."""
 
     pid: int | None = None
     exit_code: int | None = None
@@ -37,6 +55,7 @@ class Stage(Word):
     REFERENCE = "running the eager reference"
     CANDIDATE = "running the candidate"
     MEASURE = "measuring"
+    TIME = "timing"
 
     @property
     def failure_status(self) -> Status:
@@ -50,8 +69,14 @@ class Stage(Word):
 
 @dataclass(frozen=True)
 class Message:
-    """One line on a worker's pipe. Stages let the controller explain a sudden death."""
+    """One line from a worker. Stages let the controller explain a sudden death.
+
+    A line to a worker is a number of iterations to run, or 0 to finish.
+    """
 
     stage: Stage | None = None
     environment: Environment | None = None
     measurement: Measurement | None = None
+    peak_resident: int | None = None  # bytes
+    wrong_source: str | None = None  # how it ran code that is not its side's
+    block: tuple[float, ...] | None = None  # an order's seconds per iteration; empty for "ready"

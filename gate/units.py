@@ -24,3 +24,13 @@ def from_target(actual: float, target: float) -> str:
     return (
         f"{change:+.1%} from target" if change < 99 else f"{actual / target:,.0f} times the target"
     )
+
+
+def flops_text(flops: float) -> str:
+    prefixes = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3))
+    prefix, factor = next((pair for pair in prefixes if flops >= pair[1]), ("", 1))
+    return f"{significant(flops / factor, 4)} {prefix}FLOP"
+
+
+def lines(*texts: str) -> str:
+    return "\n".join(filter(None, texts))

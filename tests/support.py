@@ -55,6 +55,18 @@ class Project:
     def rows(self, name):
         return list(csv.DictReader(self.read(name).splitlines()))
 
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        command = ["git", *identity, "-c", "protocol.file.allow=always", *arguments]
+        return subprocess.check_output(command, cwd=self.folder, text=True).strip()
+
+    def commit(self):
+        if not (self.folder / ".git").exists():
+            self.git("init", "--quiet", "--initial-branch=main")
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "--message=change")
+        return self.git("rev-parse", "HEAD")
+
     def start(self, *arguments, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")}
         return subprocess.Popen(
@@ -113,7 +125,7 @@ def make_case(name="ranker", use="inductor", **changes):
     return replace(case, **changes)
 
 
-def make_measurement(speedups=(1.5,) * 3, graph_breaks=0, memory=10**7, latency=0.01, **changes):
+def make_measurement(speedups=(1.5,) * 4, graph_breaks=0, memory=10**7, latency=0.01, **changes):
     """One process for each of `speedups`."""
     measurement = records.Measurement(
         environment=records.Environment(MACHINE, "2.13.0", "3.11.7"),
@@ -138,6 +150,20 @@ def make_row(machine=MACHINE, status=records.Status.PASS, **changes):
     return records.Row(make_case().id, "ranker", machine, status, replace(metrics, **changes))
 
 
-def make_evidence(rows=None, thresholds=None, case=None, **measured):
+def make_duel(ratios=(1.0,) * 4, **changes):
+    """One pair of processes for each of `ratios`, with a base that matches the measurement."""
+    base = make_measurement()
+    duel = records.Duel(
+        environment=base.environment,
+        compilation=base.compilation,
+        memory=base.memory,
+        pairs=tuple(records.Timing((0.01,), (0.01 * ratio,)) for ratio in ratios),
+    )
+    return replace(duel, **changes)
+
+
+def make_evidence(rows=None, thresholds=None, case=None, fail_on=(), **measured):
     case = replace(case or make_case(), thresholds=records.Thresholds(**thresholds or {}))
-    return Evidence(case, make_measurement(**measured), rows, date(2030, 6, 1))
+    allowances = [row.allowance for row in rows or () if row.allowance]
+    measurement = make_measurement(**measured)
+    return Evidence(case, measurement, rows, date(2030, 6, 1), 1, allowances, fail_on)

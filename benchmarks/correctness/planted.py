@@ -152,7 +152,7 @@ def gradient_row_lost(gradient, size):
 
 
 def norm_gradient_zero(model, size):
-    norm = next(m for m in model.modules() if isinstance(m, nn.LayerNorm | nn.BatchNorm2d))
+    norm = next(m for m in model.modules() if "Norm" in type(m).__name__)
     norm.weight.register_hook(torch.zeros_like)
     return model
 

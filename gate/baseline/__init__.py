@@ -1,12 +1,12 @@
 """The baseline CSV, in and out."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import Fault, InvalidFileError
-from ..records import CaseResult, Row
-from .columns import COLUMNS, KEY, cells_of, row_of, with_decimal_points
+from ..records import Allowance, CaseResult, Row
+from .columns import COLUMNS, FILLED, KEY, cells_of, cells_of_allowance, row_of, with_decimal_points
 from .table import Record, Table, read_table, render
 
 __all__ = ["Baseline", "read_baseline"]
@@ -21,14 +21,20 @@ class Baseline:
     def empty(cls) -> "Baseline":
         return cls({}, Table({}))
 
-    def render(self, results: Iterable[CaseResult], without: Collection[str] = ()) -> str:
+    def render(
+        self,
+        results: Iterable[CaseResult],
+        without: Collection[str] = (),
+        allowances: Mapping[str, Allowance] | None = None,
+    ) -> str:
         """The CSV with rows for `results`, and none for the ids in `without`.
 
         Every other row, and every column that we don't know, keeps its text.
         """
         records = {_key(r): r for r in self.table.records if r.cells["id"] not in without}
         for result in results:
-            new = Record(cells_of(result))
+            allowance = (allowances or {}).get(result.id)
+            new = Record(cells_of(result) | (cells_of_allowance(allowance) if allowance else {}))
             old = records.get(_key(new), new)
             records[_key(new)] = replace(old, cells=old.cells | new.cells)
         missing = {name: name for name in COLUMNS if name not in self.table.columns}
@@ -37,7 +43,7 @@ class Baseline:
 
 
 def read_baseline(path: Path) -> Baseline:
-    table = with_decimal_points(read_table(path, required=KEY, known=COLUMNS))
+    table = with_decimal_points(read_table(path, required=KEY, known=FILLED))
     faults = []
     rows: dict[str, list[Row]] = {}
     seen: dict[tuple[str, ...], Record] = {}

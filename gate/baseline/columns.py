@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from ..records import CaseResult, Metrics, Row, Status
+from ..records import Allowance, CaseResult, Metrics, Row, Status
 from ..units import significant
 from .table import Record, Table
 
@@ -21,9 +21,13 @@ _FIGURES = {
     "compression_ratio": 3,
     "eager_peak_mem": 4,
     "dynamo_peak_mem": 4,
-    "graph_breaks": 9,
 }
-COLUMNS = (*KEY, "dev", "name", "batch_size", "accuracy", *_FIGURES, "torch")
+_COUNTS = ("graph_breaks", "recompiles", "captured_operators", "flops")
+_SLOWDOWN, _MARK = "accepted_slowdown", "accepted_mark"
+_NUMBERS = (*_FIGURES, *_COUNTS, _SLOWDOWN)
+# A row may stop short of the last two, which are empty as a rule.
+FILLED = (*KEY, "dev", "name", "batch_size", "accuracy", *_FIGURES, *_COUNTS, "torch")
+COLUMNS = (*FILLED, _SLOWDOWN, _MARK)
 
 _DECIMAL_COMMA = re.compile(r"[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -32,7 +36,7 @@ _NUMBER = re.compile(r"\+?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 def cells_of(result: CaseResult) -> dict[str, str]:
     environment, batch_size = result.measurement.environment, result.measurement.batch_size
-    figures = {name: getattr(result.metrics, name) for name in _FIGURES}
+    figures = {name: getattr(result.metrics, name) for name in (*_FIGURES, *_COUNTS)}
     return {
         "id": result.id,
         "machine": environment.machine if environment else "",
@@ -42,9 +46,13 @@ def cells_of(result: CaseResult) -> dict[str, str]:
         "accuracy": result.status.value,
         "torch": environment.torch if environment else "",
     } | {
-        name: "" if value is None else significant(value, _FIGURES[name])
+        name: "" if value is None else significant(value, _FIGURES.get(name, 15))
         for name, value in figures.items()
     }
+
+
+def cells_of_allowance(allowance: Allowance) -> dict[str, str]:
+    return {_SLOWDOWN: f"{math.ceil(allowance.ratio * 1000) / 1000:.3f}", _MARK: allowance.mark}
 
 
 def row_of(record: Record) -> Row:
@@ -59,33 +67,38 @@ def row_of(record: Record) -> Row:
             f"`accuracy` is `{cells['accuracy']}`, not a status such as `pass`. Fix it."
         )
     figures: dict[str, Any] = {
-        name: _figure(name, cells[name]) for name in _FIGURES if name in cells
+        name: _figure(name, cells[name]) for name in _NUMBERS if name in cells
     }
+    if (_SLOWDOWN in cells) != (_MARK in cells):
+        raise ValueError(f"`{_SLOWDOWN}` and `{_MARK}` go together. Empty both, and accept again.")
+    allowance = Allowance(figures.pop(_SLOWDOWN), cells[_MARK]) if _MARK in cells else None
     name = cells.get("name") or re.split(r"[\[/]", cells["id"])[0]
-    return Row(cells["id"], name, cells.get("machine", ""), status, Metrics(**figures))
+    machine, torch = cells.get("machine", ""), cells.get("torch", "")
+    return Row(cells["id"], name, machine, status, Metrics(**figures), torch, allowance)
 
 
 def with_decimal_points(table: Table) -> Table:
     """Undoes a spreadsheet's decimal commas. `row_of` refuses those that are ambiguous."""
-    figures = (record.cells.get(name, "") for record in table.records for name in _FIGURES)
+    figures = (record.cells.get(name, "") for record in table.records for name in _NUMBERS)
     commas = [cell for cell in figures if _DECIMAL_COMMA.fullmatch(cell)]
     if table.delimiter != ";" and all(map(_MAYBE_THOUSANDS.fullmatch, commas)):
         return table
 
     def convert(record: Record) -> Record:
         cells = record.cells
-        points = {name: cells[name].replace(",", ".") for name in _FIGURES if name in cells}
+        points = {name: cells[name].replace(",", ".") for name in _NUMBERS if name in cells}
         return replace(record, cells=cells | points)
 
     return replace(table, records=tuple(map(convert, table.records)))
 
 
 def _figure(name: str, cell: str) -> float:
-    text = cell.removesuffix("x") if name.startswith("speedup") else cell
+    is_ratio = name.startswith("speedup") or name == _SLOWDOWN
+    text = cell.removesuffix("x") if is_ratio else cell
     value = float(text) if _NUMBER.fullmatch(text) else math.nan
-    if name == "graph_breaks":
+    if name in _COUNTS:
         is_valid, wanted = value.is_integer(), "a whole number"
-    elif name.startswith("speedup"):
+    elif is_ratio:
         is_valid, wanted = 0 < value < math.inf, "a number above 0, such as 1.25"
     else:
         is_valid, wanted = math.isfinite(value), "a plain number, such as 1250.5"
@@ -93,4 +106,4 @@ def _figure(name: str, cell: str) -> float:
         raise ValueError(
             f"`{name}` is `{cell}`. Write {wanted}, or empty the cell and accept again."
         )
-    return int(value) if name == "graph_breaks" else value
+    return int(value) if name in _COUNTS else value

@@ -13,12 +13,13 @@ from . import options
 @options.spec
 @options.out
 @options.only
-def accept(spec: str, out: str, only: tuple[str, ...]) -> ExitCode:
+@options.baseline
+def accept(spec: str, out: str, only: tuple[str, ...], baseline: str | None) -> ExitCode:
     """Write the last run into SPEC's baseline.
 
     Wrong results and crashes are left out, and make the exit code nonzero.
     """
-    refused = accept_run(Invocation(spec, out, only), Console())
+    refused = accept_run(Invocation(spec, out, only, baseline), Console())
     if any(result.verdict is Verdict.FAIL for result in refused):
         return ExitCode.FAILED
     return ExitCode.NO_EVIDENCE if refused else ExitCode.PASSED

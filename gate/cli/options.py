@@ -14,3 +14,4 @@ only = click.option(
     metavar="GLOB",
     help="Only the models or case ids that match. * and ? are the wildcards. Repeatable.",
 )
+baseline = click.option("--baseline", metavar="CSV", help="In place of the spec's baseline.")

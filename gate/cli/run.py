@@ -1,52 +1,63 @@
 """`torchgate run`."""
 
-import signal
-from pathlib import Path
+from typing import Any
 
 import click
 
 from ..errors import ExitCode, FileAccessError, NothingSelectedError
-from ..flow.run import run_gate, stored_baseline
-from ..records import Invocation, Verdict
+from ..flow.bench import Standard
+from ..flow.run import run_gate
+from ..records import FailOn, Invocation
 from ..report.console import Console
 from ..report.escaping import for_log
 from ..report.results import append_step_summary
-from ..spec import load_spec
 from . import options
-
-_EXIT_CODES = {
-    Verdict.PASS: ExitCode.PASSED,
-    Verdict.FAIL: ExitCode.FAILED,
-    Verdict.ERROR: ExitCode.NO_EVIDENCE,
-}
+from .ending import EXIT_CODES, end_on_signals
 
 
 @click.command()
 @options.spec
 @options.out
 @options.only
+@options.baseline
+@click.option(
+    "--base",
+    metavar="REF",
+    help="Time each case against this git commit. `baseline` is the one that last changed it.",
+)
+@click.option("--base-baseline", is_flag=True, help="Judge against the base's baseline.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    type=click.Choice([word.value for word in FailOn]),
+    help="Make this a failure too. Repeatable.",
+)
+@click.option("--python", metavar="PATH", help="The workers' Python, where the spec names none.")
+@click.option("--base-python", metavar="PATH", help="The same, for the base's side.")
 @click.option("--dry-run", is_flag=True, help="Check the spec and list its cases, but run nothing.")
-def run(spec: str, out: str, only: tuple[str, ...], dry_run: bool) -> ExitCode:
+def run(dry_run: bool, fail_on: tuple[str, ...], **arguments: Any) -> ExitCode:
     """Check and measure the models in SPEC.
 
     SPEC defaults to torchgate.yaml.
     """
+    invocation = Invocation(fail_on=tuple(map(FailOn, fail_on)), **arguments)
+    if invocation.base == "":  # an unset variable must not switch the duel off
+        raise click.BadParameter("it is empty. Name a commit.", param_hint="--base")
     if dry_run:
-        return _list_cases(Path(spec), only)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job ends as on Ctrl-C
-    result = run_gate(Invocation(spec, out, only), Console())
+        return _list_cases(invocation)
+    end_on_signals()
+    result = run_gate(invocation, Console())
     try:
         append_step_summary(result)
     except FileAccessError as error:  # the verdict stands all the same
         click.echo(for_log(f"Warning: GITHUB_STEP_SUMMARY: {error}"), err=True)
-    return _EXIT_CODES[result.verdict]
+    return EXIT_CODES[result.verdict]
 
 
-def _list_cases(path: Path, only: tuple[str, ...]) -> ExitCode:
-    spec = load_spec(path)
-    stored_baseline(spec)  # a damaged one would stop the real run
-    if not (cases := spec.select(only)):
-        raise NothingSelectedError(spec.why_nothing_selected(only))
+def _list_cases(invocation: Invocation) -> ExitCode:
+    spec = Standard.of(invocation).spec  # a damaged baseline would stop the real run too
+    if not (cases := spec.select(invocation.only)):
+        raise NothingSelectedError(spec.why_nothing_selected(invocation.only))
     for case in cases:
         click.echo(for_log(case.id + (f"  (skipped: {case.skip})" if case.skip else "")))
     return ExitCode.PASSED

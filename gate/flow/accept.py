@@ -1,5 +1,6 @@
 """Writes a finished run into the baseline."""
 
+import secrets
 from pathlib import Path
 
 from ..baseline import Baseline
@@ -8,34 +9,35 @@ from ..files import access, write_bytes, write_text
 from ..globs import is_selected
 from ..judge import decide, judge_case
 from ..protocol import new_outputs_name
-from ..records import CaseResult, Decision, Invocation, Run
+from ..records import Allowance, CaseResult, Decision, Invocation, Kind, Run
 from ..report.console import Console
 from ..report.results import read_results
-from ..spec import Spec, load_spec
-from .run import gather, orphans, stored_baseline
+from ..spec import Spec
+from .bench import Bench, Standard
 
 
 def accept_run(invocation: Invocation, console: Console) -> list[CaseResult]:
     """Returns the cases that could not be accepted."""
-    spec = load_spec(Path(invocation.spec))
+    own = Standard.of(invocation)
+    spec = own.spec
     if spec.baseline is None:
         raise NotAcceptableError(
             f"{invocation.spec}: it names no baseline. Add `baseline: baseline.csv`, and try again."
         )
     run = read_results(Path(invocation.out))
     _check_origin(run, spec, invocation)
-    baseline = stored_baseline(spec)
+    bench = Bench(own, own, run.timed_cases)
 
     # Judged anew, since the baseline may have changed since the run.
     measurements = {result.id: result.measurement for result in run.cases}
     evidence = [
-        gather(case, measurements[case.id], spec, baseline)
+        bench.evidence(case, measurements[case.id])
         for case in spec.select(invocation.only)
         if case.id in measurements
     ]
     decided = [(decide(item), judge_case(item)) for item in evidence] + [
         (Decision.REMOVE, orphan)
-        for orphan in orphans(spec, baseline)
+        for orphan in own.orphans()
         if is_selected(invocation.only, orphan.name, orphan.id)
     ]
     if not decided:
@@ -49,10 +51,20 @@ def accept_run(invocation: Invocation, console: Console) -> list[CaseResult]:
     written, removed = having(Decision.ADD, Decision.UPDATE), having(Decision.REMOVE)
     _store_outputs(spec, Path(invocation.out), written, removed)
     if written or removed:
-        text = (baseline or Baseline.empty()).render(written, {result.id for result in removed})
-        write_text(spec.baseline, text)
+        baseline, gone = own.baseline or Baseline.empty(), {result.id for result in removed}
+        write_text(spec.baseline, baseline.render(written, gone, _allowances(written)))
     console.show_acceptance(spec.baseline, decided)
     return having(Decision.REFUSE)
+
+
+def _allowances(written: list[CaseResult]) -> dict[str, Allowance]:
+    mark = f"m{secrets.token_hex(4)}"  # the letter keeps a spreadsheet from reading a number
+    return {
+        result.id: Allowance(result.metrics.duel_high, mark)
+        for result in written
+        if result.metrics.duel_high
+        if any(finding.kind is Kind.DUEL and finding.acceptable for finding in result.findings)
+    }
 
 
 def _store_outputs(

@@ -1,18 +1,23 @@
 """spec -> cases -> measurements -> findings -> reports."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from datetime import datetime, timezone
+from dataclasses import replace
 from pathlib import Path
 
 from .. import __version__
-from ..baseline import Baseline, read_baseline
+from ..baseline import Baseline
 from ..baseline.tolerance import ToleranceRow, render_tolerances
-from ..judge import Evidence, judge_case, judge_orphan, judge_run, needs_more_timing, worst_first
+from ..errors import GitError
+from ..judge import Evidence, judge_case, judge_run, next_sampling, worst_first
+from ..judge.loosening import enforce
+from ..judge.suite import geomean_speedup, judge_geomean
 from ..records import (
     RESULTS_FORMAT,
     Case,
     CaseResult,
+    Check,
+    FailOn,
     Failure,
     Invocation,
     Measurement,
@@ -22,70 +27,90 @@ from ..records import (
 from ..report.console import Console
 from ..report.results import clear_results, write_results
 from ..runner import Runner
-from ..spec import Spec, load_spec
+from .base import Base, check_out
+from .bench import Bench, Standard
 
 _NOT_RUN = Measurement(failure=Failure(Status.NOT_RUN, "the run was interrupted"))
 
 
-def run_gate(invocation: Invocation, console: Console) -> Run:
+def run_gate(invocation: Invocation, console: Console, notes: Sequence[str] = ()) -> Run:
     out = Path(invocation.out)
     clear_results(out)
-    spec = load_spec(Path(invocation.spec))
-    baseline = stored_baseline(spec)
-    cases = spec.select(invocation.only)
-    for pattern in invocation.only:
-        if cases and not spec.select((pattern,)):
-            console.warn(f"`--only {pattern}` matches no case.")
+    own = Standard.of(invocation)
+    cases = own.spec.select(invocation.only)
+    notes = (*notes, *_notes(own, invocation))
+    for note in notes:
+        console.warn(note)
 
-    results: list[CaseResult] = []
-    with suppress(KeyboardInterrupt), closing(Runner(spec.folder, out)) as runner:
-        for case in cases:
-            with console.running(case, len(results), len(cases)):
-                results.append(_gate(case, spec, baseline, runner))
-            console.show_case(results[-1])
-    unfinished = [
-        judge_case(gather(case, _NOT_RUN, spec, baseline)) for case in cases[len(results) :]
-    ]
-    gone = [] if invocation.only else orphans(spec, baseline)
+    with check_out(invocation, own) as base:
+        timed_cases = sum(Check.PERFORMANCE in case.checks and not case.skip for case in cases)
+        yardstick = _yardstick(invocation, own, base)
+        bench = Bench(own, yardstick, max(1, timed_cases), invocation.fail_on)
+        evidence = _measure(cases, bench, base, invocation, console)
+        loosened = base.loosened(own, invocation.only) if base else []
 
-    judged = worst_first(results + unfinished + gone)
-    verdict, gaps = judge_run(judged, list(_gaps(spec, invocation, baseline, bool(unfinished))))
+    results = [judge_case(item) for item in evidence]
+    judged = results + ([] if invocation.only else _judge_suite(bench, evidence))
+    if FailOn.LOOSENED in invocation.fail_on:
+        judged = enforce(judged, loosened)
+    is_complete = all(result.status is not Status.NOT_RUN for result in results)
+    verdict, gaps = judge_run(judged, list(_gaps(bench, invocation, is_complete)))
+
+    geomean = geomean_speedup(evidence)
     run = Run(
         format=RESULTS_FORMAT,
         verdict=verdict,
         torchgate=__version__,
         invocation=invocation,
-        spec_digest=spec.digest,
-        complete=not unfinished,
+        spec_digest=own.spec.digest,
+        complete=is_complete,
         gaps=tuple(gaps),
-        cases=judged,
+        cases=worst_first(judged),
+        timed_cases=bench.timed_cases,
+        base_commit=base.commit if base else None,
+        geomean_speedup=geomean.value if geomean else None,
+        loosened=tuple(loosened),
+        notes=notes,
     )
-    write_results(out, run, Baseline.empty().render(results + unfinished), _tolerances(results))
+    write_results(out, run, Baseline.empty().render(results), _tolerances(results))
     console.show_run(run)
     return run
 
 
-def stored_baseline(spec: Spec) -> Baseline | None:
-    return read_baseline(spec.baseline) if spec.baseline and spec.baseline.exists() else None
+def _measure(
+    cases: list[Case], bench: Bench, base: Base | None, invocation: Invocation, console: Console
+) -> list[Evidence]:
+    """Evidence for every case, also those that an interruption left unfinished."""
+
+    def measure(case: Case) -> Measurement:
+        return runner.measure(
+            case,
+            bench.yardstick.spec.stored_outputs(case.id),
+            base.rival(case) if base else None,
+            wanted=lambda sofar: next_sampling(bench.evidence(case, sofar)),
+        )
+
+    evidence: list[Evidence] = []
+    with suppress(KeyboardInterrupt), closing(Runner(bench.own.spec.folder, invocation)) as runner:
+        for case in cases:
+            with console.running(case, len(evidence), len(cases)):
+                evidence.append(bench.evidence(case, measure(case)))
+            console.show_case(judge_case(evidence[-1]))
+    return evidence + [bench.evidence(case, _NOT_RUN) for case in cases[len(evidence) :]]
 
 
-def gather(case: Case, measurement: Measurement, spec: Spec, baseline: Baseline | None) -> Evidence:
-    rows = (baseline or Baseline.empty()).rows.get(case.id, []) if spec.baseline else None
-    return Evidence(case, measurement, rows, datetime.now(timezone.utc).date())
+def _yardstick(invocation: Invocation, own: Standard, base: Base | None) -> Standard:
+    if not invocation.base_baseline:
+        return own
+    if not (base and base.standard and base.standard.baseline):
+        raise GitError("`--base-baseline` needs a `--base` that has a baseline. Leave it out.")
+    return Standard(replace(own.spec, baseline=base.standard.spec.baseline), base.standard.baseline)
 
 
-def orphans(spec: Spec, baseline: Baseline | None) -> list[CaseResult]:
-    ids = {case.id for case in spec.cases}
-    stored = baseline.rows if baseline else {}
-    return [judge_orphan(rows[0]) for case_id, rows in stored.items() if case_id not in ids]
-
-
-def _gate(case: Case, spec: Spec, baseline: Baseline | None, runner: Runner) -> CaseResult:
-    def wants_more(sofar: Measurement) -> bool:
-        return needs_more_timing(gather(case, sofar, spec, baseline))
-
-    measurement = runner.measure(case, spec.stored_outputs(case.id), wants_more)
-    return judge_case(gather(case, measurement, spec, baseline))
+def _judge_suite(bench: Bench, evidence: list[Evidence]) -> list[CaseResult]:
+    """What only an unfiltered run can tell."""
+    floor, is_strict = bench.own.spec.geomean_speedup, FailOn.INCONCLUSIVE in bench.fail_on
+    return bench.own.orphans() + (judge_geomean(evidence, floor, is_strict) if floor else [])
 
 
 def _tolerances(results: list[CaseResult]) -> str:
@@ -95,12 +120,21 @@ def _tolerances(results: list[CaseResult]) -> str:
     )
 
 
-def _gaps(
-    spec: Spec, invocation: Invocation, baseline: Baseline | None, interrupted: bool
-) -> Iterator[str]:
+def _notes(own: Standard, invocation: Invocation) -> Iterator[str]:
+    for pattern in invocation.only if own.spec.select(invocation.only) else ():
+        if not own.spec.select((pattern,)):
+            yield f"`--only {pattern}` matches no case."
+    if own.spec.geomean_speedup and invocation.only:
+        yield "`geomean_speedup` was not gated, since that takes a run without `--only`."
+    if FailOn.LOOSENED in invocation.fail_on and not invocation.base:
+        yield "Without a base, nothing can show whether the spec or baseline was loosened."
+
+
+def _gaps(bench: Bench, invocation: Invocation, is_complete: bool) -> Iterator[str]:
+    spec = bench.yardstick.spec
     if not spec.select(invocation.only):
         yield spec.why_nothing_selected(invocation.only)
-    if spec.baseline and not baseline:
+    if spec.baseline and not bench.yardstick.baseline:
         yield f"The baseline `{spec.baseline}` isn't there yet. `torchgate accept` writes it."
-    if interrupted:
+    if not is_complete:
         yield "The run was interrupted before every case had run."

@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ..records import (
     CaseResult,
+    Change,
     Check,
     Decision,
     Effect,
+    FailOn,
     Finding,
     Kind,
     Metrics,
     Row,
+    Sampling,
     Status,
     Verdict,
 )
-from ..stats import keep_sampling
-from . import counts, coverage, known, outputs, speed
+from ..stats import LOOKS, keep_sampling
+from . import budgets, counts, coverage, duel, known, outputs, speed
 from .evidence import Evidence
 from .metrics import defect
 from .status import status_findings, verdict_by_status
@@ -27,19 +31,26 @@ __all__ = [
     "judge_case",
     "judge_orphan",
     "judge_run",
-    "needs_more_timing",
+    "next_sampling",
     "worst_first",
 ]
 
+# Those that more processes of a case's own can decide.
+_TIMED_CHECKS = (speed.speedup_floor, speed.stored_speedup, speed.latency, budgets.latency)
 _CHECKS = (
-    speed.speedup_floor,
-    speed.stored_speedup,
+    duel.slowdown,
+    *_TIMED_CHECKS,
     counts.graph_breaks,
+    counts.recompiles,
     counts.memory,
-    speed.latency,
+    counts.flops,
+    counts.operators,
+    budgets.memory,
+    budgets.compile_time,
     outputs.stored_outputs,
     outputs.warnings,
     known.now_passing,
+    duel.limits,
     coverage.missing_row,
 )
 _URGENCY = (
@@ -59,7 +70,8 @@ def judge_case(evidence: Evidence) -> CaseResult:
     is_sound = not measurement.failure and not defect(measurement)
     if is_sound:
         findings += [finding for check in _CHECKS for finding in check(evidence)]
-    if verdict is Verdict.PASS:
+    findings = [_adjust(finding, evidence) for finding in findings]
+    if verdict in (Verdict.PASS, Verdict.SKIPPED):
         effects = {finding.effect for finding in findings}
         if Effect.BLOCKS in effects:
             verdict = Verdict.FAIL
@@ -74,6 +86,7 @@ def judge_case(evidence: Evidence) -> CaseResult:
         verdict=verdict,
         metrics=evidence.metrics,
         findings=tuple(sorted(findings, key=_severity, reverse=True)),
+        duel=Change[evidence.duel_answer.name] if evidence.duel_answer else None,
         ungated=tuple(coverage.ungated(evidence)) if is_sound else (),
         measurement=measurement,
     )
@@ -104,14 +117,20 @@ def judge_run(results: Sequence[CaseResult], gaps: Sequence[str]) -> tuple[Verdi
     return Verdict.ERROR if gaps or not results or Verdict.ERROR in verdicts else Verdict.PASS, gaps
 
 
-def needs_more_timing(evidence: Evidence) -> bool:
-    if Check.PERFORMANCE not in evidence.case.checks or defect(evidence.measurement):
-        return False
-    is_settled = judge_case(evidence).having(Effect.UNDECIDED) == []
-    if evidence.rows is not None and (speedup := speed.measured_speedup(evidence)):
-        # This run may become the baseline, where a wide interval would blunt every later run.
-        is_settled &= speedup.high <= speedup.value * (1 + evidence.case.thresholds.slowdown)
-    return keep_sampling(len(evidence.measurement.timings), is_settled)
+def next_sampling(evidence: Evidence) -> Sampling | None:
+    """What a case needs more processes for. The duel is first, as it can make the rest moot."""
+    case, measurement = evidence.case, evidence.measurement
+    if Check.PERFORMANCE not in case.checks or defect(measurement):
+        return None
+    if (rival := measurement.duel) and not rival.obstacle:
+        out_of_time = rival.seconds > case.timing_budget
+        if keep_sampling(len(rival.pairs), duel.is_settled(evidence), out_of_time):
+            return Sampling.DUEL
+    out_of_time = measurement.timing_seconds > case.timing_budget
+    if keep_sampling(len(measurement.timings), _is_timed_enough(evidence), out_of_time):
+        return Sampling.SPEEDUP
+    undecided = (f.effect is Effect.UNDECIDED for f in budgets.compile_time(evidence))
+    return Sampling.COMPILE_TIME if any(undecided) else None
 
 
 def decide(evidence: Evidence) -> Decision:
@@ -133,6 +152,36 @@ def worst_first(results: Iterable[CaseResult]) -> tuple[CaseResult, ...]:
         return _URGENCY.index(result.verdict), -worst
 
     return tuple(sorted(results, key=rank))
+
+
+def _is_timed_enough(evidence: Evidence) -> bool:
+    if any(f.effect is Effect.UNDECIDED for check in _TIMED_CHECKS for f in check(evidence)):
+        return False
+    if evidence.rows is None or not evidence.speedup or decide(evidence) is Decision.KEEP:
+        return True
+    # This run may become a row, where a wide interval would blunt every later run.
+    is_narrow = evidence.speedup.margin <= evidence.case.thresholds.slowdown
+    return is_narrow or len(evidence.measurement.timings) >= LOOKS[2]
+
+
+def _adjust(finding: Finding, evidence: Evidence) -> Finding:
+    """Makes a failure of what the user wants to be one, and offers no `accept` that can't work."""
+    if finding.acceptable and evidence.rows is None:
+        remedy = "To accept it, add `baseline: baseline.csv` to the spec."
+        return replace(finding, acceptable=False, remedy=remedy)
+    is_strict = (
+        evidence.case.thresholds.block_inconclusive or FailOn.INCONCLUSIVE in evidence.fail_on
+    )
+    if finding.effect is Effect.UNDECIDED and is_strict:
+        remedy = (
+            "An undecided timing is set to fail. Raise `timing_budget`, or use a quieter runner."
+        )
+        message = f"inconclusive: {finding.message}"
+        return replace(finding, effect=Effect.BLOCKS, message=message, remedy=remedy)
+    if FailOn.SKIPPED in evidence.fail_on and verdict_by_status(evidence) is Verdict.SKIPPED:
+        remedy = "A skipped case is set to fail. Let it run, or leave it out of the selection."
+        return replace(finding, effect=Effect.BLOCKS, remedy=remedy)
+    return finding
 
 
 def _severity(finding: Finding) -> tuple[bool, float]:

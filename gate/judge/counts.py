@@ -1,10 +1,11 @@
 """Findings that need no clock, so any change is real."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ..records import Effect, Finding, Kind
-from ..units import count, from_target, size
-from .evidence import Evidence
+from ..units import count, flops_text, from_target, lines, size
+from .evidence import Evidence, Target
+from .why import new_breaks, new_guards
 
 _MAX_REASONS = 5
 # The baseline rounds its figures to four digits, and rounding alone must never block.
@@ -12,42 +13,84 @@ _ROUNDING = 5e-4
 
 
 def graph_breaks(evidence: Evidence) -> Iterator[Finding]:
-    actual, target = evidence.metrics.graph_breaks, evidence.stored_graph_breaks
-    if actual is None or target is None or actual == target:
+    return _events(evidence, Kind.GRAPH_BREAKS, "graph break", new_breaks(evidence.measurement))
+
+
+def recompiles(evidence: Evidence) -> Iterator[Finding]:
+    return _events(evidence, Kind.RECOMPILES, "recompile", new_guards(evidence.measurement))
+
+
+def memory(evidence: Evidence) -> Iterator[Finding]:
+    allowed = evidence.case.thresholds.memory
+    return _growth(evidence, Kind.MEMORY, "dynamo_peak_mem", "peak memory", size, allowed)
+
+
+def flops(evidence: Evidence) -> Iterator[Finding]:
+    allowed = evidence.case.thresholds.flops
+    return _growth(evidence, Kind.FLOPS, "flops", "work", flops_text, allowed)
+
+
+def operators(evidence: Evidence) -> Iterator[Finding]:
+    allowed, label = evidence.case.thresholds.operators, "captured operators"
+    return _growth(evidence, Kind.OPERATORS, "captured_operators", label, "{:g}".format, allowed)
+
+
+def _events(evidence: Evidence, kind: Kind, noun: str, reasons: Sequence[str]) -> Iterator[Finding]:
+    """For counts in which one more is too many."""
+    actual, earlier = getattr(evidence.metrics, kind), evidence.target(kind)
+    if actual is None or earlier is None or actual == earlier.value:
         return
+    target = int(earlier.value)
     is_worse = actual > target
-    compilation = evidence.measurement.compilation
-    reasons = compilation.break_reasons[:_MAX_REASONS] if compilation and is_worse else ()
     yield Finding(
-        Kind.GRAPH_BREAKS,
+        kind,
         Effect.BLOCKS if is_worse else Effect.IMPROVES,
-        f"{count(actual, 'graph break')} "
+        f"{count(actual, noun)} "
         f"({'>' if is_worse else '<'} {target}; {actual - target:+} from target)",
         actual,
         target,
-        detail="\n".join(reasons),
+        detail=lines(*reasons[:_MAX_REASONS] * is_worse, _upgrade(evidence, earlier)),
         acceptable=True,
     )
 
 
-def memory(evidence: Evidence) -> Iterator[Finding]:
-    actual, stored = evidence.metrics.dynamo_peak_mem, evidence.stored.dynamo_peak_mem
-    if actual is None or stored is None:
+def _growth(
+    evidence: Evidence,
+    kind: Kind,
+    metric: str,
+    label: str,
+    spell: Callable[[float], str],
+    allowed: float | None,
+) -> Iterator[Finding]:
+    """Without a threshold, a change is only mentioned."""
+    actual, earlier = getattr(evidence.metrics, metric), evidence.target(metric)
+    if actual is None or earlier is None:
         return
-    allowed = evidence.case.thresholds.memory
-    growth = 1 + max(allowed, _ROUNDING)
-    target = stored * growth
-    if actual > target:
+    growth = 1 + max(allowed or 0, _ROUNDING if kind is Kind.MEMORY else 0)
+    target = earlier.value * growth
+    moved = f"from {spell(earlier.value)} to {spell(actual)}"
+    if actual > target and allowed is not None:
         distance = f"; {from_target(actual, target)}" if target else ""
         yield Finding(
-            Kind.MEMORY,
+            kind,
             Effect.BLOCKS,
-            f"peak memory {size(actual)} (> {size(target)}{distance})",
+            f"{label} {spell(actual)} (> {spell(target)}{distance})",
             actual,
             target,
-            detail=f"The baseline has {size(stored)}, and {allowed * 100:g}% more is allowed.",
+            detail=lines(
+                f"The {earlier.source} has {spell(earlier.value)}, "
+                f"and {allowed * 100:g}% more is allowed.",
+                evidence.torch_change(earlier.torch),
+            ),
             acceptable=True,
         )
-    elif actual * growth < stored:
-        message = f"peak memory fell from {size(stored)} to {size(actual)}"
-        yield Finding(Kind.MEMORY, Effect.IMPROVES, message, actual, stored, acceptable=True)
+    elif actual > target or actual * growth < earlier.value:
+        effect = Effect.INFORMS if allowed is None else Effect.IMPROVES
+        message = f"{label} {'rose' if actual > target else 'fell'} {moved}"
+        detail = _upgrade(evidence, earlier)
+        yield Finding(kind, effect, message, actual, earlier.value, detail, acceptable=True)
+
+
+def _upgrade(evidence: Evidence, earlier: Target) -> str:
+    change = evidence.torch_change(earlier.torch)
+    return change and f"The target is the {earlier.source}'s. {change}"

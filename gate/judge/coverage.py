@@ -25,7 +25,8 @@ def ungated(evidence: Evidence) -> Iterator[str]:
     for check in Check:
         if check not in case.checks:
             yield f"{check.capitalize()} was not checked. Add it to the model's `checks`."
-    if lacking := _without_stored_figure(evidence):
+    # A duel's base stands in for the row.
+    if not evidence.duel_overrules and (lacking := _without_stored_figure(evidence)):
         remedy = (
             "Add `baseline: baseline.csv` to the spec, then run `torchgate accept`."
             if evidence.rows is None
@@ -38,17 +39,25 @@ def ungated(evidence: Evidence) -> Iterator[str]:
         yield "Speedup needs a backend other than `eager`, which is its own reference."
     elif case.thresholds.speedup is None:
         yield "No speedup floor. Set `thresholds.speedup` to have one on every machine."
-    yield (
-        "Latency never blocks, because a time from another run is only a suspicion. That would "
-        "take timing the base commit in the same run, which this version can't do."
-    )
+    if not evidence.duel_ratio and not (case.device.dedicated and evidence.stored.abs_latency):
+        yield (
+            "Latency was not compared: that takes a duel with `--base REF`, "
+            "or a `dedicated` runner's baseline row."
+        )
 
 
 def _without_stored_figure(evidence: Evidence) -> list[str]:
-    metrics, stored = evidence.metrics, evidence.stored
-    pairs = {
-        "graph breaks": (metrics.graph_breaks, evidence.stored_graph_breaks),
-        "peak memory": (metrics.dynamo_peak_mem, stored.dynamo_peak_mem),
-        "speedup": (None if evidence.case.is_own_reference else metrics.speedup, stored.speedup),
+    thresholds = evidence.case.thresholds
+    counts = {
+        "graph breaks": "graph_breaks",
+        "recompiles": "recompiles",
+        "peak memory": "dynamo_peak_mem",
+        "FLOPs": "flops" if thresholds.flops is not None else "",
+        "captured operators": "captured_operators" if thresholds.operators is not None else "",
     }
-    return [name for name, (now, then) in pairs.items() if now is not None and then is None]
+    lacking = [
+        label
+        for label, name in counts.items()
+        if name and getattr(evidence.metrics, name) is not None and not evidence.stored_count(name)
+    ]
+    return lacking + ["speedup"] * bool(evidence.speedup and evidence.stored.speedup is None)

@@ -4,9 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from typing import NamedTuple
 
-from ..records import Case, Measurement, Metrics, Row, Status
-from .metrics import summarise
+from ..records import Allowance, Case, FailOn, Measurement, Metrics, Row, Status
+from ..stats import Answer, Estimate, answer
+from . import metrics
+
+# The counts that are the same on every machine.
+_PORTABLE = ("graph_breaks", "recompiles", "captured_operators", "flops")
+
+
+class Target(NamedTuple):
+    """An earlier figure, and who had it."""
+
+    value: float
+    source: str
+    torch: str
 
 
 @dataclass(frozen=True)
@@ -15,10 +28,36 @@ class Evidence:
     measurement: Measurement
     rows: Sequence[Row] | None  # the case's, from all machines; None if the spec has no baseline
     today: date
+    timed_cases: int = 1  # in the whole run
+    allowances: Sequence[Allowance] = ()
+    fail_on: Sequence[FailOn] = ()
 
     @cached_property
     def metrics(self) -> Metrics:
-        return summarise(self.measurement)
+        return metrics.summarise(self.measurement, self.timed_cases)
+
+    @cached_property
+    def speedup(self) -> Estimate | None:
+        if self.case.is_own_reference:
+            return None
+        return metrics.speedup(self.measurement, self.timed_cases)
+
+    @cached_property
+    def duel_ratio(self) -> Estimate | None:
+        return metrics.duel_ratio(self.measurement, self.timed_cases)
+
+    @property
+    def duel_answer(self) -> Answer | None:
+        ratio = self.duel_ratio
+        return answer(ratio, self.case.thresholds.slowdown) if ratio else None
+
+    @property
+    def duel_overrules(self) -> bool:
+        """Whether a duel saw the whole change, so that stored times have nothing to add."""
+        duel = self.measurement.duel
+        return bool(
+            duel and not duel.unseen and self.duel_answer not in (None, Answer.INCONCLUSIVE)
+        )
 
     @cached_property
     def own_row(self) -> Row | None:
@@ -38,12 +77,28 @@ class Evidence:
         return [self.own_row] if self.own_row else self.rows or ()
 
     @property
-    def stored_graph_breaks(self) -> int | None:
-        """Where other machines disagree, the strictest count, so that none hides a regression."""
-        counts = (row.metrics.graph_breaks for row in self.portable_rows)
-        return min((count for count in counts if count is not None), default=None)
-
-    @property
     def stored_status(self) -> Status | None:
         statuses = [row.status for row in self.portable_rows]
         return Status.PASS if Status.PASS in statuses else next(iter(statuses), None)
+
+    def stored_count(self, name: str) -> Target | None:
+        """Where other machines disagree, the strictest, so that none hides a regression."""
+        rows = self.portable_rows if name in _PORTABLE else filter(None, [self.own_row])
+        found = (Target(getattr(row.metrics, name), "baseline", row.torch) for row in rows)
+        return min((target for target in found if target.value is not None), default=None)
+
+    def base_count(self, name: str) -> Target | None:
+        duel = self.measurement.duel
+        if not duel or not duel.environment:
+            return None
+        value = getattr(metrics.counts(duel.compilation, duel.memory, duel.flops), name)
+        return None if value is None else Target(value, "base", duel.environment.torch)
+
+    def target(self, name: str) -> Target | None:
+        """The baseline comes first, since that is where a change is accepted."""
+        return self.stored_count(name) or self.base_count(name)
+
+    def torch_change(self, earlier: str) -> str:
+        """A sentence for a finding, if an upgrade could be its cause."""
+        now = self.measurement.environment.torch if self.measurement.environment else ""
+        return f"That was torch {earlier}, and this is {now}." if earlier not in ("", now) else ""

@@ -2,53 +2,108 @@
 
 import math
 import statistics
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..records import Measurement, Metrics, Timing
-from ..stats import estimate_ratio, paired_ratio
+from ..records import Compilation, Measurement, Metrics, PeakMemory, Timing
+from ..stats import LOOKS, Estimate, estimate, paired_ratio
 
 
 def defect(measurement: Measurement) -> str | None:
     """What makes the measurement worthless as evidence, if anything does."""
-    times = [t for timing in measurement.timings for t in timing.reference + timing.candidate]
-    for seconds in times:
-        if not 0 < seconds < math.inf:
-            return f"a measured time is {str(seconds).replace('nan', 'NaN')}"
+    pairs = measurement.duel.pairs if measurement.duel else ()
+    for timing in measurement.timings + pairs:
+        for seconds in timing.reference + timing.candidate:
+            if not 0 < seconds < math.inf:
+                return f"a measured time is {str(seconds).replace('nan', 'NaN')}"
     if measurement.compilation and not math.isfinite(measurement.compilation.seconds):
         return "the measured compile time is NaN"
     return None
 
 
-def summarise(measurement: Measurement) -> Metrics:
-    metrics = Metrics()
-    if error := measurement.discrepancy:
-        metrics = replace(metrics, error_max=error.max, error_mean=error.mean, error_std=error.std)
-    if memory := measurement.memory:
+def speedup(measurement: Measurement, cases: int) -> Estimate | None:
+    ratios = (paired_ratio(t.reference, t.candidate) for t in measurement.timings)
+    return _estimate(measurement, ratios, cases)
+
+
+def duel_ratio(measurement: Measurement, cases: int) -> Estimate | None:
+    """This tree's time / the base's."""
+    if not measurement.duel or measurement.duel.obstacle:
+        return None
+    ratios = (paired_ratio(t.candidate, t.reference) for t in measurement.duel.pairs)
+    return _estimate(measurement, ratios, cases)
+
+
+def latency(
+    measurement: Measurement, cases: int, percentile: float | None = None
+) -> Estimate | None:
+    """In ms."""
+
+    def seconds(timing: Timing) -> float:
+        if percentile is None or not timing.singles:
+            return statistics.median(timing.candidate)
+        nearest_rank = math.ceil(percentile / 100 * len(timing.singles))
+        return max(sorted(timing.singles)[nearest_rank - 1], 1e-9)
+
+    return _estimate(measurement, (1e3 * seconds(t) for t in measurement.timings), cases)
+
+
+def counts(
+    compilation: Compilation | None, memory: PeakMemory | None, flops: int | None
+) -> Metrics:
+    metrics = Metrics(flops=flops)
+    if memory:
         metrics = replace(
             metrics,
             eager_peak_mem=memory.reference / 1e9,
             dynamo_peak_mem=memory.candidate / 1e9,
             compression_ratio=memory.reference / memory.candidate if memory.candidate else None,
         )
-    if defect(measurement):
-        return metrics
-    if compilation := measurement.compilation:
+    if compilation:
+        captured = compilation.captured
         metrics = replace(
-            metrics, compilation_latency=compilation.seconds, graph_breaks=compilation.graph_breaks
+            metrics,
+            graph_breaks=compilation.graph_breaks,
+            recompiles=compilation.recompiles,
+            captured_operators=None if captured is None else sum(op.calls for op in captured),
         )
-    if len(measurement.timings) > 1 and not measurement.failure:
-        metrics = _with_times(metrics, measurement.timings)
     return metrics
 
 
-def _with_times(metrics: Metrics, timings: tuple[Timing, ...]) -> Metrics:
-    speedup = estimate_ratio([paired_ratio(t.reference, t.candidate) for t in timings])
-    return replace(
-        metrics,
-        speedup=speedup.value,
-        speedup_low=speedup.low,
-        speedup_high=speedup.high,
-        p_value=speedup.p_value,
-        abs_latency=1e3 * statistics.median(statistics.median(t.candidate) for t in timings),
-        eager_latency=1e3 * statistics.median(statistics.median(t.reference) for t in timings),
-    )
+def summarise(measurement: Measurement, cases: int) -> Metrics:
+    metrics = counts(measurement.compilation, measurement.memory, measurement.flops)
+    if error := measurement.discrepancy:
+        metrics = replace(metrics, error_max=error.max, error_mean=error.mean, error_std=error.std)
+    if measurement.compilation and not defect(measurement):
+        seconds = min((measurement.compilation.seconds, *measurement.compile_retries))
+        metrics = replace(metrics, compilation_latency=seconds)
+    if (ratio := speedup(measurement, cases)) and (time := latency(measurement, cases)):
+        metrics = replace(
+            metrics,
+            speedup=ratio.value,
+            speedup_low=ratio.low,
+            speedup_high=ratio.high,
+            p_value=ratio.p_value,
+            abs_latency=time.value,
+            eager_latency=_reference_ms(measurement.timings),
+        )
+    if measurement.duel and (ratio := duel_ratio(measurement, cases)):
+        metrics = replace(
+            metrics,
+            duel_ratio=ratio.value,
+            duel_low=ratio.low,
+            duel_high=ratio.high,
+            base_latency=_reference_ms(measurement.duel.pairs),
+        )
+    return metrics
+
+
+def _estimate(measurement: Measurement, values: Iterable[float], cases: int) -> Estimate | None:
+    if measurement.failure or defect(measurement):
+        return None
+    values = list(values)
+    return estimate(values, cases) if len(values) >= LOOKS[0] else None
+
+
+def _reference_ms(timings: Sequence[Timing]) -> float:
+    return 1e3 * statistics.median(statistics.median(t.reference) for t in timings)

@@ -6,6 +6,7 @@ from typing import Any
 from .words import Check, DType, Mode, Status
 
 ANY_DTYPE = "any"
+DEFAULT_TIMING_BUDGET = 120.0
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class Device:
     threads: int
     python: str | None
     optional: bool
+    base_python: str | None = None
+    dedicated: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,13 @@ class Thresholds:
     scale: float = 1.0
     slowdown: float = 0.05
     memory: float = 0.05
+    flops: float | None = None
+    operators: float | None = None
+    latency_ms: float | None = None
+    percentile: float | None = None
+    memory_budget: int | None = None
+    compile_seconds: float | None = None
+    block_inconclusive: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,7 @@ class Case:
     checks: tuple[Check, ...]
     thresholds: Thresholds
     timeout: float
+    timing_budget: float = DEFAULT_TIMING_BUDGET
     memory_limit: int | None = None
     skip: str | None = None
     samples: tuple[str, ...] = ()

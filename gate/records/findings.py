@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from .measurements import Measurement, Metrics
-from .words import Effect, Kind, Status, Verdict
+from .words import Change, Effect, FailOn, Kind, Status, Verdict
 
 RESULTS_FORMAT = 1
 DEFAULT_SPEC = "torchgate.yaml"
@@ -43,6 +43,7 @@ class CaseResult:
     verdict: Verdict
     metrics: Metrics
     findings: tuple[Finding, ...]
+    duel: Change | None = None
     ungated: tuple[str, ...] = ()  # evidence that was lacking, and what would change that
     measurement: Measurement = field(default_factory=Measurement)
 
@@ -57,6 +58,21 @@ class Invocation:
     spec: str
     out: str
     only: tuple[str, ...] = ()
+    baseline: str | None = None  # in place of the spec's
+    base: str | None = None
+    base_baseline: bool = False
+    fail_on: tuple[FailOn, ...] = ()
+    python: str | None = None
+    base_python: str | None = None
+
+
+@dataclass(frozen=True)
+class Loosening:
+    """A way in which the spec or baseline asks less of a case than the base's did."""
+
+    id: str
+    name: str
+    message: str
 
 
 @dataclass(frozen=True)
@@ -71,3 +87,8 @@ class Run:
     complete: bool
     gaps: tuple[str, ...]  # evidence missing from the run as a whole
     cases: tuple[CaseResult, ...]
+    timed_cases: int = 1  # what the intervals are corrected for
+    base_commit: str | None = None
+    geomean_speedup: float | None = None
+    loosened: tuple[Loosening, ...] = ()
+    notes: tuple[str, ...] = ()  # on the run as a whole; they decide nothing

@@ -36,10 +36,24 @@ class Discrepancy:
 
 
 @dataclass(frozen=True)
+class Operator:
+    """An operator's calls in one iteration, and its share of that iteration's time."""
+
+    name: str
+    calls: int
+    share: float = 0.0
+
+
+@dataclass(frozen=True)
 class Compilation:
+    """The counts are None where the backend captures no graphs."""
+
     seconds: float
-    graph_breaks: int | None  # None where the backend captures no graphs
+    graph_breaks: int | None
     break_reasons: tuple[str, ...] = ()
+    recompiles: int | None = None  # after the first calls
+    failed_guards: tuple[str, ...] = ()
+    captured: tuple[Operator, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -52,10 +66,31 @@ class PeakMemory:
 
 @dataclass(frozen=True)
 class Timing:
-    """One process's seconds per iteration. Items with the same index were timed back to back."""
+    """Seconds per iteration, in one process or one pair, where `reference` is the base.
+
+    Items with the same index were timed back to back.
+    """
 
     reference: tuple[float, ...]
     candidate: tuple[float, ...]
+    singles: tuple[float, ...] = ()  # the candidate's iterations one by one, for a percentile
+
+
+@dataclass(frozen=True)
+class Duel:
+    """The base's candidate: its counts, and its times against this tree's."""
+
+    obstacle: str | None = None  # why there is no duel to go by
+    unseen: tuple[str, ...] = ()  # changed files whose effect both sides share
+    marks: tuple[str, ...] = ()  # of the allowances that the base's rows hold already
+    environment: Environment | None = None
+    compilation: Compilation | None = None
+    memory: PeakMemory | None = None
+    flops: int | None = None
+    profile: tuple[Operator, ...] = ()
+    pairs: tuple[Timing, ...] = ()
+    seconds: float = 0.0  # spent on the pairs
+    took_turns: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,7 +111,12 @@ class Measurement:
     discrepancy: Discrepancy | None = None
     compilation: Compilation | None = None
     memory: PeakMemory | None = None
+    flops: int | None = None
+    profile: tuple[Operator, ...] = ()
     timings: tuple[Timing, ...] = ()
+    timing_seconds: float = 0.0  # spent on the processes after the first
+    compile_retries: tuple[float, ...] = ()  # seconds, each from an empty cache again
+    duel: Duel | None = None
     stored_outputs: StoredOutputs | None = None
     notes: tuple[str, ...] = ()  # on what was and wasn't compared
     warnings: tuple[str, ...] = ()  # on a pass that proves little
@@ -98,14 +138,29 @@ class Metrics:
     p_value: float | None = None
     abs_latency: float | None = None  # ms
     eager_latency: float | None = None  # ms
+    base_latency: float | None = None  # ms
+    duel_ratio: float | None = None  # this tree's time / the base's
+    duel_low: float | None = None
+    duel_high: float | None = None
     compilation_latency: float | None = None  # s
     compression_ratio: float | None = None
     eager_peak_mem: float | None = None  # GB
     dynamo_peak_mem: float | None = None  # GB
     graph_breaks: int | None = None
+    recompiles: int | None = None
+    captured_operators: int | None = None
+    flops: int | None = None
     error_max: float | None = None
     error_mean: float | None = None
     error_std: float | None = None
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """An accepted slowdown. It holds against any base whose rows lack its mark."""
+
+    ratio: float
+    mark: str
 
 
 @dataclass(frozen=True)
@@ -117,3 +172,5 @@ class Row:
     machine: str
     status: Status
     metrics: Metrics
+    torch: str = ""
+    allowance: Allowance | None = None

@@ -63,13 +63,47 @@ class Kind(Word):
     SPEEDUP = "speedup"
     BASELINE_SPEEDUP = "baseline_speedup"
     GRAPH_BREAKS = "graph_breaks"
+    RECOMPILES = "recompiles"
+    FLOPS = "flops"
+    OPERATORS = "operators"
     MEMORY = "memory"
+    MEMORY_BUDGET = "memory_budget"
+    DUEL = "duel"
     LATENCY = "latency"
+    LATENCY_BUDGET = "latency_budget"
+    COMPILE_TIME = "compile_time"
+    GEOMEAN_SPEEDUP = "geomean_speedup"
     STORED_OUTPUTS = "stored_outputs"
     KNOWN_FAILURE = "known_failure"
     WARNING = "warning"
     NEW = "new"
     ORPHAN = "orphan"
+    LOOSENED = "loosened"
+
+
+class Change(Word):
+    """A duel's answer."""
+
+    FASTER = "faster"
+    UNCHANGED = "unchanged"
+    SLOWER = "slower"
+    INCONCLUSIVE = "inconclusive"
+
+
+class FailOn(Word):
+    """What a run can be told to treat as a failure."""
+
+    INCONCLUSIVE = "inconclusive"
+    SKIPPED = "skipped"
+    LOOSENED = "loosened"
+
+
+class Sampling(Word):
+    """Further processes that a case can need after its first."""
+
+    DUEL = "duel"
+    SPEEDUP = "speedup"
+    COMPILE_TIME = "compile_time"
 
 
 class Effect(Word):

@@ -52,6 +52,8 @@ class Console:
         facts = [] if result.status is Status.PASS else [result.status.value]
         if metrics.abs_latency is not None:
             facts += [wording.speedup(result), f"{significant(metrics.abs_latency)} ms"]
+        if result.duel:
+            facts.append(f"{wording.duel(result)} the base's time")
         if metrics.dynamo_peak_mem is not None:
             facts.append(size(metrics.dynamo_peak_mem))
         if metrics.graph_breaks:
@@ -69,6 +71,10 @@ class Console:
         problems = [result for result in problems if result.status is not Status.NOT_RUN]
         for result in problems:
             self._explain(run, result)
+        if run.loosened:
+            self._say("\nThis change loosens its own judge:", style="yellow")
+            for line in wording.loosened(run):
+                self._say(f"  - {line}")
         self._say(f"\n{wording.headline(run)}", style=f"bold {_COLOURS[run.verdict]}")
         cases_per_model = Counter(result.name for result in run.cases)
         for result in problems:

@@ -125,7 +125,7 @@ def _footer(run: Run) -> Iterator[str]:
         prose(f"{place.machine}, torch {place.torch}, Python {place.python}.")
         for place in filter(None, environments)
     ]
-    again = code(wording.command("run", run.invocation, run.invocation.only))
+    again = code(wording.run_command(run, run.invocation.only))
     yield " ".join([*places, f"torchgate {prose(run.torchgate)}. To run this again: {again}"])
 
 

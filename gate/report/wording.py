@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..records import (
     DEFAULT_OUT,
@@ -17,6 +17,7 @@ from ..records import (
 )
 from ..units import count
 
+_MAX_NAMED = 3
 _TALLY = {
     Verdict.FAIL: "failed",
     Verdict.ERROR: "without evidence",
@@ -55,6 +56,28 @@ def speedup(result: CaseResult) -> str:
     return f"{metrics.speedup:.3f}x [{metrics.speedup_low:.2f}, {metrics.speedup_high:.2f}]"
 
 
+def duel(result: CaseResult) -> str:
+    """The time against the base's. A case without a duel never reads as unchanged."""
+    metrics = result.metrics
+    if not result.duel:
+        return "no duel" if result.measurement.duel else ""
+    interval = f"[{metrics.duel_low:.2f}, {metrics.duel_high:.2f}]"
+    return f"{result.duel}: {metrics.duel_ratio:.3f}x {interval}"
+
+
+def loosened(run: Run) -> list[str]:
+    """A line for each edit, with the models that it touches."""
+    models: dict[str, dict[str, None]] = {}
+    for item in run.loosened:
+        models.setdefault(item.message, {})[item.name] = None
+    return [f"{some(list(names))}: {message}" for message, names in models.items()]
+
+
+def some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(f"`{name}`" for name in names[:_MAX_NAMED]) + more
+
+
 def news(result: CaseResult) -> list[str]:
     """What doesn't affect the verdict: improvements, new cases, skips and suspicions."""
     improvements = [f"improved: {finding.message}" for finding in result.having(Effect.IMPROVES)]
@@ -69,10 +92,26 @@ def suggests_accept(run: Run) -> bool:
 
 def next_steps(run: Run, result: CaseResult) -> Iterator[str]:
     """The shell commands that reproduce a failure and, where it can be, accept it."""
+    blocking = result.having(Effect.BLOCKS)
     if result.status is not Status.REMOVED:
-        yield f"{command('run', run.invocation, [result.id])}  # to reproduce"
-    if any(finding.acceptable for finding in result.having(Effect.BLOCKS)):
+        is_suite = any(finding.kind is Kind.GEOMEAN_SPEEDUP for finding in blocking)
+        yield f"{run_command(run, [] if is_suite else [result.id])}  # to reproduce"
+    # Against the base's baseline, a row written now would change nothing but the allowance.
+    if any(
+        finding.acceptable and (finding.kind is Kind.DUEL or not run.invocation.base_baseline)
+        for finding in blocking
+    ):
         yield f"{command('accept', run.invocation, [result.id])}  # if it is intended"
+
+
+def run_command(run: Run, only: Iterable[str]) -> str:
+    """With the base by its commit, since a branch moves on."""
+    invocation = run.invocation
+    words = ["--base", run.base_commit[:12]] if run.base_commit else []
+    words += ["--base-baseline"] * invocation.base_baseline
+    words += ["--base-python", invocation.base_python] if invocation.base_python else []
+    words += [word for what in invocation.fail_on for word in ("--fail-on", what.value)]
+    return f"{command('run', invocation, only)} {shlex.join(words)}".rstrip()
 
 
 def command(verb: str, invocation: Invocation, only: Iterable[str] = ()) -> str:
@@ -81,6 +120,8 @@ def command(verb: str, invocation: Invocation, only: Iterable[str] = ()) -> str:
         words.append(f"./{invocation.spec}" if invocation.spec.startswith("-") else invocation.spec)
     if invocation.out != DEFAULT_OUT:
         words += ["--out", invocation.out]
+    if invocation.baseline:
+        words += ["--baseline", invocation.baseline]
     for pattern in only:
         words += ["--only", pattern]
     return shlex.join(words)

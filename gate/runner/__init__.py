@@ -1,47 +1,65 @@
 """Starts, feeds and ends workers."""
 
+import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
 from ..files import access
-from ..protocol import Job
-from ..records import Case, Device, Failure, Measurement, Status
+from ..protocol import Job, Sources, Task
+from ..records import Case, Duel, Failure, Invocation, Measurement, Sampling, Status
+from .environment import locate_python
 from .logs import log_name, reset_logs, tail
-from .server import ForkServer, ServerUnavailable
-from .watch import run_job
+from .sampler import Sampler
+from .server import ForkServers
+from .worker import Launch
+
+__all__ = ["Rival", "Runner"]
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A case as the base has it."""
+
+    duel: Duel  # what is known of it before anything runs
+    case: Case | None  # None if that is an obstacle
+    folder: Path
+    sources: Sources
 
 
 class Runner:
     """Measures cases one at a time, so that nothing of ours runs beside a timing."""
 
-    def __init__(self, folder: Path, out: Path) -> None:
-        self._folder = folder
-        self._out = out
-        self._servers: dict[Device, ForkServer] = {}
-        self._unavailable: dict[Device, Failure] = {}
-        reset_logs(out)
+    def __init__(self, folder: Path, invocation: Invocation) -> None:
+        self._folder, self._invocation = folder, invocation
+        self._out = Path(invocation.out)
+        self._servers = ForkServers()
+        reset_logs(self._out)
 
     def measure(
-        self, case: Case, stored_outputs: Path | None, wants_more: Callable[[Measurement], bool]
+        self,
+        case: Case,
+        stored_outputs: Path | None,
+        rival: Rival | None,
+        wanted: Callable[[Measurement], Sampling | None],
     ) -> Measurement:
-        """Runs one worker, then more that only time the case, for as long as they are wanted."""
+        """Runs one worker, and then more for as long as they are wanted."""
         name = log_name(case.id)
         with access(self._out / name, "write"):
             log = (self._out / name).open("a+b", buffering=0)
-        with (
-            log,
-            tempfile.TemporaryDirectory("", "torchgate-", ignore_cleanup_errors=True) as cache,
-        ):
-            stored = str(stored_outputs.absolute()) if stored_outputs else None
-            job = Job(case, str(self._folder), cache, True, str(self._out.absolute()), stored)
-            measurement = self._run(job, log)
-            while not measurement.failure and wants_more(measurement):
-                more = self._run(replace(job, first=False), log)
-                timings = measurement.timings + more.timings
-                measurement = replace(measurement, timings=timings, failure=more.failure)
+        with log, tempfile.TemporaryDirectory("", "torchgate-", ignore_cleanup_errors=True) as temp:
+            if case.skip:
+                measurement = Measurement(failure=Failure(Status.SKIPPED, case.skip))
+            else:
+                head = self._head(case, stored_outputs, rival, Path(temp), log)
+                sampler = Sampler(head)
+                if rival and not sampler.measurement.failure:
+                    sampler.meet_base(*self._base(head, rival, Path(temp)))
+                while not sampler.measurement.failure and (what := wanted(sampler.measurement)):
+                    sampler.sample(what)
+                measurement = sampler.measurement
             failure = measurement.failure
             measurement = replace(measurement, log=name, log_tail=tail(log) if failure else "")
             outcome = f"{failure.status}: {failure.cause}" if failure else Status.PASS
@@ -49,18 +67,39 @@ class Runner:
         return measurement
 
     def close(self) -> None:
-        for server in self._servers.values():
-            server.close()
+        self._servers.close()
 
-    def _run(self, job: Job, log: IO[bytes]) -> Measurement:
-        if job.case.skip:
-            return Measurement(failure=Failure(Status.SKIPPED, job.case.skip))
-        device = job.case.device
-        if device not in self._unavailable:
-            try:
-                if device not in self._servers or not self._servers[device].is_alive:
-                    self._servers[device] = ForkServer(device, self._folder)
-                return run_job(self._servers[device], job, log)
-            except ServerUnavailable as error:
-                self._unavailable[device] = Failure(Status.UNAVAILABLE, str(error).rstrip("."))
-        return Measurement(failure=self._unavailable[device])
+    def _head(
+        self, case: Case, outputs: Path | None, rival: Rival | None, temp: Path, log: IO[bytes]
+    ) -> Launch:
+        job = Job(
+            Task.CHECK,
+            case,
+            folder=str(self._folder),
+            cache=str(temp / "head"),
+            out=str(self._out.absolute()),
+            stored_outputs=str(outputs.absolute()) if outputs else None,
+            sources=replace(rival.sources, tree=rival.sources.head) if rival else None,
+        )
+        python = self._python(case.device.python, self._invocation.python) or sys.executable
+        return Launch(self._servers, python, job, log)
+
+    def _base(self, head: Launch, rival: Rival, temp: Path) -> tuple[Launch | None, Duel]:
+        if not rival.case:
+            return None, rival.duel
+        device = head.job.case.device
+        flag = None if device.python else self._invocation.base_python
+        python = self._python(device.base_python, flag) or head.python
+        base = replace(head, python=python).doing(
+            task=Task.COUNT,
+            case=replace(rival.case, device=device),
+            folder=str(rival.folder),
+            cache=str(temp / "base"),
+            sources=rival.sources,
+        )
+        return base, rival.duel if python == head.python else replace(rival.duel, unseen=())
+
+    def _python(self, in_spec: str | None, on_command_line: str | None) -> str | None:
+        if in_spec:
+            return locate_python(in_spec, self._folder)
+        return on_command_line and locate_python(on_command_line, Path.cwd())

@@ -1,10 +1,7 @@
 """The Python and the environment variables that a device's workers get."""
 
 import os
-import sys
 from pathlib import Path
-
-from ..records import Device
 
 # A model has no business with the job's tokens, or with the files that steer later steps.
 _WITHHELD = {
@@ -29,14 +26,12 @@ _COMPILE_CACHES = {
 }
 
 
-def python_for(device: Device, folder: Path) -> str:
-    if device.python is None:
-        return sys.executable
+def locate_python(name: str, folder: Path) -> str:
     # Not resolved: a virtual environment's Python is a link, and only works as that link.
-    return str(folder / Path(device.python).expanduser()) if "/" in device.python else device.python
+    return str(folder / Path(name).expanduser()) if "/" in name else name
 
 
-def variables_for(device: Device) -> dict[str, str]:
+def variables_for(threads: int) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -48,7 +43,7 @@ def variables_for(device: Device) -> dict[str, str]:
     return (
         {"PYTHONHASHSEED": "0", "KINETO_LOG_LEVEL": "6"}  # 6 keeps the profiler out of the logs
         | inherited
-        | dict.fromkeys(_THREAD_COUNTS, str(device.threads))
+        | dict.fromkeys(_THREAD_COUNTS, str(threads))
         | _COMPILE_CACHES
         | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
     )

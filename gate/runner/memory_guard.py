@@ -29,6 +29,11 @@ def overuse(pid: int, limit: int | None) -> str | None:
     return None
 
 
+def has_room_for(resident_bytes: int) -> bool:
+    total, available = _memory()
+    return resident_bytes < available - min(_RESERVE_SHARE * total, _MAX_RESERVE)
+
+
 def kernel_oom_kills() -> int | None:
     return _counter(Path("/proc/vmstat"), "oom_kill ")
 

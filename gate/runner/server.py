@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
 
@@ -13,13 +14,12 @@ import psutil
 
 from .. import codec
 from ..protocol import Job, Notice
-from ..records import Device
-from .environment import python_for, variables_for
+from .environment import variables_for
 from .logs import tail
 
 _BOOT_SCRIPT = Path(__file__).parent.parent / "worker" / "boot.py"
 _START_SECONDS = 600
-_STOP_SECONDS = 2
+_STOP_SECONDS = 1
 
 
 class ServerUnavailable(Exception):
@@ -27,9 +27,9 @@ class ServerUnavailable(Exception):
 
 
 class ForkServer:
-    def __init__(self, device: Device, folder: Path) -> None:
-        self._python = python_for(device, folder)
-        self.connection, theirs = Pipe()
+    def __init__(self, python: str, threads: int) -> None:
+        self._python = python
+        self._connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
@@ -37,7 +37,7 @@ class ForkServer:
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
-                env=variables_for(device),
+                env=variables_for(threads),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches the controller alone
             )
@@ -51,29 +51,56 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def start_worker(self, job: Job, answers: int, log: int) -> int:
-        """The pid of a new worker, which writes to the two descriptors."""
+    def start_worker(self, job: Job, channel: int, log: int) -> tuple[int, Connection]:
+        """A new worker's pid, and the line to its keeper. Closing that line ends the worker."""
+        lifeline, theirs = Pipe()
         with suppress(EOFError, OSError):
-            self.connection.send_bytes(codec.dumps(job).encode())
-            for descriptor in (answers, log):
-                send_handle(self.connection, descriptor, self._process.pid)
-            if self.connection.poll(_START_SECONDS) and (pid := self.next_notice().pid):
-                return pid
+            with theirs:
+                self._connection.send_bytes(codec.dumps(job).encode())
+                for descriptor in (theirs.fileno(), channel, log):
+                    send_handle(self._connection, descriptor, self._process.pid)
+            if lifeline.poll(_START_SECONDS) and (pid := next_notice(lifeline).pid):
+                return pid, lifeline
+        lifeline.close()
         last_words = tail(self._output).splitlines()
         self.close()
         raise ServerUnavailable(last_words[-1] if last_words else f"{self._python} did not answer")
 
-    def next_notice(self) -> Notice:
-        return codec.loads(Notice, self.connection.recv_bytes())
-
     def close(self) -> None:
-        self.connection.close()  # the server's cue to end its worker, and then itself
+        self._connection.close()  # the server's cue to end
         try:
             self._process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
             kill_tree(self._process.pid)
             self._process.wait()
         self._output.close()
+
+
+class ForkServers:
+    """One for each Python and number of threads, started when first needed."""
+
+    def __init__(self) -> None:
+        self._servers: dict[tuple[str, int], ForkServer] = {}
+        self._unavailable: dict[str, ServerUnavailable] = {}
+
+    def start_worker(self, python: str, job: Job, channel: int, log: int) -> tuple[int, Connection]:
+        key = python, job.case.device.threads
+        if python not in self._unavailable:
+            try:
+                if key not in self._servers or not self._servers[key].is_alive:
+                    self._servers[key] = ForkServer(*key)
+                return self._servers[key].start_worker(job, channel, log)
+            except ServerUnavailable as error:
+                self._unavailable[python] = error
+        raise self._unavailable[python]
+
+    def close(self) -> None:
+        for server in self._servers.values():
+            server.close()
+
+
+def next_notice(lifeline: Connection) -> Notice:
+    return codec.loads(Notice, lifeline.recv_bytes())
 
 
 def process_tree(pid: int) -> list[psutil.Process]:

@@ -10,7 +10,7 @@ from ..files import slug
 from ..globs import is_selected
 from ..records import Case
 from .cases import expand
-from .document import Document, suggest
+from .document import Document, line_of, suggest
 from .keys import SPEC
 from .scalars import Schema, read_or_report
 
@@ -22,6 +22,9 @@ class Spec:
     folder: Path
     baseline: Path | None
     cases: tuple[Case, ...]
+    lines: dict[str, int]  # where each model's entry starts
+    geomean_speedup: float | None = None
+    untracked: tuple[str, ...] = ()
 
     @property
     def digest(self) -> str:
@@ -53,7 +56,15 @@ def load_spec(path: Path) -> Spec:
     if document.faults:
         raise InvalidFileError(path, document.faults)
     baseline = settings["baseline"] and path.parent / settings["baseline"].replace("\\", "/")
-    return Spec(path.parent.resolve(), baseline, tuple(cases))
+    models = settings.entries["models"].value
+    return Spec(
+        path.parent.resolve(),
+        baseline,
+        tuple(cases),
+        lines={name: line_of(entry.key) for name, entry in document.entries(models).items()},
+        geomean_speedup=settings["geomean_speedup"],
+        untracked=settings["untracked"] or (),
+    )
 
 
 def json_schema() -> Schema:

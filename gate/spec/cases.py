@@ -46,7 +46,14 @@ def expand(spec: Settings, document: Document) -> list[Case]:
 
 def _targets(spec: Settings, document: Document) -> Iterator[Target]:
     for device_name, settings in (spec["devices"] or {"cpu": Settings(DEVICE.keys)}).items():
-        device = Device(device_name, settings["threads"], settings["python"], settings["optional"])
+        device = Device(
+            device_name,
+            threads=settings["threads"],
+            python=settings["python"],
+            optional=settings["optional"],
+            base_python=settings["base_python"],
+            dedicated=settings["dedicated"],
+        )
         for name, variant in (settings["backends"] or {"inductor": Settings(BACKEND.keys)}).items():
             where = f"devices.{device_name}.backends.{name}"
             _check_files(variant, "use", where, document)
@@ -105,6 +112,7 @@ def _cases(name: str, model: Settings, targets: list[Target]) -> Iterator[Case]:
             checks=model["checks"],
             thresholds=Thresholds(**thresholds | _thresholds(model)),
             timeout=model["timeout"],
+            timing_budget=model["timing_budget"],
             memory_limit=model["memory_limit"],
             outputs=outputs,
             skip=model["skip"],

@@ -30,7 +30,7 @@ class Document:
         self.root = _compose(path)
 
     def report(self, node: Node, cause: str) -> None:
-        self.faults.append(Fault(_line(node), cause))
+        self.faults.append(Fault(line_of(node), cause))
 
     def entries(self, mapping: MappingNode) -> dict[str, Entry]:
         """A mapping's own keys, over those that `<<` brings in."""
@@ -46,7 +46,7 @@ class Document:
                     else:
                         self.report(key, "`<<` merges mappings. Write it as `<<: *anchor`.")
             elif key.value in own:
-                first = _line(own[key.value].key)
+                first = line_of(own[key.value].key)
                 self.report(key, f"duplicate key `{key.value}`, also on line {first}. Keep one.")
             else:
                 own[key.value] = Entry(key, value)
@@ -61,7 +61,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Use one of: {', '.join(choices)}."
 
 
-def _line(node: Node) -> int:
+def line_of(node: Node) -> int:
     return int(node.start_mark.line) + 1
 
 

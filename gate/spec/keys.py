@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from yaml import MappingNode, Node, ScalarNode
 
-from ..records import Check, DType, Mode, Thresholds
+from ..records import DEFAULT_TIMING_BUDGET, Check, DType, Mode, Thresholds
 from . import scalars
 from .containers import Key, Named, OneOrMore, Parameters, Section, Settings
 from .correctness import CORRECTNESS_KEYS, OUTPUT
@@ -30,9 +30,20 @@ THRESHOLDS = Section(
         ),
         "scale": Key(scalars.POSITIVE, "Multiplies that floor.", Thresholds.scale),
         "slowdown": Key(
-            scalars.FRACTION, "Allowed slowdown against the baseline.", Thresholds.slowdown
+            scalars.FRACTION, "Allowed slowdown against the base or baseline.", Thresholds.slowdown
         ),
         "memory": Key(scalars.FRACTION, "Allowed growth of peak memory.", Thresholds.memory),
+        "flops": Key(scalars.FRACTION, "Allowed growth of FLOPs. Without it, they only explain."),
+        "operators": Key(scalars.FRACTION, "The same, for the operators that Dynamo captures."),
+        "latency_ms": Key(scalars.POSITIVE_OR_NULL, "Budget for the candidate's latency."),
+        "percentile": Key(
+            scalars.PERCENTILE, "Which latency that budget is for. By default, the median."
+        ),
+        "memory_budget": Key(scalars.SIZE, "Budget for the candidate's peak memory."),
+        "compile_seconds": Key(scalars.POSITIVE_OR_NULL, "Budget for the compile time."),
+        "block_inconclusive": Key(
+            scalars.BOOLEAN, "Fail a timing that ends undecided.", Thresholds.block_inconclusive
+        ),
     }
 )
 
@@ -119,6 +130,10 @@ DEVICE = Section(
             "The workers' Python: a path, or a name on PATH. It needs torch, but not torchgate. "
             "By default, the one that runs torchgate.",
         ),
+        "base_python": Key(scalars.TEXT, "The Python of a duel's base. By default, the same."),
+        "dedicated": Key(
+            scalars.BOOLEAN, "Nothing else runs on this machine, so stored latency blocks.", False
+        ),
         "optional": Key(scalars.BOOLEAN, "Skip the device, visibly, where it is absent.", False),
         "thresholds": Key(THRESHOLDS, "Thresholds for this device."),
     }
@@ -143,6 +158,11 @@ MODEL = Section(
         "checks": Key(OneOrMore(choice(Check)), "What to check.", tuple(Check)),
         **CORRECTNESS_KEYS,
         "timeout": Key(scalars.POSITIVE, "Seconds per worker process.", 600.0),
+        "timing_budget": Key(
+            scalars.POSITIVE,
+            "Seconds after which a duel, and likewise the speedup, gets no further processes.",
+            DEFAULT_TIMING_BUDGET,
+        ),
         "memory_limit": Key(
             scalars.SIZE,
             "Resident memory per worker, with its children. By default, what the machine has.",
@@ -161,6 +181,13 @@ SPEC = Section(
             f"Devices by name: {', '.join(DEVICE_NAMES)}. By default, Inductor on the CPU.",
         ),
         "thresholds": Key(THRESHOLDS, "Thresholds for every case."),
+        "geomean_speedup": Key(
+            scalars.POSITIVE, "Floor for the geometric mean of all the cases' speedups."
+        ),
+        "untracked": Key(
+            OneOrMore(scalars.TEXT),
+            "Files or folders outside git, such as weights, that a duel's base may share.",
+        ),
         "models": Key(Named(MODEL), "Models, under names of your choice.", required=True),
     }
 )

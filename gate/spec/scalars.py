@@ -132,6 +132,15 @@ def _proportion(node: ScalarNode) -> float:
     return value
 
 
+def _percentile(node: ScalarNode) -> float:
+    value = _positive(node)
+    if value < 1:
+        raise Refused(f"`{node.value}` is ambiguous. Write `{value * 100:g}`.")
+    if value >= 100:
+        raise Refused
+    return value
+
+
 def _date(node: ScalarNode) -> str:
     try:
         return date.fromisoformat(node.value).isoformat()
@@ -216,6 +225,11 @@ PROPORTION = Scalar(
     "a share such as 99% or 0.99, up to 1",
     {"anyOf": [{"type": "number", "exclusiveMinimum": 0, "maximum": 1}, _pattern(_PERCENTAGE)]},
     _proportion,
+)
+PERCENTILE = Scalar(
+    "a number from 1 to under 100",
+    {"type": "number", "minimum": 1, "exclusiveMaximum": 100},
+    _percentile,
 )
 DATE = Scalar("a date such as 2030-12-31", _pattern(r"\d{4}-\d\d-\d\d"), _date)
 VERSION_RANGE = Scalar('a range such as ">=2.13,<2.14"', TEXT.schema, _version_range)

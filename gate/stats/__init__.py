@@ -8,41 +8,99 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
+# Of a whole run: every case at every look, together.
 CONFIDENCE = 0.99
 
-# Sampling may stop only after these numbers of processes: every look is a chance to be fooled.
-LOOKS = (3, 5, 8)
+# An answer may end the sampling only after these numbers of processes.
+LOOKS = (4, 6, 9, 13, 19, 28, 40)
+
+# Now and then a whole process is fast or slow, so this share at each end is left out.
+_TRIM = 0.15
+
+
+class Answer(Enum):
+    FASTER = auto()
+    UNCHANGED = auto()
+    SLOWER = auto()
+    INCONCLUSIVE = auto()
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A ratio, its interval, and the p-value of its differing from 1."""
+    """A positive quantity, such as a ratio of times, with its interval."""
 
     value: float
     low: float
     high: float
-    p_value: float
+    p_value: float  # of its differing from 1, uncorrected
+    error: float  # the standard error of its logarithm
+    freedom: float
+
+    @property
+    def margin(self) -> float:
+        """The smallest change whose interval would exclude no change."""
+        return self.high / self.value - 1
 
 
 def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
-    """One process's ratio. Pairing cancels drift, and the median ignores interruptions."""
+    """Of blocks timed back to back. Pairing cancels drift, and the median ignores interruptions."""
     pairs = zip(numerators, denominators, strict=True)
     return math.exp(statistics.median(math.log(top / bottom) for top, bottom in pairs))
 
 
-def estimate_ratio(ratios: Sequence[float]) -> Estimate:
-    """Student's t on the logarithms of two or more processes' ratios."""
+def estimate(values: Sequence[float], cases: int) -> Estimate:
+    """From one value for each of two or more processes, in a run that times so many cases.
+
+    It is the trimmed mean of their logarithms, with Yuen's standard error and Student's t.
+    """
+    logs = sorted(map(math.log, values))
+    cut = int(_TRIM * len(logs))
+    kept = logs[cut : len(logs) - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    squares = statistics.pvariance(winsorised) * len(logs)
+    error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
+    return _interval(statistics.fmean(kept), error, len(kept) - 1, cases * len(LOOKS))
+
+
+def geometric_mean(estimates: Sequence[Estimate]) -> Estimate:
+    """Of independent estimates, with Welch and Satterthwaite's degrees of freedom."""
+    variance = sum(item.error**2 for item in estimates)
+    doubt = sum(item.error**4 / item.freedom for item in estimates)
+    centre = statistics.fmean(math.log(item.value) for item in estimates)
+    freedom = variance**2 / doubt if doubt else 1.0
+    return _interval(centre, math.sqrt(variance) / len(estimates), freedom, len(LOOKS))
+
+
+def answer(ratio: Estimate, threshold: float) -> Answer:
+    """What new time / old time says, when changes up to `threshold` don't matter."""
+    if ratio.low > 1 and ratio.value > 1 + threshold:
+        return Answer.SLOWER
+    if ratio.high < 1 and ratio.value < 1 / (1 + threshold):
+        return Answer.FASTER
+    return Answer.UNCHANGED if ratio.high <= 1 + threshold else Answer.INCONCLUSIVE
+
+
+def is_clear(ratio: Estimate, threshold: float) -> bool:
+    """Whether more processes would be wasted. A slowdown barely past the threshold gets more."""
+    if answer(ratio, threshold) is Answer.SLOWER:
+        return ratio.value / math.exp(2 * ratio.error) > 1 + threshold
+    return answer(ratio, threshold) is not Answer.INCONCLUSIVE
+
+
+def keep_sampling(processes: int, clear: bool, out_of_time: bool) -> bool:
+    """Ending for lack of time takes the place of the next look, so it adds none."""
+    if processes < LOOKS[0]:
+        return True
+    return processes < LOOKS[-1] and not out_of_time and not (clear and processes in LOOKS)
+
+
+def _interval(centre: float, error: float, freedom: float, chances: int) -> Estimate:
+    """Bonferroni's correction: each chance to be fooled gets an equal share of the risk."""
     from scipy.special import stdtr, stdtrit  # slow to import, and `--help` doesn't need it
 
-    logs = [math.log(ratio) for ratio in ratios]
-    freedom = len(logs) - 1
-    mean = statistics.fmean(logs)
-    error = statistics.stdev(logs) / math.sqrt(len(logs))
-    margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * error
-    p_value = 2 * float(stdtr(freedom, -abs(mean) / error)) if error else float(mean == 0)
-    return Estimate(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin), p_value)
-
-
-def keep_sampling(processes: int, settled: bool) -> bool:
-    return processes < LOOKS[-1] and not (settled and processes in LOOKS)
+    margin = -float(stdtrit(freedom, (1 - CONFIDENCE) / 2 / chances)) * error
+    p_value = 2 * float(stdtr(freedom, -abs(centre) / error)) if error else float(centre == 0)
+    low, high = (math.exp(centre + sign * min(margin, 50)) for sign in (-1, 1))
+    return Estimate(math.exp(centre), low, high, p_value, error, freedom)

@@ -36,7 +36,7 @@ class Copies:
     def __init__(self, factory: Callable[..., Any], case: Case) -> None:
         self._factory = factory
         self._case = case
-        self._original, samples = self._build()  # never run
+        self._original, samples = self._build()  # never run beside a copy
         recorded = [sample for file in case.samples for sample in load_samples(Path(file))]
         self._samples = recorded or copy_samples(parse_samples(samples))
         self._state = find_state(self._original)
@@ -50,7 +50,13 @@ class Copies:
 
     def make(self, precision: torch.dtype | None = None, device: str | None = None) -> Copy:
         """A new copy. With `precision`, the case's very values are held in that wider type."""
-        model = self._separate_model()
+        return self._prepare(self._separate_model(), precision, device)
+
+    def only(self) -> Copy:
+        """The factory's own model, for a process that needs no other."""
+        return self._prepare(self._original, None, None)
+
+    def _prepare(self, model: Model, precision: torch.dtype | None, device: str | None) -> Copy:
         samples = copy_samples(self._samples)
         dtype = None if self._case.dtype is DType.DEFAULT else getattr(torch, self._case.dtype)
         for target in filter(None, (dtype, precision)):

@@ -38,7 +38,7 @@ def describe(error: BaseException, stage: Stage) -> Failure:
         or type(error).__name__ == "OutOfMemoryError"
         or any(sign in str(error) for sign in _OUT_OF_MEMORY)
     )
-    remedy = _REPEATED_CALLS if stage is Stage.MEASURE and not out_of_memory else ""
+    remedy = _REPEATED_CALLS if stage in (Stage.MEASURE, Stage.TIME) and not out_of_memory else ""
     status = Status.OOM if out_of_memory else stage.failure_status
     return Failure(status, f"{headline(error)} (while {stage}{place})", remedy=remedy)
 

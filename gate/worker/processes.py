@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import signal
 import sys
 from contextlib import suppress
@@ -19,6 +20,17 @@ def adopt_orphans() -> None:
 def volunteer_for_oom_killer() -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def reap_children() -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def peak_resident_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def end_descendants(worker: int) -> None:

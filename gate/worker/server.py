@@ -1,69 +1,88 @@
 """The fork server: imports torch once, then forks a fresh worker for each job.
 
 It runs no operator and touches no device, since neither threads nor devices survive a fork.
+Between it and each worker stands a keeper, which ends whatever that worker leaves behind.
 """
 
 import faulthandler
 import os
 import resource
 import signal
+import socket
 import sys
+import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import NoReturn
 
 from .. import codec
-from ..protocol import Job, Message, Notice
+from ..protocol import Job, Notice
 from . import backends, processes
+from .channel import Channel
 from .job import perform
-
-_POLL_SECONDS = 0.02
 
 
 def serve(descriptor: int) -> NoReturn:
     controller = Connection(descriptor)
-    os.set_inheritable(descriptor, False)
-    processes.adopt_orphans()
     with suppress(EOFError, ConnectionError):  # the controller has finished, or was killed
         while True:
-            job = codec.loads(Job, controller.recv_bytes())
-            answers, log = recv_handle(controller), recv_handle(controller)
-            backends.preload(job.case)
-            pid = os.fork()
-            if pid == 0:
-                controller.close()
-                _work(job, answers, log)
-            os.close(answers)
-            os.close(log)
-            _supervise(pid, controller)
+            _start_keeper(controller)
     os._exit(0)  # torch's own shutdown takes a second
 
 
-def _supervise(pid: int, controller: Connection) -> None:
-    try:
-        controller.send_bytes(codec.dumps(Notice(pid=pid)).encode())
-        while (ended := os.waitpid(pid, os.WNOHANG))[0] == 0:
-            if controller.poll(_POLL_SECONDS):  # it is silent during a job, so this is its end
-                raise EOFError
-    finally:
-        processes.end_descendants(pid)
-    exit_code = os.waitstatus_to_exitcode(ended[1])
-    controller.send_bytes(codec.dumps(Notice(exit_code=exit_code)).encode())
+def _start_keeper(controller: Connection) -> None:
+    job = codec.loads(Job, controller.recv_bytes())
+    lifeline, channel, log = descriptors = [recv_handle(controller) for _ in range(3)]
+    processes.reap_children()
+    backends.preload(job.case)
+
+    def keep() -> None:
+        controller.close()
+        _keep(job, Connection(lifeline), channel, log)
+
+    _fork(keep)
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
-def _work(job: Job, answers: int, log: int) -> NoReturn:
+def _keep(job: Job, lifeline: Connection, channel: int, log: int) -> None:
+    """Sleeps throughout, so that it takes no time from the worker."""
+
+    def work() -> None:
+        lifeline.close()
+        _isolate(job, log)
+        os.set_inheritable(channel, False)
+        perform(job, Channel(socket.socket(fileno=channel)))
+
+    def kill_when_cut_off() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+    processes.adopt_orphans()
+    pid = _fork(work)
+    os.close(channel)
+    with suppress(ConnectionError):
+        try:
+            lifeline.send_bytes(codec.dumps(Notice(pid=pid)).encode())
+            threading.Thread(target=kill_when_cut_off, daemon=True).start()
+            _, status = os.waitpid(pid, 0)
+        finally:
+            processes.end_descendants(pid)
+        exit_code = os.waitstatus_to_exitcode(status)
+        lifeline.send_bytes(codec.dumps(Notice(exit_code=exit_code)).encode())
+
+
+def _fork(child: Callable[[], None]) -> int:
+    if pid := os.fork():
+        return pid
     exit_code = 1
     try:
-        _isolate(job, log)
-        os.set_inheritable(answers, False)
-        with os.fdopen(answers, "w", buffering=1) as pipe:
-
-            def send(message: Message) -> None:
-                pipe.write(codec.dumps(message) + "\n")
-
-            perform(job, send)
+        child()
         exit_code = 0
     except BaseException:
         traceback.print_exc()

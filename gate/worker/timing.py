@@ -1,43 +1,39 @@
-"""Times both sides in short blocks, interleaved, so that noise falls on them alike."""
+"""A worker's part in timing: both sides by itself, or one side of a duel."""
 
 import gc
 import math
-import random
+from dataclasses import replace
 
+from ..interleave import Stopwatch, time_interleaved
+from ..protocol import Message
 from ..records import Timing
+from .channel import Channel
 from .side import Side
 
-_BLOCK_SECONDS = 0.005
-_BUDGET_SECONDS = 0.5
-_MIN_ROUNDS, _MAX_ROUNDS = 4, 60
-_MAX_BLOCK = 10_000
+_MIN_SINGLES, _MAX_SINGLES = 20, 2000
 
 
-def time_interleaved(reference: Side, candidate: Side) -> Timing:
-    sides = (reference, candidate)
-    gc.collect()
+def time_sides(reference: Side, candidate: Side, percentile: float | None) -> Timing:
+    _quieten_collector()
+    timing = time_interleaved(_stopwatch(reference), _stopwatch(candidate))
+    if percentile is None:
+        return timing
+    # Enough for two iterations to lie beyond the percentile.
+    wanted = min(_MAX_SINGLES, max(_MIN_SINGLES, math.ceil(200 / (100 - percentile))))
+    return replace(timing, singles=tuple(map(_stopwatch(candidate), [1] * wanted)))
+
+
+def obey(side: Side, channel: Channel) -> None:
+    _quieten_collector()
+    stopwatch = _stopwatch(side)
+    channel.send(Message(block=()))
+    for iterations in channel.orders():
+        channel.send(Message(block=(stopwatch(iterations),)))
+
+
+def _stopwatch(side: Side) -> Stopwatch:
+    return lambda iterations: side.run(side.prepare(iterations))
+
+
+def _quieten_collector() -> None:
     gc.freeze()  # or a collection would charge one block for scanning all of torch
-    estimates = [_estimate(side) for side in sides]
-    if not all(0 < seconds < math.inf for seconds in estimates):  # a broken clock, for the judge
-        return Timing((estimates[0],), (estimates[1],))
-    blocks = [min(_MAX_BLOCK, math.ceil(_BLOCK_SECONDS / seconds)) for seconds in estimates]
-    round_seconds = sum(block * seconds for block, seconds in zip(blocks, estimates, strict=True))
-    rounds = min(_MAX_ROUNDS, max(_MIN_ROUNDS, round(_BUDGET_SECONDS / round_seconds)))
-    # Each side goes first equally often, in an order that no periodic disturbance can follow.
-    orders = [(0, 1), (1, 0)] * math.ceil(rounds / 2)
-    random.SystemRandom().shuffle(orders)
-    times: tuple[list[float], list[float]] = ([], [])
-    for order in orders:
-        for index in order:
-            times[index].append(sides[index].run(sides[index].prepare(blocks[index])))
-    return Timing(tuple(times[0]), tuple(times[1]))
-
-
-def _estimate(side: Side) -> float:
-    """Seconds per iteration, roughly. It doubles as the last of the warm-up."""
-    iterations = 1
-    while True:
-        seconds = side.run(side.prepare(iterations))
-        if not seconds * iterations < _BLOCK_SECONDS or iterations >= _MAX_BLOCK:
-            return seconds
-        iterations *= 4

@@ -18,6 +18,7 @@ from .snapshot import Snapshot
 
 # Enough to reach Dynamo's limit of 8, for a model that recompiles on every call.
 _MAX_SETTLING_ITERATIONS = 10
+_WATCHED_ITERATIONS = 4
 
 
 class Trial:
@@ -37,6 +38,7 @@ class Trial:
         self._announce = announce
         self._expected: list[Snapshot] = []
         self._actual: list[Snapshot] = []
+        self._graphs_after_warm_up = 0
 
     def run_reference(self, factory: Callable[..., Any], device: str | None = None) -> None:
         self.copies = Copies(factory, self.case)
@@ -63,8 +65,32 @@ class Trial:
             self._actual += side.observe_boundaries()
             if candidate.graphs > graphs:
                 self.note("A boundary shape was compiled anew, as a size of 1 always is.")
+        self._graphs_after_warm_up = candidate.graphs
         self._settle()
         candidate.verify()
+
+    def run_candidate_alone(
+        self, factory: Callable[..., Any], backend: Callable[[Copy, Case], Candidate]
+    ) -> None:
+        """In place of the two steps above, for a duel."""
+        copy = Copies(factory, self.case).only()
+        self.enter(Stage.CANDIDATE)
+        self.candidate = backend(copy, self.case)
+        self.side = Side(copy, self.case, self.candidate.call)
+        self.side.observe(keep=False)
+        self._settle()
+
+    def count_recompiles(self) -> None:
+        """Over a number of iterations that no clock decides, so that the count repeats."""
+        compilation = self.measurement.compilation
+        if compilation and compilation.graph_breaks is not None:
+            self.side.run(self.side.prepare(_WATCHED_ITERATIONS))
+            self._settle()
+            recompiles = self.candidate.graphs - self._graphs_after_warm_up
+            guards = self.candidate.failed_guards()
+            self.record(
+                compilation=replace(compilation, recompiles=recompiles, failed_guards=guards)
+            )
 
     def check(self) -> Checker | None:
         """Returns the checker if the sides were compared, and agreed."""

@@ -33,7 +33,7 @@ def result(name="ranker", **measured):
 
 def test_rows_are_sorted_and_rounded_in_pytorchs_columns_and_units():
     text = Baseline.empty().render(
-        [result("b", speedups=[1.234567] * 3, memory=12345), result("a")]
+        [result("b", speedups=[1.234567] * 4, memory=12345), result("a")]
     )
     first, second = csv.DictReader(io.StringIO(text))
     assert first["name"] == "a"
@@ -53,7 +53,12 @@ def test_rows_are_sorted_and_rounded_in_pytorchs_columns_and_units():
         "eager_peak_mem": "0.02",
         "dynamo_peak_mem": "0.00001234",
         "graph_breaks": "0",
+        "recompiles": "",
+        "captured_operators": "",
+        "flops": "",
         "torch": "2.13.0",
+        "accepted_slowdown": "",
+        "accepted_mark": "",
     }
 
 

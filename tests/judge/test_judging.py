@@ -8,7 +8,7 @@ from gate.judge import (
     judge_case,
     judge_orphan,
     judge_run,
-    needs_more_timing,
+    next_sampling,
     worst_first,
 )
 from gate.records import Check, Decision, Device, Effect, Failure, Kind, Status, Verdict
@@ -24,7 +24,7 @@ def kinds(result, effect=Effect.BLOCKS):
 
 
 def test_a_speedup_under_the_floor_blocks_with_its_distance():
-    result = judge(thresholds={"speedup": 1.3, "scale": 0.95}, speedups=[1.112] * 3)
+    result = judge(thresholds={"speedup": 1.3, "scale": 0.95}, speedups=[1.112] * 4)
     [finding] = result.findings
     assert (result.status, result.verdict) == (Status.PASS, Verdict.FAIL)
     assert finding.message == "1.112x (< 1.24x; -10.0% from target)"
@@ -32,19 +32,19 @@ def test_a_speedup_under_the_floor_blocks_with_its_distance():
 
 
 def test_an_interval_across_the_floor_is_inconclusive_and_asks_for_more():
-    evidence = make_evidence(thresholds={"speedup": 1.0}, speedups=[0.8, 0.9, 1.05])
+    evidence = make_evidence(thresholds={"speedup": 1.0}, speedups=[0.8, 0.9, 0.9, 1.05])
     assert judge_case(evidence).verdict is Verdict.INCONCLUSIVE
-    assert needs_more_timing(evidence)
-    assert not needs_more_timing(make_evidence(speedups=[0.8, 0.9, 1.05]))
+    assert next_sampling(evidence)
+    assert not next_sampling(make_evidence(speedups=[0.8, 0.9, 0.9, 1.05]))
 
 
 def test_a_run_that_may_become_the_baseline_samples_until_its_interval_is_narrow():
-    assert needs_more_timing(make_evidence([], speedups=[1.4, 1.5, 1.6]))
-    assert not needs_more_timing(make_evidence([], speedups=[1.499, 1.5, 1.501]))
+    assert next_sampling(make_evidence([], speedups=[1.4, 1.5, 1.5, 1.6]))
+    assert not next_sampling(make_evidence([], speedups=[1.499, 1.5, 1.5, 1.501]))
 
 
 def test_eager_has_no_speedup_to_gate():
-    result = judge([make_row()], {"speedup": 2}, make_case(use="eager"), speedups=[1.0] * 3)
+    result = judge([make_row()], {"speedup": 2}, make_case(use="eager"), speedups=[1.0] * 4)
     assert result.verdict is Verdict.PASS
 
 
@@ -59,7 +59,7 @@ def test_eager_has_no_speedup_to_gate():
     ],
 )
 def test_a_stored_speedup_moves_only_when_the_intervals_lie_apart(speedup, verdict, decision):
-    evidence = make_evidence([make_row()], speedups=[speedup] * 3)
+    evidence = make_evidence([make_row()], speedups=[speedup] * 4)
     assert (judge_case(evidence).verdict, decide(evidence)) == (verdict, decision)
 
 
@@ -73,7 +73,7 @@ def test_simulated_noise_does_not_block(spread):
 
     def run(rows):
         speedups = []
-        while needs_more_timing(evidence := make_evidence(rows, speedups=speedups)):
+        while next_sampling(evidence := make_evidence(rows, speedups=speedups)):
             speedups.append(1.5 * noise.lognormvariate(0, spread))
         return judge_case(evidence)
 
@@ -90,7 +90,7 @@ def test_graph_breaks_block_with_their_reason():
 
 def test_other_machines_lend_their_strictest_count_but_no_memory_or_speedup():
     rows = [make_row("A", graph_breaks=5), make_row("B", graph_breaks=1)]
-    result = judge(rows, graph_breaks=2, memory=10**9, speedups=[0.5] * 3)
+    result = judge(rows, graph_breaks=2, memory=10**9, speedups=[0.5] * 4)
     assert kinds(result) == [Kind.GRAPH_BREAKS]
     assert any("No baseline for peak memory, speedup" in note for note in result.ungated)
     assert kinds(judge([*rows, make_row(graph_breaks=2)], graph_breaks=2)) == []
@@ -156,7 +156,7 @@ def test_an_optional_device_excuses_absence_only():
 def test_a_check_that_was_left_out_is_said_to_be():
     evidence = make_evidence(case=make_case(checks=(Check.CORRECTNESS,)), speedups=[])
     assert "Performance was not checked" in judge_case(evidence).ungated[0]
-    assert not needs_more_timing(evidence)
+    assert not next_sampling(evidence)
 
 
 def test_the_runs_verdict():
@@ -171,7 +171,7 @@ def test_the_runs_verdict():
 
 def test_the_worst_come_first():
     def slow(name, speedup):
-        return judge(None, {"speedup": 1}, make_case(name), speedups=[speedup] * 3)
+        return judge(None, {"speedup": 1}, make_case(name), speedups=[speedup] * 4)
 
     crash = judge(case=make_case("crash"), failure=Failure(Status.FAIL_TO_RUN, ""))
     ranked = worst_first([slow("fine", 2), slow("near", 0.95), slow("far", 0.5), crash])

@@ -21,5 +21,9 @@ class Candidate:
         """What was compiled in the first calls, which took `seconds` longer than eager's."""
         return None
 
+    def failed_guards(self) -> tuple[str, ...]:
+        """Why it compiled anything a second time."""
+        return ()
+
     def verify(self) -> None:
         """Raises CaseFailed if any call so far fell back to eager."""

@@ -1,6 +1,7 @@
 """Reads Dynamo's own records of what it broke on and gave up on."""
 
 import os
+import re
 from pathlib import Path
 
 import torch
@@ -40,6 +41,22 @@ def graph_breaks() -> list[str]:
     return resumed + skipped
 
 
+def failed_guards() -> tuple[str, ...]:
+    """Each recompiled function's place, and the guard that its last version failed."""
+    found = (
+        f"{_place(frame.co_filename, frame.co_firstlineno)}: `{frame.co_name}` recompiled, as the "
+        f"guard `{_guard(frame.recompile_reason)}` failed"
+        for frame in utils.get_compilation_metrics()
+        if frame.recompile_reason
+    )
+    return tuple(dict.fromkeys(found))
+
+
+def operators_in(graph: torch.fx.GraphModule) -> list[str]:
+    calls = (node.target for node in graph.graph.nodes if node.op.startswith("call_"))
+    return [str(getattr(target, "__name__", target)) for target in calls]
+
+
 def raise_if_gave_up() -> None:
     for frame in utils.get_compilation_metrics():
         if _hit_recompile_limit(frame):
@@ -74,6 +91,11 @@ def why_nothing_compiled() -> str:
 def _hit_recompile_limit(frame: utils.CompilationMetrics) -> bool:
     reason = _first_line(frame.fail_reason).lower()
     return frame.fail_type == "RecompileLimitExceeded" or "recompile limit" in reason
+
+
+def _guard(reason: str) -> str:
+    """Without the compilation's number in front, and the source quoted behind."""
+    return re.sub(r"^[\d/]+: |\s+# .*", "", _first_line(reason))[:200]
 
 
 def _first_line(text: str | None) -> str:

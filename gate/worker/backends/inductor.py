@@ -1,11 +1,12 @@
 """`torch.compile` with Inductor, counted so that a fall-back to eager can't hide."""
 
 import functools
+from collections import Counter
 from typing import Any
 
 import torch
 
-from ...records import Case, Compilation, Status
+from ...records import Case, Compilation, Operator, Status
 from ..copies import Copy, Model
 from ..failures import CaseFailed
 from ..shapes import dynamic_axes
@@ -18,6 +19,7 @@ class Inductor(Candidate):
     def __init__(self, copy: Copy, case: Case) -> None:
         self._graph_runs = self._calls = 0
         self._first_eager_call: int | None = None
+        self._captured: Counter[str] = Counter()
         self._settings = dict(
             torch._inductor.list_mode_options(case.backend.options.get("mode", "default"))
         )
@@ -40,7 +42,11 @@ class Inductor(Candidate):
 
     def compilation(self, seconds: float) -> Compilation:
         breaks = dynamo.graph_breaks()
-        return Compilation(seconds, len(breaks), tuple(dict.fromkeys(breaks)))
+        captured = tuple(Operator(name, calls) for name, calls in sorted(self._captured.items()))
+        return Compilation(seconds, len(breaks), tuple(dict.fromkeys(breaks)), captured=captured)
+
+    def failed_guards(self) -> tuple[str, ...]:
+        return dynamo.failed_guards()
 
     def verify(self) -> None:
         dynamo.raise_if_gave_up()
@@ -60,6 +66,7 @@ class Inductor(Candidate):
         return output
 
     def _compile_graph(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Model:
+        self._captured.update(dynamo.operators_in(graph))
         inductor: Any = torch._dynamo.lookup_backend("inductor")
         compiled = inductor(graph, inputs, config_patches=self._settings)
         self.graphs += 1

@@ -36,10 +36,10 @@ class Checker:
         self.comparison = Comparison(expected, self._rules, functools.cache(self._precise), slack)
 
     def judge(self, actual: list[Snapshot]) -> Failure | None:
-        if cause := self._why_no_evidence():
-            return Failure(Status.FAIL_ACCURACY, cause)
         if nan := nan_failure(self._expected, self._case):
             return replace(nan, cause=f"{nan.cause}, already in eager")
+        if cause := self._why_no_evidence():
+            return Failure(Status.FAIL_ACCURACY, cause)
         failure = self.comparison.failure(actual)
         if failure and (unsteady := self.comparison.failure(self._rerun())):
             return Failure(Status.EAGER_TWO_RUNS_DIFFER, f"in a second eager run, {unsteady.cause}")

@@ -1,0 +1,78 @@
+"""Real duels of `models.py` against its own commit, in a scratch repository."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+
+import yaml
+
+from gate.flow.base import check_out
+from gate.flow.bench import Bench, Standard
+from gate.records import Invocation
+from gate.runner import Runner
+
+MODELS = ("tiny", "transformer", "convnet")
+BACKENDS = ("eager", "inductor")
+NOISES = ("quiet", "busy")
+
+# Keeps a core, the shared caches and the memory bus busy.
+NEIGHBOUR = """
+import numpy
+big, square = numpy.ones(10_000_000), numpy.ones((500, 500))
+while True:
+    big.copy(), square @ square
+"""
+
+
+@contextmanager
+def neighbour():
+    process = subprocess.Popen([sys.executable, "-c", NEIGHBOUR], env={"OMP_NUM_THREADS": "1"})
+    try:
+        yield
+    finally:
+        process.kill()
+        process.wait()
+
+
+def noise(kind):
+    return neighbour() if kind == "busy" else nullcontext()
+
+
+class Arena:
+    def __init__(self, bench, base, runner):
+        self.bench, self._base, self._runner = bench, base, runner
+
+    def case(self, model, backend):
+        [case] = self.bench.own.spec.select((f"{model}/cpu/{backend}/*",))
+        return case
+
+    def measure(self, case, wanted):
+        measurement = self._runner.measure(case, None, self._base.rival(case), wanted)
+        assert not measurement.failure and not measurement.duel.obstacle, measurement
+        return measurement
+
+
+@contextmanager
+def arena(threads, extra_layers=0):
+    with tempfile.TemporaryDirectory() as folder:
+        models = Path(shutil.copy(Path(__file__).with_name("models.py"), folder))
+        spec = {
+            "version": 1,
+            "devices": {"cpu": {"threads": threads, "backends": list(BACKENDS)}},
+            "models": {name: {"factory": f"models.py:{name}"} for name in MODELS},
+        }
+        Path(folder, "torchgate.yaml").write_text(yaml.safe_dump(spec))
+        for command in ("init -q", "add .", "-c user.name=b -c user.email=b@b commit -qm base"):
+            subprocess.run(["git", *command.split()], cwd=folder, check=True)
+        models.write_text(models.read_text().replace("LAYERS = 0", f"LAYERS = {extra_layers}"))
+
+        invocation = Invocation(f"{folder}/torchgate.yaml", f"{folder}/out", base="HEAD")
+        own = Standard.of(invocation)
+        with (
+            check_out(invocation, own) as base,
+            closing(Runner(Path(folder), invocation)) as runner,
+        ):
+            yield Arena(Bench(own, own, timed_cases=1), base, runner)

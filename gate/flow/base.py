@@ -1,0 +1,155 @@
+"""The base commit, checked out beside the user's tree."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from ..errors import GateError, GitError
+from ..git import Repository
+from ..globs import is_selected
+from ..judge import loosening
+from ..protocol import Sources
+from ..records import Case, Check, Duel, Invocation, Loosening
+from ..runner import Rival
+from .bench import Standard
+
+_BASELINE_REF = "baseline"
+# What decides the installed packages, or is built into them.
+_DEPENDENCY_FILES = (
+    *("*requirements*.txt", "*requirements*.in", "*constraints*.txt", "environment*.y*ml"),
+    *("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "pixi.toml", ".python-version"),
+    *("*.lock", "pylock*.toml", "conda*.y*ml", "Dockerfile*", "*.Dockerfile"),
+    *("CMakeLists.txt", "*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.pyx", "*.rs"),
+)
+
+
+@dataclass(frozen=True)
+class Base:
+    commit: str
+    folder: Path  # its spec's
+    sources: Sources
+    standard: Standard | None
+    obstacle: str = ""  # why it has no standard
+
+    def rival(self, case: Case) -> Rival | None:
+        if Check.PERFORMANCE not in case.checks:
+            return None
+        twin = self._cases.get(case.id)
+        if not self.standard or not twin or twin.skip:
+            cause = "the base skips it" if twin else "the case is new since the base"
+            return Rival(Duel(self.obstacle or cause), None, self.folder, self.sources)
+        marks = (row.allowance.mark for row in self.standard.rows(case.id) if row.allowance)
+        duel = Duel(unseen=tuple(filter(_is_dependency, self.sources.changed)), marks=tuple(marks))
+        return Rival(duel, twin, self.folder, self.sources)
+
+    def loosened(self, own: Standard, only: tuple[str, ...]) -> list[Loosening]:
+        if not self.standard:
+            return []
+        before, cases = self.standard, {case.id: case for case in own.spec.cases}
+        found = [
+            Loosening(old.id, old.name, message)
+            for old in before.spec.select(only)
+            for message in dict.fromkeys(_loosened(before, old, own, cases.get(old.id)))
+        ]
+        floors = before.spec.geomean_speedup, own.spec.geomean_speedup
+        if (floors[1] or 0) < (floors[0] or 0):
+            name = "geomean_speedup"
+            found.append(Loosening(name, name, loosening.moved(name, *floors)))
+        return found
+
+    @cached_property
+    def _cases(self) -> dict[str, Case]:
+        return {case.id: case for case in self.standard.spec.cases} if self.standard else {}
+
+
+@contextmanager
+def check_out(invocation: Invocation, own: Standard) -> Iterator[Base | None]:
+    if not invocation.base:
+        yield None
+        return
+    repository = Repository.around(own.spec.folder)
+    commit = _find_commit(repository, invocation.base, own)
+    with tempfile.TemporaryDirectory("", "torchgate-base-", ignore_cleanup_errors=True) as temp:
+        head, tree = repository.root, Path(temp).resolve() / repository.root.name
+        repository.export(commit, tree)
+        (tree / ".git").mkdir()  # marks the project's root, as the real one does
+
+        def twin(path: Path) -> Path:
+            path = path.parent.resolve() / path.name
+            return tree / path.relative_to(head) if path.is_relative_to(head) else path
+
+        shared = [Path(os.path.normpath(own.spec.folder / name)) for name in own.spec.untracked]
+        links = [path for path in shared if _link(path, twin(path))]
+        ignored = [Path(invocation.out).resolve(), *links]
+        changed = [
+            name
+            for name in repository.changed_since(commit)
+            if not any((head / name).is_relative_to(path) for path in ignored)
+        ]
+        sources = Sources(str(tree), str(head), tuple(changed), _packages(head, changed))
+        spec = twin(Path(invocation.spec))
+        baseline = twin(Path(invocation.baseline)) if invocation.baseline else None
+        yield Base(commit, spec.parent, sources, *_read_standard(spec, baseline, tree))
+
+
+def _find_commit(repository: Repository, ref: str, own: Standard) -> str:
+    if ref != _BASELINE_REF:
+        return repository.commit(ref)
+    if commit := own.spec.baseline and repository.last_change(own.spec.baseline):
+        return commit
+    raise GitError("`--base baseline` needs a baseline in git. Accept one, and commit it.")
+
+
+def _read_standard(spec: Path, baseline: Path | None, tree: Path) -> tuple[Standard | None, str]:
+    if not spec.exists():
+        return None, "the spec is new since the base"
+    try:
+        return Standard.load(spec, baseline), ""
+    except GateError as error:
+        fault = str(error).replace(f"{tree}/", "").splitlines()[-1]
+        return None, f"the base's spec or baseline can't be read: {fault}"
+
+
+def _link(source: Path, link: Path) -> bool:
+    """What git tracks stays the base's own, also inside a shared folder."""
+    if source.is_dir() and link.is_dir() and source != link:
+        for child in source.iterdir():
+            _link(child, link / child.name)
+    elif source.exists() and not os.path.lexists(link):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(source)
+        return True
+    return False
+
+
+def _packages(head: Path, changed: Sequence[str]) -> dict[str, str]:
+    """The top-level module of each changed file, by name, with the file that importing it runs."""
+    packages = {}
+    for file in map(PurePosixPath, changed):
+        inside = [
+            folder for folder in file.parents[:-1] if (head / folder / "__init__.py").exists()
+        ]
+        if inside:
+            packages[inside[-1].name] = str(inside[-1] / "__init__.py")
+        elif file.suffix == ".py":
+            packages.setdefault(file.stem, str(file))
+    return packages
+
+
+def _is_dependency(name: str) -> bool:
+    path = PurePosixPath(name)
+    return is_selected(_DEPENDENCY_FILES, path.name) or path.parent.name == "requirements"
+
+
+def _loosened(before: Standard, old: Case, own: Standard, new: Case | None) -> Iterator[str]:
+    yield from loosening.in_spec(old, new)
+    if not new or new.skip:
+        return
+    yield from loosening.in_baseline(new, before.rows(old.id), own.rows(old.id))
+    was, now = before.spec.stored_outputs(old.id), own.spec.stored_outputs(old.id)
+    if was and was.exists() and not (now and now.exists() and now.read_bytes() == was.read_bytes()):
+        yield "its stored outputs were replaced"

@@ -1,0 +1,57 @@
+"""What a run's cases are judged against. `run` and `accept` share it."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+from ..baseline import Baseline, read_baseline
+from ..judge import Evidence, judge_orphan
+from ..records import Case, CaseResult, FailOn, Invocation, Measurement, Row
+from ..spec import Spec, load_spec
+
+
+@dataclass(frozen=True)
+class Standard:
+    """A tree's spec, and its baseline if that is there."""
+
+    spec: Spec
+    baseline: Baseline | None
+
+    @classmethod
+    def load(cls, spec_path: Path, baseline_path: Path | None) -> "Standard":
+        spec = load_spec(spec_path)
+        spec = replace(spec, baseline=baseline_path or spec.baseline)
+        is_there = spec.baseline and spec.baseline.exists()
+        return cls(spec, read_baseline(spec.baseline) if spec.baseline and is_there else None)
+
+    @classmethod
+    def of(cls, invocation: Invocation) -> "Standard":
+        baseline = Path(invocation.baseline) if invocation.baseline else None
+        return cls.load(Path(invocation.spec), baseline)
+
+    def rows(self, case_id: str) -> list[Row]:
+        return self.baseline.rows.get(case_id, []) if self.baseline else []
+
+    def orphans(self) -> list[CaseResult]:
+        ids = {case.id for case in self.spec.cases}
+        stored = self.baseline.rows if self.baseline else {}
+        return [judge_orphan(rows[0]) for case_id, rows in stored.items() if case_id not in ids]
+
+
+@dataclass(frozen=True)
+class Bench:
+    own: Standard
+    yardstick: Standard  # whose rows count: the same, or for a release the base's
+    timed_cases: int
+    fail_on: tuple[FailOn, ...] = ()
+
+    def evidence(self, case: Case, measurement: Measurement) -> Evidence:
+        return Evidence(
+            case,
+            measurement,
+            rows=self.yardstick.rows(case.id) if self.yardstick.spec.baseline else None,
+            today=datetime.now(timezone.utc).date(),
+            timed_cases=self.timed_cases,
+            allowances=[row.allowance for row in self.own.rows(case.id) if row.allowance],
+            fail_on=self.fail_on,
+        )

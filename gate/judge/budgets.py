@@ -1,0 +1,56 @@
+"""Findings against the absolute budgets in the spec."""
+
+from collections.abc import Iterator
+
+from ..records import Effect, Finding, Kind
+from ..units import from_target, significant, size
+from . import metrics
+from .evidence import Evidence
+from .speed import milliseconds_against
+
+# Noise only ever adds to a compile time, so the shortest of a few is the one that counts.
+_COMPILATIONS = 3
+
+
+def latency(evidence: Evidence) -> Iterator[Finding]:
+    budget, percentile = evidence.case.thresholds.latency_ms, evidence.case.thresholds.percentile
+    actual = metrics.latency(evidence.measurement, evidence.timed_cases, percentile)
+    if budget and actual and actual.high > budget:
+        label = f"p{percentile:g}" if percentile else "median"
+        yield Finding(
+            Kind.LATENCY_BUDGET,
+            Effect.BLOCKS if actual.low > budget else Effect.UNDECIDED,
+            f"{label} latency {milliseconds_against(actual.value, budget)}",
+            actual.value,
+            budget,
+            detail=f"Its interval is {significant(actual.low)} ms to {significant(actual.high)} "
+            f"ms, over {len(evidence.measurement.timings)} processes.",
+            remedy=_remedy("latency_ms"),
+        )
+
+
+def memory(evidence: Evidence) -> Iterator[Finding]:
+    budget, actual = evidence.case.thresholds.memory_budget, evidence.metrics.dynamo_peak_mem
+    if budget and actual and actual > (target := budget / 1e9):
+        message = f"peak memory {size(actual)} (> {size(target)}; {from_target(actual, target)})"
+        remedy = _remedy("memory_budget")
+        yield Finding(Kind.MEMORY_BUDGET, Effect.BLOCKS, message, actual, target, remedy=remedy)
+
+
+def compile_time(evidence: Evidence) -> Iterator[Finding]:
+    budget, actual = evidence.case.thresholds.compile_seconds, evidence.metrics.compilation_latency
+    if budget and actual and actual > budget:
+        tries = 1 + len(evidence.measurement.compile_retries)
+        yield Finding(
+            Kind.COMPILE_TIME,
+            Effect.BLOCKS if tries >= _COMPILATIONS else Effect.UNDECIDED,
+            f"compile time {significant(actual)} s (> {budget:g} s; {from_target(actual, budget)})",
+            actual,
+            budget,
+            detail=f"That is the shortest of {tries} compilations, each from an empty cache.",
+            remedy=_remedy("compile_seconds"),
+        )
+
+
+def _remedy(key: str) -> str:
+    return f"This budget is set in the spec. If it is too tight, raise `{key}` there."

@@ -1,0 +1,108 @@
+"""Gathers one case's measurement, a process or a pair at a time."""
+
+import shutil
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from ..protocol import Task
+from ..records import Duel, Failure, Sampling, Status
+from . import memory_guard
+from .duel import SideFailed, time_pair
+from .worker import Launch
+
+
+class Sampler:
+    def __init__(self, head: Launch) -> None:
+        self._head = head
+        self._base: Launch | None = None
+        self._report = head.run()
+        self.measurement = self._report.measurement
+
+    def meet_base(self, base: Launch | None, duel: Duel) -> None:
+        """Compiles and counts the base's side, unless `duel` already has an obstacle."""
+        if base and self._report.wrong_source:
+            cause = f"this side did not run the working tree's code: {self._report.wrong_source}"
+            duel = replace(duel, obstacle=cause)
+        elif base:
+            duel = self._count(base, duel)
+        self.measurement = replace(self.measurement, duel=duel)
+
+    def sample(self, what: Sampling) -> None:
+        steps = {
+            Sampling.DUEL: self._time_pair,
+            Sampling.SPEEDUP: self._time_speedup,
+            Sampling.COMPILE_TIME: self._compile_again,
+        }
+        steps[what]()
+
+    def _count(self, base: Launch, duel: Duel) -> Duel:
+        _share_kernels(Path(self._head.job.cache), Path(base.job.cache))
+        base.log.write(b"torchgate: from here on, the base's side runs too\n")
+        report = base.run()
+        found = report.measurement
+        if found.failure:
+            return replace(duel, obstacle=_obstacle(found.failure, base))
+        if report.wrong_source:
+            return replace(duel, obstacle=f"the base did not run its code: {report.wrong_source}")
+        self._base = base
+        # Those processes each held three copies of the model, and a duel's hold one.
+        needed = (report.peak_resident + self._report.peak_resident) // 2
+        return replace(
+            duel,
+            environment=found.environment,
+            compilation=found.compilation,
+            memory=found.memory,
+            flops=found.flops,
+            profile=found.profile,
+            took_turns=not memory_guard.has_room_for(needed),
+        )
+
+    def _time_pair(self) -> None:
+        duel, start = self.measurement.duel, time.monotonic()
+        assert duel and self._base
+        base, head = (launch.doing(task=Task.DUEL) for launch in (self._base, self._head))
+        try:
+            duel = replace(duel, pairs=(*duel.pairs, time_pair(base, head, duel.took_turns)))
+        except SideFailed as failed:
+            if failed.failure.status is Status.OOM and not duel.took_turns:
+                duel = replace(duel, took_turns=True)
+            elif failed.launch is base:
+                duel = replace(duel, obstacle=_obstacle(failed.failure, base))
+            else:
+                self.measurement = replace(self.measurement, failure=failed.failure)
+        duel = replace(duel, seconds=duel.seconds + time.monotonic() - start)
+        self.measurement = replace(self.measurement, duel=duel)
+
+    def _time_speedup(self) -> None:
+        sofar, start = self.measurement, time.monotonic()
+        more = self._head.doing(task=Task.TIME).run().measurement
+        self.measurement = replace(
+            sofar,
+            failure=more.failure,
+            timings=sofar.timings + more.timings,
+            timing_seconds=sofar.timing_seconds + time.monotonic() - start,
+        )
+
+    def _compile_again(self) -> None:
+        empty = tempfile.mkdtemp(dir=Path(self._head.job.cache).parent)
+        more = self._head.doing(task=Task.TIME, cache=empty).run().measurement
+        seconds = more.compilation.seconds if more.compilation else 0.0
+        retries = (*self.measurement.compile_retries, seconds)
+        self.measurement = replace(self.measurement, failure=more.failure, compile_retries=retries)
+
+
+def _obstacle(failure: Failure, base: Launch) -> str:
+    cause = failure.cause.replace(f"{base.job.sources.tree}/" if base.job.sources else "\0", "")
+    return f"it can't run on the base: {failure.status}: {cause}"
+
+
+def _share_kernels(source: Path, target: Path) -> None:
+    """Built kernels are named by a hash of their source, so the base may reuse them.
+
+    The cached graphs stay apart: their keys miss lowerings and passes that a project registers.
+    """
+    for kernel in source.glob("*/*.so"):
+        (folder := target / kernel.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(kernel, folder)

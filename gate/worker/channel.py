@@ -1,0 +1,20 @@
+"""A worker's end of its connection to the controller."""
+
+import socket
+from collections.abc import Iterator
+
+from .. import codec
+from ..protocol import Message
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    def send(self, message: Message) -> None:
+        self._connection.sendall(codec.dumps(message).encode() + b"\n")
+
+    def orders(self) -> Iterator[int]:
+        """The number of iterations in each block that the controller asks for."""
+        with self._connection.makefile() as lines:
+            yield from iter(lambda: int(lines.readline() or 0), 0)

@@ -1,0 +1,131 @@
+from dataclasses import replace
+
+import pytest
+
+from gate.judge import decide, judge_case, next_sampling
+from gate.records import (
+    Allowance,
+    Change,
+    Compilation,
+    Decision,
+    Effect,
+    FailOn,
+    Kind,
+    Operator,
+    Sampling,
+    Verdict,
+)
+from support import make_duel, make_evidence, make_row
+
+NOISY = [0.9, 1.0, 1.1, 1.25]
+
+
+def judge(*arguments, **keywords):
+    return judge_case(make_evidence(*arguments, **keywords))
+
+
+def accepted(ratio, machine="Another CPU"):
+    return replace(make_row(machine), allowance=Allowance(ratio, "m1"))
+
+
+@pytest.mark.parametrize(
+    ("ratios", "change", "verdict"),
+    [
+        ([1.2] * 4, Change.SLOWER, Verdict.FAIL),
+        ([1.04] * 4, Change.UNCHANGED, Verdict.PASS),
+        ([0.8] * 4, Change.FASTER, Verdict.PASS),
+        (NOISY, Change.INCONCLUSIVE, Verdict.INCONCLUSIVE),
+    ],
+)
+def test_each_answer_has_its_verdict(ratios, change, verdict):
+    result = judge(duel=make_duel(ratios))
+    assert (result.duel, result.verdict) == (change, verdict)
+
+
+def test_a_slowdown_says_how_far_from_target():
+    [finding] = judge([make_row()], duel=make_duel([1.26] * 4)).findings
+    assert finding.message == "1.260x the base's time (> 1.05x; +20.0% from target)"
+    assert finding.distance == pytest.approx(0.2) and finding.acceptable
+
+
+def test_inconclusive_shows_what_could_have_been_seen_and_blocks_only_on_request():
+    [finding] = judge(duel=make_duel(NOISY)).findings
+    assert "the smallest slowdown that this run could have seen is 1" in finding.message
+    for strict in (
+        {"thresholds": {"block_inconclusive": True}},
+        {"fail_on": [FailOn.INCONCLUSIVE]},
+    ):
+        evidence = make_evidence([make_row()], duel=make_duel(NOISY), **strict)
+        assert judge_case(evidence).verdict is Verdict.FAIL
+        assert (next_sampling(evidence), decide(evidence)) == (Sampling.DUEL, Decision.KEEP)
+
+
+def test_sampling_ends_with_a_clear_answer_or_the_budget():
+    assert next_sampling(make_evidence(duel=make_duel([2.0] * 3))) is Sampling.DUEL
+    assert next_sampling(make_evidence(duel=make_duel([2.0] * 4))) is None
+    assert next_sampling(make_evidence(duel=make_duel(NOISY, seconds=121))) is None
+    barely = make_evidence(duel=make_duel([1.047, 1.05, 1.052, 1.055]))
+    assert (judge_case(barely).duel, next_sampling(barely)) == (Change.SLOWER, Sampling.DUEL)
+
+
+def test_more_cases_widen_the_interval():
+    evidence = make_evidence(duel=make_duel([1.08, 1.09, 1.1, 1.11]))
+    assert judge_case(evidence).duel is Change.SLOWER
+    assert judge_case(replace(evidence, timed_cases=50)).duel is Change.INCONCLUSIVE
+
+
+@pytest.mark.parametrize(
+    ("ratios", "marks", "verdict"),
+    [
+        ([1.29] * 4, (), Verdict.PASS),
+        ([1.29] * 4, ("m1",), Verdict.FAIL),
+        ([1.5] * 4, (), Verdict.FAIL),
+        ([1.3, 1.31, 1.31, 1.32], (), Verdict.INCONCLUSIVE),
+    ],
+)
+def test_an_allowance_from_any_machine_holds_until_the_base_has_its_mark(ratios, marks, verdict):
+    assert judge([accepted(1.3)], duel=make_duel(ratios, marks=marks)).verdict is verdict
+
+
+def test_a_duel_overrules_the_stored_speedup_only_if_it_saw_the_whole_change():
+    def verdict(duel):
+        return judge([make_row()], speedups=[1.0] * 4, duel=duel).verdict
+
+    assert verdict(make_duel()) is Verdict.PASS
+    assert verdict(make_duel(unseen=("uv.lock",))) is Verdict.FAIL
+    assert verdict(make_duel(NOISY)) is Verdict.FAIL
+    assert verdict(make_duel(obstacle="it is new")) is Verdict.FAIL
+
+
+def test_when_only_eager_got_faster_it_says_so():
+    for duel in (None, make_duel()):
+        [finding] = judge([make_row()], speedups=[1.0] * 4, duel=duel).findings
+        assert "Only eager got faster, from 15 ms to 10 ms" in finding.message + finding.detail
+    [finding, _] = judge([make_row()], speedups=[1.0] * 4, latency=0.015).findings
+    assert "Only eager" not in finding.detail
+
+
+def test_an_obstacle_is_never_shown_as_unchanged():
+    result = judge([make_row()], duel=make_duel(obstacle="it is new"))
+    assert result.duel is None and result.metrics.duel_ratio is None
+    assert result.findings[0].message == "no duel, so only the baseline can gate it: it is new"
+
+
+def test_without_a_row_counts_are_gated_against_the_base():
+    result = judge([], duel=make_duel(), graph_breaks=1, memory=2 * 10**7)
+    assert {f.kind for f in result.having(Effect.BLOCKS)} == {Kind.GRAPH_BREAKS, Kind.MEMORY}
+    assert judge([make_row(graph_breaks=1)], duel=make_duel(), graph_breaks=1).findings == ()
+
+
+def test_a_slowdown_names_the_new_break_and_not_one_that_moved():
+    before = Compilation(1, 1, ("m.py:3: a print",))
+    now = Compilation(1, 2, ("m.py:5: a print", "m.py:9: a branch"))
+    duel = make_duel([2.0] * 4, compilation=before, profile=(Operator("mm", 1, 1.0),))
+    profile = (Operator("mm", 1, 0.5), Operator("sort", 2, 0.5))
+    result = judge(duel=duel, compilation=now, profile=profile)
+    [finding] = [f for f in result.findings if f.kind is Kind.DUEL]
+    assert finding.detail.splitlines()[1:] == [
+        "New graph break: m.py:9: a branch",
+        "Gained the most time: `sort` +10 ms.",
+        "Gained the most calls: `sort` 0 to 2 calls.",
+    ]
