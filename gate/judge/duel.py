@@ -59,7 +59,8 @@ def is_settled(evidence: Evidence) -> bool:
     effects = {finding.effect for finding in slowdown(evidence)}
     if not ratio or Effect.UNDECIDED in effects:
         return False
-    return Effect.BLOCKS not in effects or is_clear(ratio, evidence.case.thresholds.slowdown)
+    is_allowed = ratio.high <= (_allowance(evidence) or 0)
+    return is_allowed or is_clear(ratio, evidence.case.thresholds.slowdown)
 
 
 def _allowance(evidence: Evidence) -> float | None:

@@ -59,7 +59,8 @@ def estimate(values: Sequence[float], cases: int) -> Estimate:
     cut = int(_TRIM * len(logs))
     kept = logs[cut : len(logs) - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
-    squares = statistics.pvariance(winsorised) * len(logs)
+    centre = statistics.fmean(winsorised)
+    squares = math.fsum((log - centre) ** 2 for log in winsorised)
     error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
     return _interval(statistics.fmean(kept), error, len(kept) - 1, cases * len(LOOKS))
 
@@ -77,8 +78,8 @@ def answer(ratio: Estimate, threshold: float) -> Answer:
     """What new time / old time says, when changes up to `threshold` don't matter."""
     if ratio.low > 1 and ratio.value > 1 + threshold:
         return Answer.SLOWER
-    if ratio.high < 1 and ratio.value < 1 / (1 + threshold):
-        return Answer.FASTER
+    if ratio.value < 1 / (1 + threshold):
+        return Answer.FASTER if ratio.high < 1 else Answer.INCONCLUSIVE
     return Answer.UNCHANGED if ratio.high <= 1 + threshold else Answer.INCONCLUSIVE
 
 

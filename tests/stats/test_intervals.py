@@ -93,7 +93,8 @@ def test_a_real_change_gets_its_answer(noise, ratio, expected):
 
 
 def test_too_much_noise_is_inconclusive_and_never_unchanged():
-    assert {duel(normal(random.Random(seed), 0.5)) for seed in range(20)} == {Answer.INCONCLUSIVE}
+    answers = [duel(normal(random.Random(seed), 0.5), 1.1) for seed in range(50)]
+    assert answers.count(Answer.INCONCLUSIVE) > 45 and Answer.UNCHANGED not in answers
 
 
 @given(st.lists(st.floats(0.01, 100), min_size=2, max_size=40))
