@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup test lint demo examples benchmark docs
+.PHONY: setup test lint demo examples benchmark docs image
 
 setup: .venv/.installed
 
@@ -13,7 +13,19 @@ setup: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-test: lint
+# Two tools from outside PyPI. Without micromamba or npm, their checks are skipped, visibly.
+.venv/bin/actionlint: | setup
+	@if command -v actionlint; then ln -sf "$$(command -v actionlint)" $@; \
+	elif command -v micromamba; then \
+	  micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/conda" --channel conda-forge actionlint shellcheck \
+	  && ln -sf ../conda/bin/actionlint ../conda/bin/shellcheck $(BIN); fi
+
+.venv/api.github.com.json: | setup
+	@if command -v npm; then cd .venv && archive=$$(npm pack --silent @octokit/openapi@24.0.0) \
+	  && tar --extract --file "$$archive" --strip-components 2 package/generated/$(@F) \
+	  && rm "$$archive"; fi
+
+test: lint .venv/bin/actionlint .venv/api.github.com.json
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: setup
@@ -33,6 +45,11 @@ examples: setup
 benchmark: setup
 	$(BIN)/pip install --quiet transformers
 	$(BIN)/python benchmarks/correctness/run.py
+	$(BIN)/python benchmarks/timing/run.py
+
+image:
+	image/check.sh
 
 docs: setup
 	$(BIN)/python docs/spec_reference.py
+	$(BIN)/python docs/action_reference.py

@@ -31,6 +31,7 @@ class InvalidFileError(GateError):
     """A spec or baseline that can't be used, with all its faults at once."""
 
     def __init__(self, path: Path, faults: Iterable[Fault]) -> None:
+        self.path = path
         self.faults = sorted(set(faults))
         lines = [f"{path}:{fault.line}: {fault.cause}" for fault in self.faults]
         if len(lines) > 1:
@@ -46,8 +47,12 @@ class GitError(GateError):
     """A base that can't be found or checked out."""
 
 
+class ActionError(GateError):
+    """An input, an event or an install step that the action can't go on from."""
+
+
 class NotAcceptableError(GateError):
-    """A run that `accept` refuses as a whole."""
+    """A run that `accept` or `comment` refuses as a whole."""
 
 
 class NothingSelectedError(GateError):

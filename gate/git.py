@@ -119,7 +119,9 @@ class Repository:
         self._git("fetch", "--quiet", "--no-recurse-submodules", *arguments)
 
     def _git(self, *arguments: str, **variables: str) -> str:
-        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        # A container isn't the checkout's owner, but is about to run its code in any case.
+        trust = f"safe.directory={self.root}"
+        settings = [word for setting in (*_SETTINGS, trust) for word in ("-c", setting)]
         try:
             done = subprocess.run(
                 ["git", *settings, *arguments],

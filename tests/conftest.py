@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from github_server import GitHub
 from support import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,3 +17,10 @@ def project(tmp_path):
 def shared_project(tmp_path_factory):
     """For one run of many cases that a whole file looks at: starting torch takes seconds."""
     return Project(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture
+def github():
+    server = GitHub()
+    yield server
+    server.close()

@@ -3,7 +3,6 @@
 import itertools
 
 import torch
-from torch import nn
 
 
 def logits_changed(change):

@@ -10,11 +10,11 @@ import click
 from .. import __version__
 from ..errors import ExitCode, GateError
 from ..report.escaping import for_log
-from . import accept, run, schema
+from . import accept, action, run, schema
 
 
 @click.group(
-    commands=[run.run, accept.accept, schema.schema],
+    commands=[run.run, accept.accept, action.action, action.comment, schema.schema],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="torchgate")

@@ -7,6 +7,7 @@ from ..flow.accept import accept_run
 from ..records import Invocation, Verdict
 from ..report.console import Console
 from . import options
+from .container import container_duties
 
 
 @click.command()
@@ -19,7 +20,8 @@ def accept(spec: str, out: str, only: tuple[str, ...], baseline: str | None) -> 
 
     Wrong results and crashes are left out, and make the exit code nonzero.
     """
-    refused = accept_run(Invocation(spec, out, only, baseline), Console())
+    with container_duties():
+        refused = accept_run(Invocation(spec, out, only, baseline), Console())
     if any(result.verdict is Verdict.FAIL for result in refused):
         return ExitCode.FAILED
     return ExitCode.NO_EVIDENCE if refused else ExitCode.PASSED

@@ -14,7 +14,9 @@ EXIT_CODES = {
 
 def end_on_signals() -> None:
     """A cancelled job ends as on Ctrl-C, and a second signal can't cut its reports short."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # `nohup` has its say
+        numbers.append(signal.SIGHUP)
 
     def interrupt(*_: object) -> None:
         for number in numbers:

@@ -10,8 +10,10 @@ from ..flow.run import run_gate
 from ..records import FailOn, Invocation
 from ..report.console import Console
 from ..report.escaping import for_log
+from ..report.markdown import render_summary
 from ..report.results import append_step_summary
 from . import options
+from .container import container_duties
 from .ending import EXIT_CODES, end_on_signals
 
 
@@ -43,12 +45,15 @@ def run(dry_run: bool, fail_on: tuple[str, ...], **arguments: Any) -> ExitCode:
     invocation = Invocation(fail_on=tuple(map(FailOn, fail_on)), **arguments)
     if invocation.base == "":  # an unset variable must not switch the duel off
         raise click.BadParameter("it is empty. Name a commit.", param_hint="--base")
+    if invocation.base_baseline and not invocation.base:
+        raise click.UsageError("`--base-baseline` needs a `--base`.")
     if dry_run:
         return _list_cases(invocation)
-    end_on_signals()
-    result = run_gate(invocation, Console())
+    with container_duties():
+        end_on_signals()
+        result = run_gate(invocation, Console())
     try:
-        append_step_summary(result)
+        append_step_summary(lambda room: render_summary(result, room))
     except FileAccessError as error:  # the verdict stands all the same
         click.echo(for_log(f"Warning: GITHUB_STEP_SUMMARY: {error}"), err=True)
     return EXIT_CODES[result.verdict]

@@ -93,4 +93,7 @@ def _check_origin(run: Run, spec: Spec, invocation: Invocation) -> None:
         problem = f"was made from another spec than {invocation.spec}, or before its last edit"
     else:
         return
-    raise NotAcceptableError(f"{invocation.out}: this run {problem}. Run the gate again.")
+    remedy = "Run the gate again."
+    if run.invocation.ci and run.complete:
+        remedy = "CI runs a pull request merged with its base branch, so merge that branch first."
+    raise NotAcceptableError(f"{invocation.out}: this run {problem}. {remedy}")

@@ -33,7 +33,7 @@ class Base:
     folder: Path  # its spec's
     sources: Sources
     standard: Standard | None
-    obstacle: str = ""  # why it has no standard
+    fault: str = ""  # why it has no standard, unless the spec is simply new
 
     def rival(self, case: Case) -> Rival | None:
         if Check.PERFORMANCE not in case.checks:
@@ -41,7 +41,9 @@ class Base:
         twin = self._cases.get(case.id)
         if not self.standard or not twin or twin.skip:
             cause = "the base skips it" if twin else "the case is new since the base"
-            return Rival(Duel(self.obstacle or cause), None, self.folder, self.sources)
+            return Rival(
+                Duel(self.fault or cause, is_new=not self.fault), None, self.folder, self.sources
+            )
         marks = (row.allowance.mark for row in self.standard.rows(case.id) if row.allowance)
         duel = Duel(unseen=tuple(filter(_is_dependency, self.sources.changed)), marks=tuple(marks))
         return Rival(duel, twin, self.folder, self.sources)
@@ -74,26 +76,45 @@ def check_out(invocation: Invocation, own: Standard) -> Iterator[Base | None]:
     repository = Repository.around(own.spec.folder)
     commit = _find_commit(repository, invocation.base, own)
     with tempfile.TemporaryDirectory("", "torchgate-base-", ignore_cleanup_errors=True) as temp:
-        head, tree = repository.root, Path(temp).resolve() / repository.root.name
-        repository.export(commit, tree)
-        (tree / ".git").mkdir()  # marks the project's root, as the real one does
+        tree = Path(temp).resolve() / repository.root.name
+        try:
+            base = _lay_out(repository, commit, tree, invocation, own)
+        except GateError as error:
+            fault = str(error).replace(f"{tree}/", "").splitlines()[-1]
+            sources = Sources(str(tree), str(repository.root), (), {})
+            base = Base(commit, tree, sources, None, f"the base can't be read: {fault}")
+        yield base
 
-        def twin(path: Path) -> Path:
-            path = path.parent.resolve() / path.name
-            return tree / path.relative_to(head) if path.is_relative_to(head) else path
 
-        shared = [Path(os.path.normpath(own.spec.folder / name)) for name in own.spec.untracked]
-        links = [path for path in shared if _link(path, twin(path))]
-        ignored = [Path(invocation.out).resolve(), *links]
-        changed = [
-            name
-            for name in repository.changed_since(commit)
-            if not any((head / name).is_relative_to(path) for path in ignored)
-        ]
-        sources = Sources(str(tree), str(head), tuple(changed), _packages(head, changed))
-        spec = twin(Path(invocation.spec))
-        baseline = twin(Path(invocation.baseline)) if invocation.baseline else None
-        yield Base(commit, spec.parent, sources, *_read_standard(spec, baseline, tree))
+def _lay_out(
+    repository: Repository, commit: str, tree: Path, invocation: Invocation, own: Standard
+) -> Base:
+    head = repository.root
+
+    def twin(path: Path) -> Path:
+        path = path.parent.resolve() / path.name
+        return tree / path.relative_to(head) if path.is_relative_to(head) else path
+
+    repository.export(commit, tree)
+    (tree / ".git").mkdir()  # marks the project's root, as the real one does
+    shared = [Path(os.path.normpath(own.spec.folder / name)) for name in own.spec.untracked]
+    changed = repository.changed_since(commit)
+    # Files that git sees, but that are no part of the change.
+    aside = [path for path in shared if _link(path, twin(path))]
+    aside += [(head / name).parent for name in changed if name.endswith("/pyvenv.cfg")]
+    if not own.spec.folder.is_relative_to(out := Path(invocation.out).resolve()):
+        aside.append(out)
+    changed = [
+        name
+        for name in changed
+        if "/site-packages/" not in name and not any(map((head / name).is_relative_to, aside))
+    ]
+    sources = Sources(str(tree), str(head), tuple(changed), _packages(head, changed))
+    spec = twin(Path(invocation.spec))
+    baseline = twin(Path(invocation.baseline)) if invocation.baseline else None
+    return Base(
+        commit, spec.parent, sources, Standard.load(spec, baseline) if spec.exists() else None
+    )
 
 
 def _find_commit(repository: Repository, ref: str, own: Standard) -> str:
@@ -102,16 +123,6 @@ def _find_commit(repository: Repository, ref: str, own: Standard) -> str:
     if commit := own.spec.baseline and repository.last_change(own.spec.baseline):
         return commit
     raise GitError("`--base baseline` needs a baseline in git. Accept one, and commit it.")
-
-
-def _read_standard(spec: Path, baseline: Path | None, tree: Path) -> tuple[Standard | None, str]:
-    if not spec.exists():
-        return None, "the spec is new since the base"
-    try:
-        return Standard.load(spec, baseline), ""
-    except GateError as error:
-        fault = str(error).replace(f"{tree}/", "").splitlines()[-1]
-        return None, f"the base's spec or baseline can't be read: {fault}"
 
 
 def _link(source: Path, link: Path) -> bool:

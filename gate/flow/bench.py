@@ -54,4 +54,5 @@ class Bench:
             timed_cases=self.timed_cases,
             allowances=[row.allowance for row in self.own.rows(case.id) if row.allowance],
             fail_on=self.fail_on,
+            feeds_geomean=self.own.spec.geomean_speedup is not None,
         )

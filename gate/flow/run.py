@@ -8,7 +8,6 @@ from pathlib import Path
 from .. import __version__
 from ..baseline import Baseline
 from ..baseline.tolerance import ToleranceRow, render_tolerances
-from ..errors import GitError
 from ..judge import Evidence, judge_case, judge_run, next_sampling, worst_first
 from ..judge.loosening import enforce
 from ..judge.suite import geomean_speedup, judge_geomean
@@ -38,14 +37,13 @@ def run_gate(invocation: Invocation, console: Console, notes: Sequence[str] = ()
     clear_results(out)
     own = Standard.of(invocation)
     cases = own.spec.select(invocation.only)
-    notes = (*notes, *_notes(own, invocation))
-    for note in notes:
-        console.warn(note)
-
     with check_out(invocation, own) as base:
         timed_cases = sum(Check.PERFORMANCE in case.checks and not case.skip for case in cases)
         yardstick = _yardstick(invocation, own, base)
         bench = Bench(own, yardstick, max(1, timed_cases), invocation.fail_on)
+        notes = (*notes, *_notes(bench, invocation))
+        for note in notes:
+            console.warn(note)
         evidence = _measure(cases, bench, base, invocation, console)
         loosened = base.loosened(own, invocation.only) if base else []
 
@@ -54,7 +52,7 @@ def run_gate(invocation: Invocation, console: Console, notes: Sequence[str] = ()
     if FailOn.LOOSENED in invocation.fail_on:
         judged = enforce(judged, loosened)
     is_complete = all(result.status is not Status.NOT_RUN for result in results)
-    verdict, gaps = judge_run(judged, list(_gaps(bench, invocation, is_complete)))
+    verdict, gaps = judge_run(judged, list(_gaps(bench, invocation, base, is_complete)))
 
     geomean = geomean_speedup(evidence)
     run = Run(
@@ -100,10 +98,8 @@ def _measure(
 
 
 def _yardstick(invocation: Invocation, own: Standard, base: Base | None) -> Standard:
-    if not invocation.base_baseline:
+    if not (invocation.base_baseline and base and base.standard and base.standard.baseline):
         return own
-    if not (base and base.standard and base.standard.baseline):
-        raise GitError("`--base-baseline` needs a `--base` that has a baseline. Leave it out.")
     return Standard(replace(own.spec, baseline=base.standard.spec.baseline), base.standard.baseline)
 
 
@@ -120,7 +116,10 @@ def _tolerances(results: list[CaseResult]) -> str:
     )
 
 
-def _notes(own: Standard, invocation: Invocation) -> Iterator[str]:
+def _notes(bench: Bench, invocation: Invocation) -> Iterator[str]:
+    own = bench.own
+    if invocation.base_baseline and bench.yardstick is own:
+        yield "There is no base with a baseline, so this tree's own baseline was used."
     for pattern in invocation.only if own.spec.select(invocation.only) else ():
         if not own.spec.select((pattern,)):
             yield f"`--only {pattern}` matches no case."
@@ -130,11 +129,15 @@ def _notes(own: Standard, invocation: Invocation) -> Iterator[str]:
         yield "Without a base, nothing can show whether the spec or baseline was loosened."
 
 
-def _gaps(bench: Bench, invocation: Invocation, is_complete: bool) -> Iterator[str]:
+def _gaps(
+    bench: Bench, invocation: Invocation, base: Base | None, is_complete: bool
+) -> Iterator[str]:
     spec = bench.yardstick.spec
     if not spec.select(invocation.only):
         yield spec.why_nothing_selected(invocation.only)
     if spec.baseline and not bench.yardstick.baseline:
         yield f"The baseline `{spec.baseline}` isn't there yet. `torchgate accept` writes it."
+    if base and base.fault and (FailOn.LOOSENED in invocation.fail_on or invocation.base_baseline):
+        yield f"The base's spec and baseline are needed, but {base.fault}"
     if not is_complete:
         yield "The run was interrupted before every case had run."

@@ -157,11 +157,12 @@ def worst_first(results: Iterable[CaseResult]) -> tuple[CaseResult, ...]:
 def _is_timed_enough(evidence: Evidence) -> bool:
     if any(f.effect is Effect.UNDECIDED for check in _TIMED_CHECKS for f in check(evidence)):
         return False
-    if evidence.rows is None or not evidence.speedup or decide(evidence) is Decision.KEEP:
+    if not evidence.speedup or evidence.speedup.margin <= evidence.case.thresholds.slowdown:
         return True
     # This run may become a row, where a wide interval would blunt every later run.
-    is_narrow = evidence.speedup.margin <= evidence.case.thresholds.slowdown
-    return is_narrow or len(evidence.measurement.timings) >= LOOKS[2]
+    may_be_stored = evidence.rows is not None and decide(evidence) is not Decision.KEEP
+    is_wanted_narrow = may_be_stored and len(evidence.measurement.timings) < LOOKS[2]
+    return not (is_wanted_narrow or evidence.feeds_geomean)
 
 
 def _adjust(finding: Finding, evidence: Evidence) -> Finding:
@@ -169,10 +170,7 @@ def _adjust(finding: Finding, evidence: Evidence) -> Finding:
     if finding.acceptable and evidence.rows is None:
         remedy = "To accept it, add `baseline: baseline.csv` to the spec."
         return replace(finding, acceptable=False, remedy=remedy)
-    is_strict = (
-        evidence.case.thresholds.block_inconclusive or FailOn.INCONCLUSIVE in evidence.fail_on
-    )
-    if finding.effect is Effect.UNDECIDED and is_strict:
+    if finding.effect is Effect.UNDECIDED and evidence.is_strict:
         remedy = (
             "An undecided timing is set to fail. Raise `timing_budget`, or use a quieter runner."
         )

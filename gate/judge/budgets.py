@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..records import Effect, Finding, Kind
+from ..records import Check, Effect, Finding, Kind
 from ..units import from_target, significant, size
 from . import metrics
 from .evidence import Evidence
@@ -39,7 +39,7 @@ def memory(evidence: Evidence) -> Iterator[Finding]:
 
 def compile_time(evidence: Evidence) -> Iterator[Finding]:
     budget, actual = evidence.case.thresholds.compile_seconds, evidence.metrics.compilation_latency
-    if budget and actual and actual > budget:
+    if budget and actual and actual > budget and Check.PERFORMANCE in evidence.case.checks:
         tries = 1 + len(evidence.measurement.compile_retries)
         yield Finding(
             Kind.COMPILE_TIME,

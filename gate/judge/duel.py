@@ -15,7 +15,7 @@ def slowdown(evidence: Evidence) -> Iterator[Finding]:
     ratio, duel = evidence.duel_ratio, evidence.measurement.duel
     if not ratio or not duel:
         return
-    limit, allowance = 1 + evidence.case.thresholds.slowdown, _allowance(evidence)
+    limit, allowance = 1 + evidence.case.thresholds.slowdown, evidence.allowance
     target = max(limit, allowance or 0)
     measured = _explain(evidence, ratio)
     time = f"{ratio.value:.3f}x the base's time"
@@ -44,7 +44,10 @@ def limits(evidence: Evidence) -> Iterator[Finding]:
     if duel and duel.obstacle:
         has_row = "the baseline" if evidence.rows else "the spec's thresholds"
         message = f"no duel, so only {has_row} can gate it: {duel.obstacle}"
-        yield Finding(Kind.DUEL, Effect.INFORMS, message)
+        is_required = evidence.is_strict and not duel.is_new
+        remedy = "An undecided timing is set to fail. Let the base run, for example by `untracked`."
+        effect = Effect.BLOCKS if is_required else Effect.INFORMS
+        yield Finding(Kind.DUEL, effect, message, remedy=remedy * is_required)
     elif duel and duel.unseen:
         files = ", ".join(f"`{name}`" for name in duel.unseen[:_MAX_NAMED])
         message = (
@@ -59,14 +62,8 @@ def is_settled(evidence: Evidence) -> bool:
     effects = {finding.effect for finding in slowdown(evidence)}
     if not ratio or Effect.UNDECIDED in effects:
         return False
-    is_allowed = ratio.high <= (_allowance(evidence) or 0)
+    is_allowed = ratio.high <= (evidence.allowance or 0)
     return is_allowed or is_clear(ratio, evidence.case.thresholds.slowdown)
-
-
-def _allowance(evidence: Evidence) -> float | None:
-    """From any machine's row. One that the base has too was for an earlier change."""
-    spent = evidence.measurement.duel.marks if evidence.measurement.duel else ()
-    return max((item.ratio for item in evidence.allowances if item.mark not in spent), default=None)
 
 
 def _explain(evidence: Evidence, ratio: Estimate) -> str:

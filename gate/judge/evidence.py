@@ -31,6 +31,7 @@ class Evidence:
     timed_cases: int = 1  # in the whole run
     allowances: Sequence[Allowance] = ()
     fail_on: Sequence[FailOn] = ()
+    feeds_geomean: bool = False
 
     @cached_property
     def metrics(self) -> Metrics:
@@ -55,9 +56,22 @@ class Evidence:
     def duel_overrules(self) -> bool:
         """Whether a duel saw the whole change, so that stored times have nothing to add."""
         duel = self.measurement.duel
-        return bool(
-            duel and not duel.unseen and self.duel_answer not in (None, Answer.INCONCLUSIVE)
-        )
+        if not duel or duel.unseen or self.duel_answer in (None, Answer.INCONCLUSIVE):
+            return False
+        # An upgrade that both sides already have is a change since the row, which it can't see.
+        stored_torch = self.own_row.torch if self.own_row else ""
+        return bool(duel.environment and stored_torch in ("", duel.environment.torch))
+
+    @property
+    def allowance(self) -> float | None:
+        """From any machine's row. One that the base has too was for an earlier change."""
+        duel = self.measurement.duel
+        fresh = (item.ratio for item in self.allowances if duel and item.mark not in duel.marks)
+        return max(fresh, default=None) if self.duel_ratio else None
+
+    @property
+    def is_strict(self) -> bool:
+        return self.case.thresholds.block_inconclusive or FailOn.INCONCLUSIVE in self.fail_on
 
     @cached_property
     def own_row(self) -> Row | None:
@@ -96,7 +110,12 @@ class Evidence:
 
     def target(self, name: str) -> Target | None:
         """The baseline comes first, since that is where a change is accepted."""
-        return self.stored_count(name) or self.base_count(name)
+        stored, base = self.stored_count(name), self.base_count(name)
+        if not stored or not base or name not in _PORTABLE:
+            return stored or base
+        # Accepted from another machine and merged, a count is no later change's fault.
+        accepted = max(getattr(row.metrics, name) or 0 for row in self.rows or ())
+        return base if stored.value < base.value <= accepted else stored
 
     def torch_change(self, earlier: str) -> str:
         """A sentence for a finding, if an upgrade could be its cause."""

@@ -40,7 +40,8 @@ def stored_speedup(evidence: Evidence) -> Iterator[Finding]:
         return
     low, high = _stored_interval(stored, row.metrics)
     slowdown = evidence.case.thresholds.slowdown
-    target, bar = stored / (1 + slowdown), low / (1 + slowdown)
+    allowed = max(1 + slowdown, evidence.allowance or 1)
+    target, bar = stored / allowed, low / allowed
     kind, moved = Kind.BASELINE_SPEEDUP, f"from {stored:.3f}x to {speedup.value:.3f}x"
     blocks = speedup.high < bar
     if speedup.low > high * (1 + slowdown):
@@ -60,7 +61,7 @@ def stored_speedup(evidence: Evidence) -> Iterator[Finding]:
             target,
             detail=lines(
                 f"The baseline has {stored:.3f}x ({low:.3f}x to {high:.3f}x), "
-                f"and a slowdown of {slowdown * 100:g}% is allowed.",
+                f"and a slowdown of {(allowed - 1) * 100:.3g}% is allowed.",
                 evidence.torch_change(row.torch),
                 _explain(speedup, evidence),
             ),
@@ -74,7 +75,7 @@ def latency(evidence: Evidence) -> Iterator[Finding]:
         return
     slowdown = evidence.case.thresholds.slowdown
     is_trusted = evidence.case.device.dedicated and not evidence.duel_overrules
-    target, ratio = stored * (1 + slowdown), actual.value / stored
+    target, ratio = stored * max(1 + slowdown, evidence.allowance or 1), actual.value / stored
     change = f"from {significant(stored)} ms to {significant(actual.value)} ms"
     if is_trusted and actual.high > target:
         blocks = actual.low > target

@@ -30,7 +30,7 @@ def judge_geomean(evidence: Sequence[Evidence], floor: float, strict: bool) -> l
         finding = Finding(
             Kind.GEOMEAN_SPEEDUP,
             Effect.BLOCKS if blocks else Effect.UNDECIDED,
-            against(mean.value, floor),
+            "inconclusive: " * (strict and mean.high >= floor) + against(mean.value, floor),
             mean.value,
             floor,
             detail=f"Its interval is {mean.low:.3f}x to {mean.high:.3f}x, "

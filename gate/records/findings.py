@@ -52,6 +52,21 @@ class CaseResult:
 
 
 @dataclass(frozen=True)
+class CiRun:
+    """The workflow run that made a report, and the artifact that holds its `--out`."""
+
+    server: str
+    repository: str
+    id: int
+    artifact: str
+    commit: str = ""  # a pull request's head
+
+    @property
+    def url(self) -> str:
+        return f"{self.server}/{self.repository}/actions/runs/{self.id}"
+
+
+@dataclass(frozen=True)
 class Invocation:
     """The command line, as typed, so that reports can spell the next command."""
 
@@ -64,6 +79,8 @@ class Invocation:
     fail_on: tuple[FailOn, ...] = ()
     python: str | None = None
     base_python: str | None = None
+    report_only: bool = False
+    ci: CiRun | None = None
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,10 @@ class Console:
     def warn(self, text: str) -> None:
         self._say(f"Warning: {text}", style="yellow")
 
+    def relay(self, line: str) -> None:
+        """Another program's output."""
+        self._say(line.rstrip(), style="dim")
+
     def show_case(self, result: CaseResult) -> None:
         metrics = result.metrics
         facts = [] if result.status is Status.PASS else [result.status.value]
@@ -85,7 +89,7 @@ class Console:
             self._say(f"  - {gap}")
         self._say(f"\n{wording.tally(run)} Summary: {Path(run.invocation.out, 'summary.md')}")
         if wording.suggests_accept(run):
-            accept = wording.command("accept", run.invocation)
+            accept = " && ".join(wording.accept_commands(run))
             self._say(f"To record these results in the baseline: {accept}")
 
     def show_acceptance(self, baseline: Path, cases: Sequence[tuple[Decision, CaseResult]]) -> None:

@@ -10,11 +10,17 @@ _MARKUP = re.compile(
     r"|(?<![^\W_])_|_(?![^\W_])"  # inside a word, an underscore is harmless
     r"|^[-+#>]"  # what would start a list, heading or quote
 )
-_MENTION = re.compile(r"(?<=[@#])(?=\w)")
+# Where GitHub would see a mention, an issue or an address.
+_AUTOMATIC = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=www)(?=\.)|(?<=GH)(?=-\d)", re.I)
+_MAX_LINE, _MAX_BLOCK = 1500, 10_000
 
 
 def printable(text: str) -> str:
     return _CONTROL.sub("?", _ANSI_SEQUENCE.sub("", text))
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def for_log(text: str) -> str:
@@ -24,20 +30,22 @@ def for_log(text: str) -> str:
 
 
 def code(text: str) -> str:
-    text = printable(text).replace("\n", " ")
+    text = shortened(printable(text), _MAX_LINE).replace("\n", " ")
     ticks = "`" * (_longest_tick_run(text) + 1)
     padding = " " if "`" in text else ""
     return f"{ticks}{padding}{text}{padding}{ticks}" if text else ""
 
 
 def code_block(text: str, language: str = "text") -> str:
+    text = shortened(printable(text), _MAX_BLOCK)
     fence = "`" * max(3, _longest_tick_run(text) + 1)
-    return f"{fence}{language}\n{printable(text)}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def prose(text: str) -> str:
     """One line of markdown, in which only `backticks` keep their meaning."""
-    parts = re.split(r"(?<!`)`([^`]+)`(?!`)", " ".join(printable(text).split()))
+    line = shortened(" ".join(printable(text).split()), _MAX_LINE)
+    parts = re.split(r"(?<!`)`([^`]+)`(?!`)", line)
     return "".join(code(part) if index % 2 else _plain(part) for index, part in enumerate(parts))
 
 
@@ -47,7 +55,7 @@ def table_cell(markdown: str) -> str:
 
 
 def _plain(text: str) -> str:
-    text = _MENTION.sub("\N{ZERO WIDTH SPACE}", text)  # notifies nobody, and links no issue
+    text = _AUTOMATIC.sub("\N{ZERO WIDTH SPACE}", text)
     text = _MARKUP.sub(lambda match: "&#124;" if match[0] == "|" else f"\\{match[0]}", text)
     return re.sub(r"^([0-9]+)([.)])(?= |$)", r"\1\\\2", text)  # nor a numbered list
 

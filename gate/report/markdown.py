@@ -1,100 +1,199 @@
-"""`summary.md`: the verdict and the regressions first, the passes folded away."""
+"""The summary and the comment: the verdict and the regressions first, the passes folded away."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from ..records import CaseResult, Effect, Finding, Run, Status, Verdict
 from ..units import count, significant, size
 from . import wording
 from .escaping import code, code_block, prose, table_cell
 
+T = TypeVar("T")
+
+# GitHub drops a longer summary whole, and refuses a longer comment.
+SUMMARY_BYTES, COMMENT_BYTES = 2**20, 2**16
+
 _ICONS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.ERROR: "⚠️"}
-_MAX_NAMED = 3
+_COMMENT_ROWS = 50  # nobody reads more of them in a thread
+_ROWS_PER_EXPLANATION = 10
+_MAX_REASONS = 12
 
 
-def render_summary(run: Run) -> str:
-    blocks = [
-        f"## {_ICONS[run.verdict]} {wording.headline(run)}",
-        wording.tally(run),
-        *(f"> {prose(gap)}" for gap in run.gaps),
-        *_regressions(run),
-        *_unsure(run),
-        *_explanations(run),
-        *_news(run),
-        *_passes(run),
-        *_ungated(run),
-        *_footer(run),
-    ]
-    return "\n\n".join(blocks) + "\n"
+def render_summary(run: Run, room: int = SUMMARY_BYTES) -> str:
+    return _fit(_Page.summary, _Page(run, rows=1000), room)
 
 
-def _regressions(run: Run) -> Iterator[str]:
-    if failed := wording.with_verdict(run, Verdict.FAIL):
-        yield _findings_table("Regression", failed, Effect.BLOCKS)
+def render_comment(run: Run, room: int = COMMENT_BYTES) -> str:
+    return _fit(_Page.comment, _Page(run, _COMMENT_ROWS), room)
 
 
-def _unsure(run: Run) -> Iterator[str]:
-    if errors := wording.with_verdict(run, Verdict.ERROR):
-        yield _findings_table("No evidence", errors, Effect.BLOCKS)
-    if undecided := wording.with_verdict(run, Verdict.INCONCLUSIVE):
-        yield _findings_table("Too close to call; does not block", undecided, Effect.UNDECIDED)
+def render_error(message: str) -> str:
+    """In place of either, when nothing could run."""
+    return f"## {_ICONS[Verdict.ERROR]} torchgate could not run\n\n{code_block(message)}\n"
 
 
-def _findings_table(heading: str, results: list[CaseResult], effect: Effect) -> str:
-    rows = (
-        [f"**{code(result.name)}**", prose(finding.message), code(result.id)]
-        for result in results
-        for finding in result.having(effect)
-    )
-    return _table(["Model", heading, "Case"], rows)
+def _fit(blocks: Callable[["_Page"], list[str]], page: "_Page", room: int) -> str:
+    """The fullest page that fits. Cases come worst first, so it is the best that go."""
+    while True:
+        text = "\n\n".join(blocks(page)) + "\n"
+        if len(text.encode()) <= room or not page.rows:
+            return text
+        page = replace(page, rows=page.rows * 2 // 3)
 
 
-def _explanations(run: Run) -> Iterator[str]:
-    for result in wording.with_verdict(run, Verdict.FAIL, Verdict.ERROR):
-        if result.status is Status.NOT_RUN:
-            continue
-        yield f"### {code(result.id)}"
-        yield "\n".join(map(_explanation, result.having(Effect.BLOCKS)))
-        yield code_block("\n".join(wording.next_steps(run, result)), "sh")
-        if result.measurement.log_tail:
-            log = result.measurement
-            yield from _folded("The end of its log", code(log.log or ""), code_block(log.log_tail))
+@dataclass(frozen=True)
+class _Page:
+    run: Run
+    rows: int  # the most in any one list
+
+    def summary(self) -> list[str]:
+        return [
+            *self._top(),
+            *self._explanations(),
+            *self._news(),
+            *self._passes(),
+            *self._ungated(),
+            self._footer(),
+        ]
+
+    def comment(self) -> list[str]:
+        explanations = [*self._explanations(), *self._accept_all()]
+        has_problems = self.run.verdict is not Verdict.PASS and explanations
+        return [
+            *self._top(),
+            *(_folded("Why, and what to do", *explanations) if has_problems else ()),
+            *self._list([f"{code(r.id)}: {prose(text)}" for r, text in self._caveats()]),
+            self._footer(),
+        ]
+
+    def _top(self) -> Iterator[str]:
+        run = self.run
+        yield f"## {_ICONS[run.verdict]} {wording.headline(run)}"
+        if run.loosened:
+            yield "**⚠️ This change loosens its own judge:**"
+            yield from self._list(list(map(prose, wording.loosened(run))))
+        yield wording.tally(run)
+        yield from (f"> {prose(text)}" for text in (*run.gaps, *run.notes)[: self.rows + 1])
+        yield from self._findings("Regression", Verdict.FAIL, Effect.BLOCKS)
+        yield from self._findings("No evidence", Verdict.ERROR, Effect.BLOCKS)
+        undecided = "Too close to call; does not block"
+        yield from self._findings(undecided, Verdict.INCONCLUSIVE, Effect.UNDECIDED)
+
+    def _findings(self, heading: str, verdict: Verdict, effect: Effect) -> Iterator[str]:
+        def row(result: CaseResult) -> list[str]:
+            messages = (prose(finding.message) for finding in result.having(effect)[:_MAX_REASONS])
+            return [
+                f"**{code(result.name)}**",
+                "<br>".join(messages),
+                code(wording.variant(result)),
+            ]
+
+        return self._table(["Model", heading, "Case"], wording.with_verdict(self.run, verdict), row)
+
+    def _explanations(self) -> Iterator[str]:
+        problems = wording.with_verdict(self.run, Verdict.FAIL, Verdict.ERROR)
+        problems = [result for result in problems if result.status is not Status.NOT_RUN]
+        shown = problems[: -(-self.rows // _ROWS_PER_EXPLANATION)]
+        for result in shown:
+            yield f"### {code(result.id)}"
+            yield "\n".join(map(_explanation, result.having(Effect.BLOCKS)[:_MAX_REASONS]))
+            if steps := "\n".join(wording.next_steps(self.run, result)):
+                yield code_block(steps, "sh")
+            if (log := result.measurement).log_tail:
+                yield from _folded(
+                    "The end of its log", code(log.log or ""), code_block(log.log_tail)
+                )
+        yield from _left_out(len(problems) - len(shown), "explanation")
+
+    def _caveats(self) -> list[tuple[CaseResult, str]]:
+        """What a reviewer should know even of a green run."""
+        return [(result, text) for result in self.run.cases for text in wording.caveats(result)]
+
+    def _news(self) -> Iterator[str]:
+        run = self.run
+        if lines := [f"{code(r.id)}: {prose(text)}" for r in run.cases for text in wording.news(r)]:
+            yield "### Worth knowing"
+            yield from self._list(lines)
+        yield from self._accept_all()
+
+    def _passes(self) -> Iterator[str]:
+        has_base = self.run.base_commit is not None
+        headings = ["Case", *["Time / base's"] * has_base, "Speedup", "Latency", "Peak memory"]
+        headings += ["Graph breaks", "Compile time", "Max error"]
+
+        def row(result: CaseResult) -> list[str]:
+            return [code(result.id), *[wording.duel(result)] * has_base, *_figures(result)]
+
+        if passed := wording.with_verdict(self.run, Verdict.PASS):
+            title = f"{count(len(passed), 'case')} passed"
+            yield from _folded(title, *self._table(headings, passed, row))
+        others = wording.with_verdict(self.run, Verdict.FAIL, Verdict.INCONCLUSIVE)
+        if measured := [r for r in others if r.status is Status.PASS and r.measurement.environment]:
+            yield from _folded("Figures of the other cases", *self._table(headings, measured, row))
+
+    def _ungated(self) -> Iterator[str]:
+        cases_by_note: dict[str, list[str]] = {}
+        for result in self.run.cases:
+            for note in (*result.ungated, *result.measurement.notes):
+                cases_by_note.setdefault(note, []).append(result.id)
+        lines = [
+            prose(
+                f"{note} ({wording.some(ids) if len(ids) < len(self.run.cases) else 'all cases'})"
+            )
+            for note, ids in cases_by_note.items()
+        ]
+        if lines:
+            yield from _folded("What was not gated", *self._list(lines))
+
+    def _accept_all(self) -> Iterator[str]:
+        if wording.suggests_accept(self.run):
+            yield "To record these results in the baseline:"
+            yield code_block("\n".join(wording.accept_commands(self.run)), "sh")
+
+    def _footer(self) -> str:
+        run = self.run
+        environments = dict.fromkeys(result.measurement.environment for result in run.cases)
+        facts = [
+            prose(f"{place.machine}, torch {place.torch}, Python {place.python}.")
+            for place in [*filter(None, environments)][: self.rows]
+        ]
+        ci = run.invocation.ci
+        facts += [f"Commit {code(ci.commit[:12])}."] if ci and ci.commit else []
+        facts += [f"Base {code(run.base_commit[:12])}."] if run.base_commit else []
+        facts.append(f"torchgate {prose(run.torchgate)}.")
+        facts += [f"[The whole report]({ci.url})."] if ci else []
+        facts.append(f"To run this again: {code(wording.run_command(run, run.invocation.only))}")
+        return f"<sub>{' '.join(facts)}</sub>"
+
+    def _table(
+        self, headings: Sequence[str], items: Sequence[T], row: Callable[[T], Sequence[str]]
+    ) -> Iterator[str]:
+        if shown := items[: self.rows]:
+            lines = [headings, ["---"] * len(headings), *map(row, shown)]
+            yield "\n".join(f"| {' | '.join(map(table_cell, cells))} |" for cells in lines)
+        yield from _left_out(len(items) - len(shown), "case")
+
+    def _list(self, lines: Sequence[str]) -> Iterator[str]:
+        if shown := lines[: self.rows]:
+            yield "\n".join(f"- {line}" for line in shown)
+        yield from _left_out(len(lines) - len(shown), "line")
+
+
+def _left_out(number: int, noun: str) -> Iterator[str]:
+    if number:
+        yield f"*{count(number, f'more {noun}')} left out here. `results.json` has everything.*"
 
 
 def _explanation(finding: Finding) -> str:
-    reasons = filter(None, [*finding.detail.split("\n"), finding.remedy])
+    reasons = filter(None, [*finding.detail.split("\n")[:_MAX_REASONS], finding.remedy])
     return "\n".join([f"- {prose(finding.message)}", *(f"  - {prose(line)}" for line in reasons)])
-
-
-def _news(run: Run) -> Iterator[str]:
-    lines = [
-        f"- {code(result.id)}: {prose(message)}"
-        for result in run.cases
-        for message in wording.news(result)
-    ]
-    if lines:
-        yield "### Worth knowing"
-        yield "\n".join(lines)
-    if wording.suggests_accept(run):
-        yield "To record these results in the baseline:"
-        yield code_block(wording.command("accept", run.invocation), "sh")
-
-
-def _passes(run: Run) -> Iterator[str]:
-    headings = ["Case", "Speedup [99% interval]", "Latency", "Peak memory", "Graph breaks"]
-    headings += ["Compile time", "Max error"]
-    if passed := wording.with_verdict(run, Verdict.PASS):
-        table = _table(headings, map(_figures, passed))
-        yield from _folded(f"{count(len(passed), 'case')} passed", table)
-    others = wording.with_verdict(run, Verdict.FAIL, Verdict.INCONCLUSIVE)
-    if measured := [result for result in others if result.status is Status.PASS]:
-        yield from _folded("Figures of the other cases", _table(headings, map(_figures, measured)))
 
 
 def _figures(result: CaseResult) -> list[str]:
     metrics = result.metrics
     latency, seconds = metrics.abs_latency, metrics.compilation_latency
     return [
-        code(result.id),
         wording.speedup(result),
         "" if latency is None else f"{significant(latency)} ms",
         "" if metrics.dynamo_peak_mem is None else size(metrics.dynamo_peak_mem),
@@ -102,36 +201,6 @@ def _figures(result: CaseResult) -> list[str]:
         "" if seconds is None else f"{seconds:.1f} s",
         "" if metrics.error_max is None else f"{metrics.error_max:.1e}",
     ]
-
-
-def _ungated(run: Run) -> Iterator[str]:
-    cases_by_note: dict[str, list[str]] = {}
-    for result in run.cases:
-        for note in (*result.ungated, *result.measurement.notes):
-            cases_by_note.setdefault(note, []).append(result.id)
-    lines = []
-    for note, ids in cases_by_note.items():
-        named = ", ".join(map(code, ids[:_MAX_NAMED]))
-        more = f" and {len(ids) - _MAX_NAMED} more" if len(ids) > _MAX_NAMED else ""
-        cases = "all cases" if len(ids) == len(run.cases) else named + more
-        lines.append(f"- {prose(note)} ({cases})")
-    if lines:
-        yield from _folded("What was not gated", "\n".join(lines))
-
-
-def _footer(run: Run) -> Iterator[str]:
-    environments = dict.fromkeys(result.measurement.environment for result in run.cases)
-    places = [
-        prose(f"{place.machine}, torch {place.torch}, Python {place.python}.")
-        for place in filter(None, environments)
-    ]
-    again = code(wording.run_command(run, run.invocation.only))
-    yield " ".join([*places, f"torchgate {prose(run.torchgate)}. To run this again: {again}"])
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(map(table_cell, cells))} |" for cells in lines)
 
 
 def _folded(title: str, *blocks: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ..records import (
     DEFAULT_OUT,
@@ -32,13 +33,23 @@ def with_verdict(run: Run, *verdicts: Verdict) -> list[CaseResult]:
     return [result for result in run.cases if result.verdict in verdicts]
 
 
+def regressed_models(run: Run) -> list[str]:
+    """The worst first."""
+    return list(dict.fromkeys(result.name for result in with_verdict(run, Verdict.FAIL)))
+
+
 def headline(run: Run) -> str:
+    if run.verdict is Verdict.PASS:
+        return "torchgate passed"
+    caveat = " (report only: it does not block)" * run.invocation.report_only
     if run.verdict is Verdict.FAIL:
-        models = {result.name for result in with_verdict(run, Verdict.FAIL)}
-        return f"torchgate failed: {count(len(models), 'model')} regressed"
-    if run.verdict is Verdict.ERROR:
-        return "torchgate can't pass this run: evidence is missing"
-    return "torchgate passed"
+        return f"torchgate failed: {count(len(regressed_models(run)), 'model')} regressed{caveat}"
+    return f"torchgate can't pass this run: evidence is missing{caveat}"
+
+
+def variant(result: CaseResult) -> str:
+    """The id, for beside its model's name."""
+    return result.id.removeprefix(result.name).removeprefix("/")
 
 
 def tally(run: Run) -> str:
@@ -46,6 +57,8 @@ def tally(run: Run) -> str:
     parts = [f"{verdicts[verdict]} {word}" for verdict, word in _TALLY.items() if verdicts[verdict]]
     new = sum(any(f.kind is Kind.NEW for f in result.findings) for result in run.cases)
     caveat = f" {new} lacked a baseline, in whole or in part." if new else ""
+    if run.geomean_speedup and sum(r.metrics.speedup is not None for r in run.cases) > 1:
+        caveat += f" Geometric-mean speedup {run.geomean_speedup:.3f}x."
     return f"{count(len(run.cases), 'case')}: {', '.join(parts) or 'nothing ran'}.{caveat}"
 
 
@@ -84,6 +97,12 @@ def news(result: CaseResult) -> list[str]:
     return improvements + [finding.message for finding in result.having(Effect.INFORMS)]
 
 
+def caveats(result: CaseResult) -> list[str]:
+    """The news that weakens a pass: an accepted slowdown, a missing duel, a skip."""
+    kinds = (Kind.DUEL, Kind.STATUS, Kind.ACCURACY)
+    return [finding.message for finding in result.having(Effect.INFORMS) if finding.kind in kinds]
+
+
 def suggests_accept(run: Run) -> bool:
     """Never beside a regression, which a blanket `accept` would wave through."""
     findings = [finding for result in run.cases for finding in result.findings]
@@ -101,7 +120,19 @@ def next_steps(run: Run, result: CaseResult) -> Iterator[str]:
         finding.acceptable and (finding.kind is Kind.DUEL or not run.invocation.base_baseline)
         for finding in blocking
     ):
-        yield f"{command('accept', run.invocation, [result.id])}  # if it is intended"
+        *download, accept = accept_commands(run, [result.id])
+        yield from download
+        yield f"{accept}  # if it is intended"
+
+
+def accept_commands(run: Run, only: Iterable[str] = ()) -> list[str]:
+    """A laptop is another kind of machine, so a runner's rows must come from its own results."""
+    invocation, ci = run.invocation, run.invocation.ci
+    if not ci:
+        return [command("accept", invocation, only)]
+    folder = f"{DEFAULT_OUT}/run-{ci.id}"
+    download = ["gh", "run", "download", str(ci.id), "--name", ci.artifact, "--dir", folder]
+    return [shlex.join(download), command("accept", replace(invocation, out=folder), only)]
 
 
 def run_command(run: Run, only: Iterable[str]) -> str:

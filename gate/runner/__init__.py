@@ -1,6 +1,5 @@
 """Starts, feeds and ends workers."""
 
-import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import IO
 from ..files import access
 from ..protocol import Job, Sources, Task
 from ..records import Case, Duel, Failure, Invocation, Measurement, Sampling, Status
-from .environment import locate_python
+from .environment import default_python, locate_python
 from .logs import log_name, reset_logs, tail
 from .sampler import Sampler
 from .server import ForkServers
@@ -81,15 +80,20 @@ class Runner:
             stored_outputs=str(outputs.absolute()) if outputs else None,
             sources=replace(rival.sources, tree=rival.sources.head) if rival else None,
         )
-        python = self._python(case.device.python, self._invocation.python) or sys.executable
+        python = default_python(case.device.name, self._invocation.python)
+        if case.device.python:
+            python = locate_python(case.device.python, self._folder)
         return Launch(self._servers, python, job, log)
 
     def _base(self, head: Launch, rival: Rival, temp: Path) -> tuple[Launch | None, Duel]:
         if not rival.case:
             return None, rival.duel
         device = head.job.case.device
-        flag = None if device.python else self._invocation.base_python
-        python = self._python(device.base_python, flag) or head.python
+        python = head.python
+        if device.base_python:
+            python = locate_python(device.base_python, self._folder)
+        elif self._invocation.base_python and not device.python:
+            python = default_python(device.name, self._invocation.base_python)
         base = replace(head, python=python).doing(
             task=Task.COUNT,
             case=replace(rival.case, device=device),
@@ -98,8 +102,3 @@ class Runner:
             sources=rival.sources,
         )
         return base, rival.duel if python == head.python else replace(rival.duel, unseen=())
-
-    def _python(self, in_spec: str | None, on_command_line: str | None) -> str | None:
-        if in_spec:
-            return locate_python(in_spec, self._folder)
-        return on_command_line and locate_python(on_command_line, Path.cwd())

@@ -1,6 +1,7 @@
 """The Python and the environment variables that a device's workers get."""
 
 import os
+import sys
 from pathlib import Path
 
 # A model has no business with the job's tokens, or with the files that steer later steps.
@@ -12,7 +13,7 @@ _WITHHELD = {
     "GITHUB_STATE",
     "GITHUB_STEP_SUMMARY",
 }
-_WITHHELD_PREFIXES = ("ACTIONS_",)
+_WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_GITHUB")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 # Some miscompiles only show with caches on, and a remote one would not be empty.
@@ -31,12 +32,24 @@ def locate_python(name: str, folder: Path) -> str:
     return str(folder / Path(name).expanduser()) if "/" in name else name
 
 
-def variables_for(threads: int) -> dict[str, str]:
-    inherited = {
+def default_python(device: str, on_command_line: str | None) -> str:
+    """For a device that names none. The image sets these variables, and so can anyone."""
+    if name := os.environ.get(f"TORCHGATE_{device.upper()}_PYTHON"):
+        return locate_python(name, Path.cwd())
+    name = on_command_line or os.environ.get("TORCHGATE_PYTHON") or sys.executable
+    return locate_python(name, Path.cwd())
+
+
+def inherited_variables() -> dict[str, str]:
+    return {
         name: value
         for name, value in os.environ.items()
         if name not in _WITHHELD and not name.startswith(_WITHHELD_PREFIXES)
     }
+
+
+def variables_for(threads: int) -> dict[str, str]:
+    inherited = inherited_variables()
     if search_path := inherited.get("PYTHONPATH"):  # workers run in another folder
         entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
         inherited["PYTHONPATH"] = os.pathsep.join(entries)

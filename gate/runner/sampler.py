@@ -42,6 +42,14 @@ class Sampler:
         base.log.write(b"torchgate: from here on, the base's side runs too\n")
         report = base.run()
         found = report.measurement
+        if (
+            found.failure
+            and found.status is Status.UNAVAILABLE
+            and base.python != self._head.python
+        ):
+            # Someone named that Python to have an upgrade judged, which must not pass unjudged.
+            failure = replace(found.failure, remedy="Check the Python that was named for the base.")
+            self.measurement = replace(self.measurement, failure=failure)
         if found.failure:
             return replace(duel, obstacle=_obstacle(found.failure, base))
         if report.wrong_source:

@@ -74,7 +74,7 @@ def start(project, models=OWN):
     project.write("models.py", MODELS)
     project.write("torchgate.yaml", f"{HEADER}models:\n{models}")
     project.write("baseline.csv", "id,machine\n")
-    project.write(".gitignore", "torchgate-out\n*.bin\n.venv\n")
+    project.write(".gitignore", "torchgate-out\n*.bin\n")
     return project.commit()
 
 
@@ -187,6 +187,7 @@ def test_a_dependency_edit_is_unseen_unless_the_base_has_its_own_python(project)
     project.git("commit", "--all", "--message=read the environment")
     run = project.torchgate("run", "--base", "HEAD", "--base-python", ".venv/python")
     assert "2.000x the base's time" in run.output and "could not see" not in run.output
+    assert project.torchgate("run", "--base", "HEAD", "--base-python", "a/typo").exit_code == 3
 
 
 def test_without_room_for_both_the_sides_take_turns(project, monkeypatch):

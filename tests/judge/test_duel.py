@@ -129,3 +129,30 @@ def test_a_slowdown_names_the_new_break_and_not_one_that_moved():
         "Gained the most time: `sort` +10 ms.",
         "Gained the most calls: `sort` 0 to 2 calls.",
     ]
+
+
+def test_a_torch_upgrade_that_both_sides_have_is_left_to_the_stored_speedup():
+    row = replace(make_row(), torch="2.12.0")
+    assert judge([row], speedups=[1.0] * 4, duel=make_duel()).verdict is Verdict.FAIL
+
+
+def test_an_accepted_slowdown_does_not_block_through_another_rows_speedup():
+    duel = make_duel([1.5] * 4, unseen=("pyproject.toml",))
+    assert (
+        judge([make_row(), accepted(1.55)], speedups=[1.0] * 4, duel=duel).verdict is Verdict.PASS
+    )
+
+
+def test_a_count_that_was_accepted_elsewhere_and_merged_blames_no_later_change():
+    def verdict(*rows):
+        duel = make_duel(compilation=Compilation(1, 1))
+        return judge([make_row(), *rows], graph_breaks=1, duel=duel).verdict
+
+    assert verdict() is Verdict.FAIL
+    assert verdict(make_row("Another CPU", graph_breaks=1)) is Verdict.PASS
+
+
+@pytest.mark.parametrize(("is_new", "verdict"), [(True, Verdict.PASS), (False, Verdict.FAIL)])
+def test_a_strict_run_needs_a_duel_of_every_case_that_is_not_new(is_new, verdict):
+    duel = make_duel(obstacle="why", is_new=is_new)
+    assert judge(duel=duel, fail_on=[FailOn.INCONCLUSIVE]).verdict is verdict

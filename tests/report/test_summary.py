@@ -1,9 +1,11 @@
 import os
 import re
 import shlex
+from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
+import cmarkgfm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,15 +13,15 @@ from markdown_it import MarkdownIt
 
 from gate import codec
 from gate.judge import judge_case, judge_orphan, judge_run, worst_first
-from gate.records import Failure, Invocation, Run, Status
+from gate.records import CiRun, Failure, Invocation, Loosening, Run, Status
 from gate.report.console import Console
 from gate.report.escaping import prose
-from gate.report.markdown import render_summary
+from gate.report.markdown import render_comment, render_summary
 from gate.report.wording import command
-from support import make_case, make_evidence, make_row
+from support import make_case, make_duel, make_evidence, make_row
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-HOSTILE = "a|b` <img src=x> [c](d) **e** @team #1 ##[error]f ``` </details>"
+HOSTILE = "a|b` <img src=x> [c](d) **e** @team #1 http://a.b www.c.d ##[error]f ``` </details>"
 
 
 def make_run(*results):
@@ -61,6 +63,31 @@ def test_the_summary_of_a_passed_run():
     assert_golden("passed.md", render_summary(make_run(result("lighter", memory=10**6))))
 
 
+def test_the_comment_of_a_duel():
+    run = make_run(
+        result("encoder", duel=make_duel()),
+        result("ranker", duel=make_duel([1.17, 1.18, 1.18, 1.19])),
+        result("decoder", graph_breaks=1, duel=make_duel()),
+        result("tagger", duel=make_duel(obstacle="the case is new since the base")),
+    )
+    ci = CiRun("https://github.com", "team/models", 100, "torchgate-out")
+    loosened = (Loosening("encoder/cpu", "encoder", "`slowdown` went from 0.05 to 0.2"),)
+    run = replace(run, invocation=replace(run.invocation, ci=ci), base_commit="4f2a" * 10)
+    assert_golden("comment.md", render_comment(replace(run, loosened=loosened)))
+
+
+@pytest.mark.parametrize(("render", "limit"), [(render_summary, 2**20), (render_comment, 65536)])
+@pytest.mark.parametrize("padding", [0, 3000])
+def test_a_thousand_failures_fit_with_the_worst_kept_and_the_rest_counted(render, limit, padding):
+    def failing(n):
+        return result(f"m{n}-{'é' * padding}", {"speedup": 2}, speedups=[1 + n / 2000] * 4)
+
+    text = render(make_run(*map(failing, range(1000))))
+    shown = [int(n) for n in re.findall(r"(?m)^\| \*\*`m(\d+)", text)]
+    assert len(text.encode()) <= limit and shown and shown == list(range(len(shown)))
+    assert len(shown) == 1000 or f"{1000 - len(shown)} more cases left out" in text
+
+
 def test_the_console_of_a_failed_run(capsys):
     console, run = Console(), mixed_run()
     for case in run.cases:
@@ -80,8 +107,10 @@ def hostile_run():
     return make_run(result(HOSTILE, failure=failure, log="a.log", log_tail=tail))
 
 
-def test_users_text_stays_text_in_markdown(hostile_run):
-    html = MARKDOWN.render(render_summary(hostile_run))
+@pytest.mark.parametrize("render", [render_summary, render_comment])
+def test_users_text_stays_text_in_markdown(hostile_run, render):
+    unsafe = cmarkgfm.Options.CMARK_OPT_UNSAFE  # GitHub's own parser, with raw HTML let through
+    html = cmarkgfm.github_flavored_markdown_to_html(render(hostile_run), unsafe)
     assert html.count("<td>") == 3
     assert html.count("<details>") == html.count("</details>")
     assert "<img" not in html and "<a " not in html and "<strong>e" not in html

@@ -1,0 +1,24 @@
+name: CI
+on:
+  pull_request:
+  merge_group:
+  push:
+    branches: [main]
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2 # for actionlint
+      - run: .ci/run
+        env:
+          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu

@@ -1,0 +1,80 @@
+# Written by `make docs`, from gate/github/inputs.py and docs/action_reference.py.
+name: torchgate
+description: Gate PyTorch models on correctness, speed and memory.
+branding:
+  icon: shield
+  color: orange
+inputs:
+  spec:
+    description: The spec's path.
+    default: torchgate.yaml
+  baseline:
+    description: A baseline CSV, in place of the spec's.
+    default: ''
+  only:
+    description: Globs of the model names or case ids to run, one on each line.
+    default: ''
+  out:
+    description: The folder for the results.
+    default: torchgate-out
+  base:
+    description: 'What to duel: `auto` for the event''s base, `previous-tag`, `baseline` for the commit
+      that last changed the baseline, `none`, or a git ref.'
+    default: auto
+  base-baseline:
+    description: Judge against the base's baseline, as a release does.
+    default: 'false'
+  release-tags:
+    description: A glob of the tags that count as releases.
+    default: '*'
+  fail-on:
+    description: Any of `inconclusive`, `skipped` and `loosened`, to make them failures.
+    default: ''
+  report-only:
+    description: Report everything, but let the step succeed on any verdict.
+    default: 'false'
+  comment:
+    description: 'When to comment on a pull request: `always`, `on-failure`, `never`.'
+    default: always
+  comment-key:
+    description: Tells one job's comment from another's. By default, its workflow, name, matrix and spec.
+    default: ''
+  matrix:
+    description: Part of that default. There is no need to set it.
+    default: ${{ toJSON(matrix) }}
+  comment-from:
+    description: 'On `workflow_run`: run nothing, and comment from the results in this folder.'
+    default: ''
+  artifact:
+    description: The name that you upload `out` under, for the reports' commands.
+    default: torchgate-out
+  github-token:
+    description: Used for the comment, and for nothing else.
+    default: ${{ github.token }}
+  install:
+    description: 'Container only: arguments for `pip install`, such as `-r requirements.txt` or `-e .`.'
+    default: ''
+  python:
+    description: The workers' Python. By default the image's, or for `native` that on PATH.
+    default: ''
+  base-python:
+    description: The Python of the duel's base. By default, the same.
+    default: ''
+outputs:
+  verdict:
+    description: '`pass`, `fail` or `error`, also with `report-only`.'
+  regressed:
+    description: The regressed models as a JSON list, the worst first.
+  out:
+    description: The folder of the results.
+  results-json:
+    description: The path of `results.json`.
+  results-csv:
+    description: The path of `results.csv`.
+  summary:
+    description: The path of `summary.md`.
+runs:
+  using: docker
+  image: Dockerfile
+  args:
+  - action

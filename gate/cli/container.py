@@ -1,0 +1,47 @@
+"""What falls to us as a container's first process, and as root in someone else's folder."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+_IN_IMAGE = "TORCHGATE_IMAGE"
+
+
+@contextmanager
+def container_duties(always: bool = False) -> Iterator[None]:
+    if os.getpid() == 1 and (child := os.fork()):
+        _act_as_init(child)
+    folder = Path(os.environ.get("GITHUB_WORKSPACE", "."))
+    is_guest = os.geteuid() == 0 and folder.is_dir() and folder.stat().st_uid != 0
+    if not is_guest or not (always or _IN_IMAGE in os.environ):
+        yield
+        return
+    before = set(_owned_by_root(folder))
+    try:
+        yield
+    finally:  # or the folder's owner could not delete them, and the next checkout would fail
+        owner = folder.stat()
+        for path in set(_owned_by_root(folder)) - before:
+            with suppress(OSError):
+                os.lchown(path, owner.st_uid, owner.st_gid)
+
+
+def _act_as_init(child: int) -> NoReturn:
+    """Passes signals on, and reaps the orphans that come to process 1."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: os.kill(child, number))
+    while (ended := os.wait())[0] != child:
+        pass
+    exit_code = os.waitstatus_to_exitcode(ended[1])
+    os._exit(exit_code if exit_code >= 0 else 128 - exit_code)
+
+
+def _owned_by_root(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        for path in (Path(parent, name) for name in folders + files):
+            with suppress(OSError):
+                if path.lstat().st_uid == 0:
+                    yield path

@@ -1,0 +1,146 @@
+"""A run as a workflow's step: the event's base, the gate, and then all that people see."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import ActionError, FileAccessError, GateError, GitError, InvalidFileError
+from ..git import Repository
+from ..github import commands
+from ..github.commands import Annotation
+from ..github.event import Event
+from ..github.inputs import Inputs
+from ..records import Effect, Invocation, Run, Verdict
+from ..report import results, wording
+from ..report.console import Console
+from ..report.escaping import printable
+from ..report.markdown import render_comment, render_error, render_summary
+from ..runner.install import install
+from ..spec import Spec, load_spec
+from .comment import ROOM, comment_on_own_run
+from .run import run_gate
+
+_NATIVE = "TORCHGATE_NATIVE"  # set by the composite action
+
+
+def run_action(inputs: Inputs, event: Event, token: str, console: Console) -> Run:
+    try:
+        results.clear_results(Path(inputs.out))
+        if event.name == "pull_request_target":
+            raise ActionError(
+                "`pull_request_target` would run a fork's models with this repository's secrets. "
+                "Use `pull_request`, and the `workflow_run` recipe for comments."
+            )
+        spec = load_spec(Path(inputs.spec))
+        base, notes = _choose_base(inputs, event, spec)
+        invocation = _invocation(inputs, event, base)
+        _install(inputs, spec, console)
+        run = run_gate(invocation, console, notes)
+    except Exception as error:  # or the last push's green comment would stay
+        shown = error if isinstance(error, GateError) else GateError("torchgate itself crashed.")
+        report_error(shown)
+        comment_on_own_run(render_error(str(shown)), Verdict.ERROR, inputs, event, token)
+        raise
+    _report(lambda room: render_summary(run, room), _outputs(run))
+    level = "warning" if inputs.report_only else "error"
+    commands.annotate(level, list(_annotations(run, spec)))
+    if run.complete:  # a cancelled job has seconds left, and a newer run as a rule
+        comment_on_own_run(render_comment(run, ROOM), run.verdict, inputs, event, token)
+    return run
+
+
+def report_error(error: GateError) -> None:
+    _report(lambda _: render_error(str(error)), {"verdict": Verdict.ERROR.value, "regressed": "[]"})
+    annotations = [Annotation(printable(str(error)))]
+    if isinstance(error, InvalidFileError):
+        annotations = [
+            Annotation(printable(f.cause), file=error.path, line=f.line) for f in error.faults
+        ]
+    commands.annotate("error", annotations)
+
+
+def _choose_base(inputs: Inputs, event: Event, spec: Spec) -> tuple[str | None, list[str]]:
+    """The base, or a note on why the event's is missing."""
+    is_automatic = inputs.base == "auto"
+    wants_tag = inputs.base == "previous-tag" or (is_automatic and event.is_release)
+    if inputs.base == "none" or (is_automatic and not wants_tag and not event.has_base):
+        return None, []
+    if not is_automatic and not wants_tag:
+        return inputs.base, []
+    try:
+        repository = Repository.around(spec.folder)
+        base = repository.previous_tag(inputs.release_tags) if wants_tag else event.base(repository)
+        cause = f"there is no earlier {'release tag' if wants_tag else 'commit'}."
+    except GitError as error:
+        if inputs.fail_on or inputs.base_baseline or not is_automatic:  # these rest on a base
+            raise
+        base, cause = None, str(error)
+    return base, [] if base else [f"No duel was run, since {cause}"]
+
+
+def _invocation(inputs: Inputs, event: Event, base: str | None) -> Invocation:
+    return Invocation(
+        inputs.spec,
+        inputs.out,
+        inputs.only,
+        baseline=inputs.baseline or None,
+        base=base,
+        base_baseline=inputs.base_baseline,
+        fail_on=inputs.fail_on,
+        python=inputs.python or None,
+        base_python=inputs.base_python or None,
+        report_only=inputs.report_only,
+        ci=event.ci_run(inputs.artifact),
+    )
+
+
+def _install(inputs: Inputs, spec: Spec, console: Console) -> None:
+    if inputs.install and os.environ.get(_NATIVE):
+        raise ActionError(
+            "The native action changes none of your packages, so it has no use for `install`. "
+            "Install them in an earlier step."
+        )
+    if inputs.install:
+        devices = {case.device for case in spec.select(inputs.only)}
+        install(inputs.install, devices, inputs.python or None, console.relay)
+
+
+def _report(summary: Callable[[int], str], outputs: dict[str, str]) -> None:
+    with _warning_on_failure():
+        results.append_step_summary(summary)
+    with _warning_on_failure():
+        commands.set_outputs(outputs)
+
+
+@contextmanager
+def _warning_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except FileAccessError as error:
+        commands.warn(str(error))
+
+
+def _outputs(run: Run) -> dict[str, str]:
+    out = Path(run.invocation.out)
+    return {
+        "verdict": run.verdict.value,
+        "regressed": json.dumps(wording.regressed_models(run)),
+        "out": commands.in_workspace(out),
+        "results-json": commands.in_workspace(out / results.JSON),
+        "results-csv": commands.in_workspace(out / results.CSV),
+        "summary": commands.in_workspace(out / results.SUMMARY),
+    }
+
+
+def _annotations(run: Run, spec: Spec) -> Iterator[Annotation]:
+    """One on each model's line, the worst first."""
+    lines_by_model: dict[str, list[str]] = {}
+    for result in wording.with_verdict(run, Verdict.FAIL, Verdict.ERROR):
+        lines = lines_by_model.setdefault(result.name, [])
+        lines += [f"{result.id}: {finding.message}" for finding in result.having(Effect.BLOCKS)]
+    for name, lines in lines_by_model.items():
+        message, title = printable("\n".join(lines)), printable(f"torchgate: {name}")
+        yield Annotation(message, title, Path(run.invocation.spec), spec.lines.get(name))
+    yield from (Annotation(printable(gap)) for gap in run.gaps)

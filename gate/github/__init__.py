@@ -1,0 +1,1 @@
+"""All that knows about GitHub: inputs, events, workflow commands, the API and the comment."""

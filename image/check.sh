@@ -1,0 +1,48 @@
+#!/bin/bash
+# Builds the image without a Docker engine, and runs it. It needs root, buildah and debootstrap.
+# BUILD_FLAGS goes to `buildah build`, such as `--build-arg TORCH_INDEX=...`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export BUILDAH_ISOLATION=chroot
+base=localhost/torchgate-base image=localhost/torchgate
+scratch=$(mktemp -d)
+containers=()
+trap 'buildah rm "${containers[@]}" > /dev/null; rm -rf "$scratch"' EXIT
+
+if ! buildah inspect --type image "$base" > /dev/null 2>&1; then
+  debootstrap --variant=minbase bookworm "$scratch/root"
+  # This machine's certificates, in case its packages come through a proxy.
+  cp /etc/ssl/certs/ca-certificates.crt "$scratch/root/etc/host-certificates.crt"
+  containers+=("$(buildah from scratch)")
+  buildah add --quiet "${containers[-1]}" "$scratch/root" /
+  buildah config --env PIP_CERT=/etc/host-certificates.crt "${containers[-1]}"
+  buildah commit --quiet "${containers[-1]}" "$base"
+fi
+
+read -ra flags <<< "${BUILD_FLAGS:-}"
+buildah build --layers --build-arg BASE_IMAGE="$base" "${flags[@]}" --tag "$image" .
+containers+=("$(buildah from "$image")")
+
+mkdir "$scratch/project"
+cp examples/demo/{models.py,torchgate.yaml,demo.py} "$scratch/project"
+chown -R 4242:4242 "$scratch/project"
+inside() {
+  buildah run --user "$1" --volume "$scratch/project:/project" "${containers[-1]}" -- "${@:2}"
+}
+
+echo "=== The demo, under a user id that the image doesn't know"
+inside 4242:4242 /opt/torchgate/bin/python demo.py
+
+echo "=== The action as root, with an install, hands its files back"
+inside 0:0 env INPUT_REPORT-ONLY=true INPUT_ONLY=ranker INPUT_INSTALL=einops torchgate action
+inside 0:0 python -c 'import einops, onnxruntime; print("onnxruntime", onnxruntime.__version__)'
+test -z "$(find "$scratch/project" -uid 0)"
+
+echo "=== torch_xla computes"
+inside 4242:4242 /opt/xla/bin/python -c '
+import torch, torch_xla
+x = torch.arange(4.0, device=torch_xla.device())
+assert (x @ x).item() == 14
+print(torch.__version__, torch_xla.__version__, x.device)'
+
+inside 0:0 du -sh /opt/cpu /opt/xla /opt/torchgate /usr

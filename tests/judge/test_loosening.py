@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import pytest
+
+from gate.judge import judge_case
+from gate.judge.loosening import enforce, in_baseline, in_spec
+from gate.records import Check, KnownFailure, Loosening, OutputRule, Status, Thresholds, Verdict
+from support import make_case, make_evidence, make_row
+
+STRICT = Thresholds(speedup=1.2, flops=0.0, latency_ms=10)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"thresholds": replace(STRICT, speedup=1.1)}, "`speedup` went from 1.2 to 1.1"),
+        ({"thresholds": replace(STRICT, speedup=None)}, "`speedup` went from 1.2 to none"),
+        ({"thresholds": replace(STRICT, scale=0.9)}, "`scale` went from 1 to 0.9"),
+        ({"thresholds": replace(STRICT, flops=None)}, "`flops` went from 0 to none"),
+        ({"thresholds": replace(STRICT, latency_ms=12)}, "`latency_ms` went from 10 to 12"),
+        ({"skip": "flaky"}, "now skipped (flaky)"),
+        ({"checks": (Check.PERFORMANCE,)}, "correctness is no longer checked"),
+        ({"tolerance": {"any": 0.1}}, "`tolerance` went from none to 0.1"),
+        ({"allow_nan": True}, "`allow_nan` was switched on"),
+        (
+            {"outputs": (OutputRule("a", ignore=True),)},
+            "the rule for `a` in `outputs` is new or changed",
+        ),
+        (
+            {"known_failures": (KnownFailure("b", Status.OOM),)},
+            "a known failure is new or changed (b)",
+        ),
+    ],
+)
+def test_a_looser_spec_is_listed_and_a_stricter_one_is_not(change, message):
+    before = make_case(thresholds=STRICT)
+    assert list(in_spec(before, replace(before, **change))) == [message]
+    assert list(in_spec(replace(before, **change), before)) == []
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([make_row(graph_breaks=2)], "baseline `graph_breaks` went from 0 to 2"),
+        ([make_row(dynamo_peak_mem=None)], "baseline `dynamo_peak_mem` went from 0.01 to none"),
+        ([make_row(speedup=1.1)], "baseline `speedup` went from 1.5 to 1.1"),
+        ([make_row(speedup_low=0.1)], "baseline `speedup_low` went from 1.45 to 0.1"),
+        ([make_row(), make_row("New", graph_breaks=1)], "baseline `graph_breaks` went from 0 to 1"),
+        ([], "its baseline row for Test CPU / 1 thread was removed"),
+    ],
+)
+def test_a_worse_baseline_row_is_listed(rows, message):
+    assert list(in_baseline(make_case(), [make_row()], rows)) == [message]
+
+
+def test_a_better_row_or_another_machines_is_not():
+    rows = [make_row(speedup=2.0, dynamo_peak_mem=0.001), make_row("New", speedup=0.5)]
+    assert list(in_baseline(make_case(), [make_row()], rows)) == []
+
+
+def test_enforcing_fails_the_case_also_when_it_is_gone():
+    passed = judge_case(make_evidence())
+    assert list(in_spec(make_case(), None)) == ["removed from the spec"]
+    loosened = [Loosening(passed.id, "ranker", "a"), Loosening("gone/cpu", "gone", "b")]
+    assert [result.verdict for result in enforce([passed], loosened)] == [Verdict.FAIL] * 2
