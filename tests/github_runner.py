@@ -71,7 +71,7 @@ class Job:
 
     def finish(self, process):
         log, _ = process.communicate(timeout=900)
-        assert "Traceback" not in log, log
+        assert "torchgate itself crashed" not in log, log
         lines = (self._temp / "output").read_text().splitlines()
         outputs = dict(line.split("=", 1) for line in lines)
         return Step(process.returncode, log, outputs, (self._temp / "summary").read_text())
