@@ -42,6 +42,18 @@ def test_the_documented_correctness_settings_load(project):
     assert case.outputs and case.dynamic and case.known_failures and case.training.loss
 
 
+def test_the_documented_budgets_load(project):
+    spec = "version: 1\nmodels: {m: {factory: 'a:b'}}\n" + blocks("docs/performance.md", "yaml")[0]
+    loaded = load_spec(project.write("spec.yaml", spec))
+    assert (loaded.geomean_speedup, loaded.cases[0].thresholds.percentile) == (1.2, 95)
+
+
+def test_every_link_between_the_pages_leads_to_a_file():
+    for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
+        targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+        assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
 def test_the_api_page_runs_and_names_everything():
     exec(blocks("docs/api.md", "python")[0], {})
     page = (REPOSITORY / "docs/api.md").read_text()
@@ -70,7 +82,7 @@ def test_the_wheel_puts_no_bound_on_torch(wheel):
 
 def test_the_readmes_first_steps_work_from_the_wheel(wheel, project):
     project.write("models.py", blocks("README.md", "python")[0])
-    project.write("torchgate.yaml", blocks("README.md", "yaml")[0])
+    project.write("torchgate.yaml", blocks("README.md", "yaml")[1])
     started_from = project.torchgate("--help", PYTHONPATH=str(wheel), PYTHONVERBOSE="1").output
     assert str(wheel / "gate" / "cli") in started_from
     run = project.torchgate("run", "--only", "*=1]*", PYTHONPATH=str(wheel))

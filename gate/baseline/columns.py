@@ -31,6 +31,7 @@ COLUMNS = (*FILLED, _SLOWDOWN, _MARK)
 
 _DECIMAL_COMMA = re.compile(r"[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[.,'\s][0-9]{3})+")
 _NUMBER = re.compile(r"\+?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
@@ -97,6 +98,8 @@ def _figure(name: str, cell: str) -> float:
     text = cell.removesuffix("x") if is_ratio else cell
     value = float(text) if _NUMBER.fullmatch(text) else math.nan
     if name in _COUNTS:
+        if not value.is_integer() and _GROUPED.fullmatch(text):
+            value = float(re.sub(r"\D", "", text))
         is_valid, wanted = value.is_integer(), "a whole number"
     elif is_ratio:
         is_valid, wanted = 0 < value < math.inf, "a number above 0, such as 1.25"

@@ -8,7 +8,7 @@ from .evidence import Evidence, Target
 from .why import new_breaks, new_guards
 
 _MAX_REASONS = 5
-# The baseline rounds its figures to four digits, and rounding alone must never block.
+# The baseline rounds memory to four digits, and a spreadsheet rounds FLOPs. Neither may block.
 _ROUNDING = 5e-4
 
 
@@ -66,10 +66,10 @@ def _growth(
     actual, earlier = getattr(evidence.metrics, metric), evidence.target(metric)
     if actual is None or earlier is None:
         return
-    growth = 1 + max(allowed or 0, _ROUNDING if kind is Kind.MEMORY else 0)
-    target = earlier.value * growth
+    growth = 1 + max(allowed or 0, 0 if kind is Kind.OPERATORS else _ROUNDING)
+    target = earlier.value * (1 + (allowed or 0))
     moved = f"from {spell(earlier.value)} to {spell(actual)}"
-    if actual > target and allowed is not None:
+    if actual > earlier.value * growth and allowed is not None:
         distance = f"; {from_target(actual, target)}" if target else ""
         yield Finding(
             kind,
@@ -84,7 +84,7 @@ def _growth(
             ),
             acceptable=True,
         )
-    elif actual > target or actual * growth < earlier.value:
+    elif actual > earlier.value * growth or actual * growth < earlier.value:
         effect = Effect.INFORMS if allowed is None else Effect.IMPROVES
         message = f"{label} {'rose' if actual > target else 'fell'} {moved}"
         detail = _upgrade(evidence, earlier)

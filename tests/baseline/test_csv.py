@@ -148,3 +148,8 @@ def test_a_damaged_file_gives_only_our_own_errors(tmp_path_factory, start, lengt
     else:
         path.write_text(baseline.render([]))
         assert read_baseline(path).rows == baseline.rows
+
+
+@pytest.mark.parametrize("cell", ['"4,152,000"', "4.152.000", "4\xa0152\xa0000", "4.152E+06"])
+def test_a_count_may_come_back_from_a_spreadsheet_in_groups(read, cell):
+    assert read(f"id,machine,flops\na,b,{cell}\n").rows["a"][0].metrics.flops == 4152000
