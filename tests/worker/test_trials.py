@@ -1,6 +1,7 @@
 """Whole checks in this process, against backends that are wrong on purpose."""
 
 import functools
+import itertools
 import math
 
 import numpy
@@ -238,3 +239,10 @@ def test_a_pickle_or_a_damaged_sample_file_is_refused(tmp_path, name):
     trial = Trial(make_case(samples=(str(tmp_path / name),)), True, lambda stage: None)
     with pytest.raises(Exception, match=f"can't load the samples in .*{name}"):
         trial.run_reference(lambda: torch.sin)
+
+
+@pytest.mark.parametrize(("samples", "wrong_call"), [(X, 3), ([(X + n,) for n in range(5)], 5)])
+def test_every_sample_and_at_least_three_calls_go_through_one_object(samples, wrong_call):
+    calls = itertools.count(1)
+    found = cause(torch.sin, lambda x: x.sin() + (next(calls) == wrong_call), samples)
+    assert f"in call {wrong_call}" in found
