@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from ..records import Check, Effect, Finding, Kind
 from .evidence import Evidence
 
+_BLUNT = 0.75  # a stored interval that reaches below this share of its speedup
+
 
 def missing_row(evidence: Evidence) -> Iterator[Finding]:
     if evidence.rows is None:
@@ -39,6 +41,15 @@ def ungated(evidence: Evidence) -> Iterator[str]:
         yield "Speedup needs a backend other than `eager`, which is its own reference."
     elif case.thresholds.speedup is None:
         yield "No speedup floor. Set `thresholds.speedup` to have one on every machine."
+    stored, low = evidence.stored.speedup, evidence.stored.speedup_low
+    if (
+        evidence.speedup
+        and stored
+        and low
+        and low < stored * _BLUNT
+        and not evidence.duel_overrules
+    ):
+        yield "The baseline's speedup is too uncertain to catch much. Delete its row, and accept."
     if not evidence.duel_ratio and not (case.device.dedicated and evidence.stored.abs_latency):
         yield (
             "Latency was not compared: that takes a duel with `--base REF`, "

@@ -9,11 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from github_runner import Job
 from github_server import TOKEN
-from support import Project, is_running, wait_until
+from support import TORCHGATE, Project, is_running, wait_until
 
 MODELS = """
     import os, subprocess, time
@@ -49,6 +50,7 @@ SPEC = """
     models:
       ranker: {factory: "models.py:ranker"}
 """
+AS_PROCESS_1 = ["unshare", "--pid", "--fork", "--mount-proc"]
 SLOWER = "1.500x the base's time (> 1.05x; +42.9% from target)"
 
 
@@ -298,3 +300,16 @@ def test_the_native_action_uses_the_users_python_and_changes_none_of_its_package
     controller = Path(running.context["steps.install.outputs.controller"])
     installed = {path.name for path in controller.glob("lib/*/site-packages/*")}
     assert "gate" in installed and "torch" not in installed
+
+
+@pytest.mark.skipif(
+    not shutil.which("unshare") or subprocess.run([*AS_PROCESS_1, "true"], check=False).returncode,
+    reason="needs a process namespace",
+)
+def test_as_a_containers_first_process_it_passes_signals_and_the_exit_code_on(work):
+    work.edit("torchgate.yaml", "py:ranker", "py:hanging")
+    container = subprocess.Popen([*AS_PROCESS_1, TORCHGATE, "run"], cwd=work.folder)
+    wait_until((work.folder / "hanging").exists)
+    [first] = psutil.Process(container.pid).children()
+    first.terminate()
+    assert container.wait(60) == 3 and results(work)["complete"] is False

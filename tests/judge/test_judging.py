@@ -176,3 +176,8 @@ def test_the_worst_come_first():
     crash = judge(case=make_case("crash"), failure=Failure(Status.FAIL_TO_RUN, ""))
     ranked = worst_first([slow("fine", 2), slow("near", 0.95), slow("far", 0.5), crash])
     assert [result.name for result in ranked] == ["crash", "far", "near", "fine"]
+
+
+def test_a_stored_interval_too_wide_to_gate_on_is_said_to_be():
+    assert "too uncertain" in " ".join(judge([make_row(speedup_low=0.5)]).ungated)
+    assert "too uncertain" not in " ".join(judge([make_row()]).ungated)

@@ -5,15 +5,19 @@ import re
 from pathlib import Path
 
 import torch
-from torch._dynamo import utils
+from torch._dynamo import exc, utils
 
 from ...records import Status
 from ..failures import CaseFailed
 
 _UNTRACEABLE = ("Unsupported", "UserError")
+_LOOP_SKIP = re.compile(r"a for/while loop\n<FrameSummary file (.*), line (\d+) in (.*)>")
+_skipped_loops: dict[str, str] = {}  # each such break's place, with its function
 
 
 def start_counting() -> None:
+    _skipped_loops.clear()
+    exc.SkipFrame.__init__ = _note_skip  # type: ignore[method-assign,assignment]
     utils.graph_break_reasons.clear()
     utils.clear_compilation_metrics()
     utils.set_compilation_metrics_limit(1_000_000)
@@ -33,12 +37,23 @@ def graph_breaks() -> list[str]:
         for reason in utils.graph_break_reasons
     ]
     skipped = [
-        f"{_place(frame.co_filename, frame.co_firstlineno)}: {_first_line(frame.fail_reason)}, "
-        f"so all of `{frame.co_name}` runs in eager"
+        (
+            _place(frame.co_filename, frame.co_firstlineno),
+            _first_line(frame.fail_reason),
+            frame.co_name,
+        )
         for frame in utils.get_compilation_metrics()
         if frame.fail_type in _UNTRACEABLE and not _hit_recompile_limit(frame)
     ]
-    return resumed + skipped
+    recorded = {name for _, _, name in skipped}
+    skipped += [
+        (place, "A break inside a loop", name)
+        for place, name in _skipped_loops.items()
+        if name not in recorded
+    ]
+    return resumed + [
+        f"{place}: {why}, so all of `{name}` runs in eager" for place, why, name in skipped
+    ]
 
 
 def failed_guards() -> tuple[str, ...]:
@@ -86,6 +101,13 @@ def why_nothing_compiled() -> str:
     if breaks := graph_breaks():
         return breaks[0]
     return "Dynamo is switched off for this model, or found no tensor operation in it"
+
+
+def _note_skip(error: exc.SkipFrame, *arguments: object, **keywords: object) -> None:
+    """torch 2.9 keeps no other record of a break inside a loop."""
+    exc.TorchDynamoException.__init__(error, *arguments, **keywords)
+    if match := _LOOP_SKIP.search(str(error)):
+        _skipped_loops[_place(match[1], int(match[2]))] = match[3]
 
 
 def _hit_recompile_limit(frame: utils.CompilationMetrics) -> bool:
