@@ -6,7 +6,7 @@ from ..records import Check, Effect, Finding, Kind
 from ..units import from_target, significant, size
 from . import metrics
 from .evidence import Evidence
-from .speed import milliseconds_against
+from .speed import doubt, milliseconds_against
 
 # Noise only ever adds to a compile time, so the shortest of a few is the one that counts.
 _COMPILATIONS = 3
@@ -17,10 +17,11 @@ def latency(evidence: Evidence) -> Iterator[Finding]:
     actual = metrics.latency(evidence.measurement, evidence.timed_cases, percentile)
     if budget and actual and actual.high > budget:
         label = f"p{percentile:g}" if percentile else "median"
+        blocks = actual.low > budget
         yield Finding(
             Kind.LATENCY_BUDGET,
-            Effect.BLOCKS if actual.low > budget else Effect.UNDECIDED,
-            f"{label} latency {milliseconds_against(actual.value, budget)}",
+            Effect.BLOCKS if blocks else Effect.UNDECIDED,
+            f"{label} latency {milliseconds_against(actual.value, budget)}{doubt(actual, blocks)}",
             actual.value,
             budget,
             detail=f"Its interval is {significant(actual.low)} ms to {significant(actual.high)} "

@@ -17,16 +17,23 @@ def against(speedup: float, target: float) -> str:
     return f"{speedup:.3f}x ({sign} {target:.2f}x; {from_target(speedup, target)})"
 
 
+def doubt(estimate: Estimate, blocks: bool) -> str:
+    """The end of an undecided finding's message."""
+    seen = f"; the smallest change that this run could have seen is {estimate.margin:.1%}"
+    return "" if blocks else seen
+
+
 def speedup_floor(evidence: Evidence) -> Iterator[Finding]:
     speedup, thresholds = evidence.speedup, evidence.case.thresholds
     if speedup is None or thresholds.speedup is None:
         return
     target = float(f"{thresholds.speedup * thresholds.scale:.12g}")  # 1.3 x 0.95 is 1.235
     if speedup.low < target:
+        blocks = speedup.high < target
         yield Finding(
             Kind.SPEEDUP,
-            Effect.BLOCKS if speedup.high < target else Effect.UNDECIDED,
-            against(speedup.value, target),
+            Effect.BLOCKS if blocks else Effect.UNDECIDED,
+            against(speedup.value, target) + doubt(speedup, blocks),
             speedup.value,
             target,
             detail=_explain(speedup, evidence),
@@ -56,7 +63,7 @@ def stored_speedup(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             kind,
             Effect.BLOCKS if blocks else Effect.UNDECIDED,
-            against(speedup.value, target),
+            against(speedup.value, target) + doubt(speedup, blocks),
             speedup.value,
             target,
             detail=lines(
@@ -82,7 +89,7 @@ def latency(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             Kind.LATENCY,
             Effect.BLOCKS if blocks else Effect.UNDECIDED,
-            f"latency {milliseconds_against(actual.value, target)}",
+            f"latency {milliseconds_against(actual.value, target)}{doubt(actual, blocks)}",
             actual.value,
             target,
             detail=lines(
