@@ -1,5 +1,6 @@
 """Numbers, written for people."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 
 
@@ -17,6 +18,13 @@ def size(gigabytes: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    """The first few, without repeats, and how many more there are."""
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(f"`{name}`" for name in names[:most]) + more
 
 
 def from_target(actual: float, target: float) -> str:

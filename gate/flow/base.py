@@ -45,7 +45,7 @@ class Base:
                 Duel(self.fault or cause, is_new=not self.fault), None, self.folder, self.sources
             )
         marks = (row.allowance.mark for row in self.standard.rows(case.id) if row.allowance)
-        duel = Duel(unseen=tuple(filter(_is_dependency, self.sources.changed)), marks=tuple(marks))
+        duel = Duel(unseen=self._changed_dependencies, marks=tuple(marks))
         return Rival(duel, twin, self.folder, self.sources)
 
     def loosened(self, own: Standard, only: tuple[str, ...]) -> list[Loosening]:
@@ -62,6 +62,10 @@ class Base:
             name = "geomean_speedup"
             found.append(Loosening(name, name, loosening.moved(name, *floors)))
         return found
+
+    @cached_property
+    def _changed_dependencies(self) -> tuple[str, ...]:
+        return tuple(filter(_is_dependency, self.sources.changed))
 
     @cached_property
     def _cases(self) -> dict[str, Case]:

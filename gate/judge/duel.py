@@ -16,7 +16,7 @@ def slowdown(evidence: Evidence) -> Iterator[Finding]:
     if not ratio or not duel:
         return
     limit, allowance = 1 + evidence.case.thresholds.slowdown, evidence.allowance
-    target = max(limit, allowance or 0)
+    target = evidence.allowed_ratio
     measured = _explain(evidence, ratio)
     time = f"{ratio.value:.3f}x the base's time"
 

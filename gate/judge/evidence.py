@@ -70,6 +70,11 @@ class Evidence:
         return max(fresh, default=None) if self.duel_ratio else None
 
     @property
+    def allowed_ratio(self) -> float:
+        """How many times as long as before a case may take."""
+        return max(1 + self.case.thresholds.slowdown, self.allowance or 1)
+
+    @property
     def is_strict(self) -> bool:
         return self.case.thresholds.block_inconclusive or FailOn.INCONCLUSIVE in self.fail_on
 

@@ -51,7 +51,7 @@ def in_spec(before: Case, now: Case | None) -> Iterator[str]:
 
 
 def in_baseline(case: Case, before: Sequence[Row], now: Sequence[Row]) -> Iterator[str]:
-    marks = {row.allowance.mark: row.allowance.ratio for row in before if row.allowance}
+    marks = {row.allowance.mark for row in before if row.allowance}
     for allowance in filter(None, (row.allowance for row in now)):
         if allowance.mark not in marks:
             yield f"a slowdown of up to {allowance.ratio:.2f}x was accepted"

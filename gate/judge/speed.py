@@ -47,7 +47,7 @@ def stored_speedup(evidence: Evidence) -> Iterator[Finding]:
         return
     low, high = _stored_interval(stored, row.metrics)
     slowdown = evidence.case.thresholds.slowdown
-    allowed = max(1 + slowdown, evidence.allowance or 1)
+    allowed = evidence.allowed_ratio
     target, bar = stored / allowed, low / allowed
     kind, moved = Kind.BASELINE_SPEEDUP, f"from {stored:.3f}x to {speedup.value:.3f}x"
     blocks = speedup.high < bar
@@ -82,7 +82,7 @@ def latency(evidence: Evidence) -> Iterator[Finding]:
         return
     slowdown = evidence.case.thresholds.slowdown
     is_trusted = evidence.case.device.dedicated and not evidence.duel_overrules
-    target, ratio = stored * max(1 + slowdown, evidence.allowance or 1), actual.value / stored
+    target, ratio = stored * evidence.allowed_ratio, actual.value / stored
     change = f"from {significant(stored)} ms to {significant(actual.value)} ms"
     if is_trusted and actual.high > target:
         blocks = actual.low > target

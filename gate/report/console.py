@@ -71,8 +71,7 @@ class Console:
 
     def show_run(self, run: Run) -> None:
         """Ends with the verdict and the list of regressions, where the eye lands."""
-        problems = wording.with_verdict(run, Verdict.FAIL, Verdict.ERROR)
-        problems = [result for result in problems if result.status is not Status.NOT_RUN]
+        problems = wording.problems(run)
         for result in problems:
             self._explain(run, result)
         if run.loosened:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ..records import CaseResult, Effect, Finding, Run, Status, Verdict
-from ..units import count, significant, size
+from ..units import count, significant, size, some
 from . import wording
 from .escaping import code, code_block, prose, table_cell
 
@@ -92,8 +92,7 @@ class _Page:
         return self._table(["Model", heading, "Case"], wording.with_verdict(self.run, verdict), row)
 
     def _explanations(self) -> Iterator[str]:
-        problems = wording.with_verdict(self.run, Verdict.FAIL, Verdict.ERROR)
-        problems = [result for result in problems if result.status is not Status.NOT_RUN]
+        problems = wording.problems(self.run)
         shown = problems[: -(-self.rows // _ROWS_PER_EXPLANATION)]
         for result in shown:
             yield f"### {code(result.id)}"
@@ -138,9 +137,7 @@ class _Page:
             for note in (*result.ungated, *result.measurement.notes):
                 cases_by_note.setdefault(note, []).append(result.id)
         lines = [
-            prose(
-                f"{note} ({wording.some(ids) if len(ids) < len(self.run.cases) else 'all cases'})"
-            )
+            prose(f"{note} ({some(ids) if len(ids) < len(self.run.cases) else 'all cases'})")
             for note, ids in cases_by_note.items()
         ]
         if lines:

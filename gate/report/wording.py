@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..records import (
@@ -16,9 +16,8 @@ from ..records import (
     Status,
     Verdict,
 )
-from ..units import count
+from ..units import count, some
 
-_MAX_NAMED = 3
 _TALLY = {
     Verdict.FAIL: "failed",
     Verdict.ERROR: "without evidence",
@@ -31,6 +30,12 @@ _TALLY = {
 
 def with_verdict(run: Run, *verdicts: Verdict) -> list[CaseResult]:
     return [result for result in run.cases if result.verdict in verdicts]
+
+
+def problems(run: Run) -> list[CaseResult]:
+    """The cases to explain. One that an interruption kept from running has nothing to tell."""
+    found = with_verdict(run, Verdict.FAIL, Verdict.ERROR)
+    return [result for result in found if result.status is not Status.NOT_RUN]
 
 
 def regressed_models(run: Run) -> list[str]:
@@ -80,15 +85,10 @@ def duel(result: CaseResult) -> str:
 
 def loosened(run: Run) -> list[str]:
     """A line for each edit, with the models that it touches."""
-    models: dict[str, dict[str, None]] = {}
+    models: dict[str, list[str]] = {}
     for item in run.loosened:
-        models.setdefault(item.message, {})[item.name] = None
-    return [f"{some(list(names))}: {message}" for message, names in models.items()]
-
-
-def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(f"`{name}`" for name in names[:_MAX_NAMED]) + more
+        models.setdefault(item.message, []).append(item.name)
+    return [f"{some(names)}: {message}" for message, names in models.items()]
 
 
 def news(result: CaseResult) -> list[str]:

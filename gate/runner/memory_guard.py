@@ -18,7 +18,7 @@ _CULPRIT_SHARE = 0.25
 def overuse(pid: int, limit: int | None) -> str | None:
     """Why the worker has to go, if it does."""
     total, available = _memory()
-    is_short = available < min(_RESERVE_SHARE * total, _MAX_RESERVE)
+    is_short = available < _reserve(total)
     if not (limit or is_short):
         return None
     used = _resident_bytes(pid)
@@ -31,11 +31,15 @@ def overuse(pid: int, limit: int | None) -> str | None:
 
 def has_room_for(resident_bytes: int) -> bool:
     total, available = _memory()
-    return resident_bytes < available - min(_RESERVE_SHARE * total, _MAX_RESERVE)
+    return resident_bytes < available - _reserve(total)
 
 
 def kernel_oom_kills() -> int | None:
     return _counter(Path("/proc/vmstat"), "oom_kill ")
+
+
+def _reserve(total: int) -> float:
+    return min(_RESERVE_SHARE * total, _MAX_RESERVE)
 
 
 def _memory() -> tuple[int, int]:

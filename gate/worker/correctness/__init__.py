@@ -11,6 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...records import Case, Discrepancy, Failure, Status
+from ...units import some
 from ..copies import Copies
 from ..side import Side
 from ..snapshot import Opaque, Role, Snapshot, is_inexact
@@ -20,8 +21,6 @@ from .draws import SameDraws
 from .exact import count_nan, has_finite
 from .rules import Rules, matches
 from .ties import find_slack
-
-_MAX_NAMED = 3
 
 
 class Checker:
@@ -69,29 +68,29 @@ class Checker:
             floats = [(path, leaf) for _, path, leaf in self._leaves(role) if is_inexact(leaf)]
             alive = {path for path, leaf in floats if not leaf.numel() or leaf.count_nonzero()}
             if zeros := [path for path, _ in floats if path not in alive]:
-                yield f"all zero, which proves little: {role} {_some(zeros)}"
+                yield f"all zero, which proves little: {role} {some(zeros)}"
             if lost := [path for path, leaf in floats if leaf.numel() and not has_finite(leaf)]:
-                yield f"no finite value, which proves little: {role} {_some(lost)}"
+                yield f"no finite value, which proves little: {role} {some(lost)}"
         if drowned := self.comparison.drowned:
-            yield f"eager's own rounding is about as large as the values of {_some(drowned)}"
+            yield f"eager's own rounding is about as large as the values of {some(drowned)}"
 
     def notes(self) -> Iterator[str]:
         opaque = (path for _, path, leaf in self._leaves(Role.OUTPUT) if isinstance(leaf, Opaque))
         if paths := list(opaque):
-            yield f"Only the type was compared, as nothing inside can be seen: {_some(paths)}."
+            yield f"Only the type was compared, as nothing inside can be seen: {some(paths)}."
         if ignored := [rule.pattern for rule in self._case.outputs if rule.ignore]:
-            yield f"Ignored, as the spec says: {_some(ignored)}."
+            yield f"Ignored, as the spec says: {some(ignored)}."
         if self._rules.is_functional:
             yield "Inputs, buffers and aliasing were not checked: the backend is `functional`."
         if excused := self.comparison.excused:
-            yield f"Differed only where rounding or a tie decides: {_some(excused)}."
+            yield f"Differed only where rounding or a tie decides: {some(excused)}."
 
     def _why_no_evidence(self) -> str | None:
         outputs = [s.leaves for s in self._expected if s.role is Role.OUTPUT]
         paths = [path for leaves in outputs for path in leaves]
         for rule in self._case.outputs:
             if not any(matches(rule, path) for path in paths):
-                return f"no output matches the rule `{rule.pattern}`, among {_some(paths, 10)}"
+                return f"no output matches the rule `{rule.pattern}`, among {some(paths, 10)}"
         roles = (Role.OUTPUT, Role.INPUT) if self._reference.mutates_inputs else (Role.OUTPUT,)
         leaves = (leaf for role in roles for _, _, leaf in self._leaves(role))
         if not any(isinstance(leaf, torch.Tensor) and has_finite(leaf) for leaf in leaves):
@@ -140,9 +139,3 @@ def nan_failure(snapshots: list[Snapshot], case: Case) -> Failure | None:
                 remedy = "If the model means to return NaN, set `allow_nan: true`."
                 return Failure(Status.FAIL_ACCURACY, cause, remedy=remedy)
     return None
-
-
-def _some(paths: list[str], most: int = _MAX_NAMED) -> str:
-    paths = list(dict.fromkeys(paths))
-    more = f" and {len(paths) - most} more" if len(paths) > most else ""
-    return ", ".join(f"`{path}`" for path in paths[:most]) + more
