@@ -64,6 +64,12 @@ inputs:
   threshold-scale:
     description: Relaxes each of those targets.
     default: '1'
+  partial:
+    description: 'For `csv`: expected models may be absent, as in one shard''s file.'
+    default: 'false'
+  flaky:
+    description: 'For `csv`: globs of models whose failures don''t block, one on each line.'
+    default: ''
   report-only:
     description: Report everything, but let the step succeed on any verdict.
     default: 'false'

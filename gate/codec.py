@@ -12,6 +12,10 @@ from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
+# As a field's `metadata`.
+UNLESS_DEFAULT = {"written": "unless default"}  # so that a new field changes no old digest
+NEVER_WRITTEN = {"written": "never"}
+
 
 def dumps(record: object, indent: int | None = None) -> str:
     """Strict JSON: a number that isn't finite is written as null."""
@@ -29,7 +33,8 @@ def decode(kind: type[T], data: object) -> T:
 
 def _encode(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {f.name: _encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {f.name: _encode(item) for f, item in fields if _is_written(f, item)}
     if isinstance(value, dict):
         return {key: _encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -37,6 +42,10 @@ def _encode(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value
+
+
+def _is_written(field: "dataclasses.Field[Any]", value: object) -> bool:
+    return not field.metadata or (field.metadata == UNLESS_DEFAULT and value != field.default)
 
 
 def _decode(kind: Any, data: Any, where: str) -> Any:

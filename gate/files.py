@@ -1,6 +1,5 @@
-"""Reading text however it was saved, and replacing files atomically."""
+"""Reading files within limits, replacing them atomically, and scratch folders."""
 
-import codecs
 import errno
 import fcntl
 import hashlib
@@ -15,14 +14,8 @@ from pathlib import Path
 from .errors import BusyError, DiskFullError, FileAccessError
 
 ANY_SLUG = "*-" + "[0-9a-f]" * 8
-
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_IGNORE_ALL = "*\n"
+_SCRATCH_MARK = ".torchgate-scratch"
 
 
 @contextmanager
@@ -42,19 +35,21 @@ def access(path: Path, verb: str) -> Iterator[None]:
 
 
 @contextmanager
-def locked(folder: Path, wait: bool = False) -> Iterator[None]:
+def locked(folder: Path, wait: bool = False) -> Iterator[bool]:
     """Keeps other torchgates out of a folder. The lock leaves no file, and dies with us."""
     with access(folder, "write"):
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with suppress(OSError):  # some network file systems have no locks
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                cause = "another torchgate is using it. Wait for that, or give another --out."
-                raise BusyError(f"{folder}: {cause}") from None
-        yield
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_locked = True
+        except BlockingIOError:
+            cause = "another torchgate is using it. Wait for that, or give another --out."
+            raise BusyError(f"{folder}: {cause}") from None
+        except OSError:  # some network file systems have no locks
+            is_locked = False
+        yield is_locked
     finally:
         os.close(descriptor)
 
@@ -63,23 +58,39 @@ def make_ignored_folder(folder: Path) -> None:
     """A new one keeps itself out of git. One that is there already is the user's."""
     with access(folder, "write"), suppress(FileExistsError):
         folder.mkdir(parents=True)
-        (folder / ".gitignore").write_text("*\n")
+        (folder / ".gitignore").write_text(_IGNORE_ALL)
+
+
+def is_ignored_folder(folder: Path) -> bool:
+    mark = folder / ".gitignore"
+    return mark.is_file() and mark.read_bytes() == _IGNORE_ALL.encode()
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """It is locked while in use, so one that isn't was left by a killed run, and can go."""
     with access(Path(os.environ.get("TMPDIR", "/tmp")), "write"):
-        folder = tempfile.TemporaryDirectory(prefix="torchgate-", ignore_cleanup_errors=True)
-    with folder:
-        yield Path(folder.name).resolve()
+        temporary = tempfile.TemporaryDirectory(prefix="torchgate-", ignore_cleanup_errors=True)
+        folder = Path(temporary.name).resolve()
+    with locked(folder) as is_locked, temporary:
+        if is_locked:
+            _remove_abandoned(folder.parent)
+            write_bytes(folder / _SCRATCH_MARK, b"")
+        yield folder
+
+
+def _remove_abandoned(parent: Path) -> None:
+    with suppress(OSError):
+        for mark in list(parent.glob(f"torchgate-*/{_SCRATCH_MARK}")):
+            with suppress(BusyError, FileAccessError), locked(mark.parent):
+                shutil.rmtree(mark.parent, ignore_errors=True)
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
 
 
-def read_text(path: Path, most: int) -> str:
-    """The file's text, with no byte order mark, and with `\\n` ending each line."""
+def read_bytes(path: Path, most: int) -> bytes:
     with access(path, "read"), path.open("rb") as file:
         is_too_large = path.stat().st_size > most
         # In pieces, because a pipe has no size, and may have no end.
@@ -89,23 +100,7 @@ def read_text(path: Path, most: int) -> str:
             is_too_large = len(data) > most
     if is_too_large:
         raise FileAccessError(f"{path}: it is over the limit of {most // 2**20} MiB. Split it.")
-    for encoding in _likely_encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    raise FileAccessError(f"{path}: this is not a text file that can be read. Save it as UTF-8.")
-
-
-def _likely_encodings(data: bytearray) -> list[str]:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return [encoding]
-    if b"\0" in data[:2]:
-        return ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    return ["utf-8", "cp1252"]
+    return bytes(data)
 
 
 def slug(case_id: str) -> str:

@@ -1,19 +1,22 @@
 """The user's repository. Its working tree, index and branches are only ever read."""
 
 import os
+import re
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import GitError
+from .files import scratch_folder
 
 _REMOTE = "origin"
 _SECONDS = 600
 _SUBMODULE_MODE = "160000"
-_SETTINGS = ("core.sparseCheckout=false", "core.splitIndex=false", "gc.auto=0")
+_SETTINGS = ("core.splitIndex=false", "index.sparse=false", "gc.auto=0")
+_LFS_POINTER = b"version https://git-lfs"
+_NEWEST_TAGS = 200
 
 
 @dataclass(frozen=True)
@@ -28,14 +31,16 @@ class Repository:
         raise GitError(f"{folder} is not in a git repository, which a base needs. Clone it.")
 
     def commit(self, ref: str) -> str:
-        """The commit that `ref` names, fetched if the clone lacks it."""
-        if found := self._find(ref):
+        """The commit that `ref` names, fetched if the clone lacks it or may be behind."""
+        if (found := self._find(ref)) and not ref.startswith(f"{_REMOTE}/"):
             return found
-        depth = ["--depth=1"] if self._is_shallow() else []
+        depth = ["--depth=1"] if self._is_shallow() and not found else []
         with suppress(GitError):
-            self._fetch(*depth, "--no-tags", "--", _REMOTE, ref.removeprefix(f"{_REMOTE}/"))
-            if found := self._find("FETCH_HEAD"):
-                return found
+            name = ref.removeprefix(f"{_REMOTE}/")
+            self._fetch(*depth, "--no-tags", "--refmap=", "--", _REMOTE, name)
+            found = self._find("FETCH_HEAD") or found
+        if found:
+            return found
         with suppress(GitError):
             self._fetch_history()
         if found := self._find(ref):
@@ -54,6 +59,16 @@ class Repository:
 
     def untracked(self) -> list[str]:
         return self._git("ls-files", "--others", "--exclude-standard", "-z").split("\0")[:-1]
+
+    def ignored(self) -> list[str]:
+        """A folder that is ignored whole is listed alone, with a closing slash."""
+        options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
+        return self._git("ls-files", *options).split("\0")[:-1]
+
+    def ignores(self, file: Path) -> bool:
+        with suppress(GitError):
+            return bool(self._git("check-ignore", "--", str(file.resolve())))
+        return False
 
     def parents(self) -> list[str]:
         """HEAD's, which a shallow clone knows by name even though it lacks them."""
@@ -75,12 +90,11 @@ class Repository:
     def describe(self, commit: str) -> str:
         return self._git("show", "--no-patch", "--format=%h %s (%an, %as)", commit).strip()
 
-    def versions(self, file: Path, most: int) -> Iterator[tuple[str, str, bytes]]:
+    def versions(self, file: Path, most: int = -1) -> Iterator[tuple[str, str, bytes]]:
         """A file's commits that the clone has, the newest first, each with its date and content."""
         name = file.resolve().relative_to(self.root).as_posix()
-        log = self._git(
-            "log", f"-{most}", "--diff-filter=AMRT", "--format=%h %cs", "--", f":(literal){name}"
-        )
+        options = (f"--max-count={most}", "--diff-filter=AMRT", "--format=%H %cs", "--no-patch")
+        log = self._git("log", "--first-parent", *options, "--", f":(literal){name}")
         for commit, date in map(str.split, log.splitlines()):
             yield commit, date, os.fsencode(self._git("cat-file", "blob", f"{commit}:{name}"))
 
@@ -88,15 +102,27 @@ class Repository:
         self._fetch_history()
         return self._git("rev-list", "-1", "HEAD", "--", str(file.resolve())).strip() or None
 
+    def other_tags(self, like: str = "*") -> list[str]:
+        """Those that are not at HEAD or after it, the highest version first."""
+        options = ("--list", "--no-contains=HEAD", "--sort=-version:refname")
+        return self._git("-c", "versionsort.suffix=-", "tag", *options, "--", like).split()
+
     def previous_tag(self, like: str) -> str | None:
-        """The nearest tag matching the glob that HEAD descends from, but is not at."""
+        """The release that shares the most history with HEAD. It may be on a branch of its own."""
         self._fetch_history()
         with suppress(GitError):  # the tags that the clone has may do
             self._fetch("--", _REMOTE, "refs/tags/*:refs/tags/*")
-        own = (f"--exclude={tag}" for tag in self._git("tag", "--points-at", "HEAD").split())
-        with suppress(GitError):
-            return self._git("describe", "--tags", "--abbrev=0", f"--match={like}", *own).strip()
-        return None
+        own = self._git("tag", "--list", "--points-at=HEAD", "--", like).split()
+        later = {tag for tag in self.other_tags(like) if _is_later(tag, own)}
+        ancestors = set(self._git("tag", "--merged=HEAD").split())
+        tags = [tag for tag in self.other_tags(like) if tag in ancestors or tag not in later]
+
+        def distance(tag: str) -> tuple[int, bool]:
+            commits = int(self._git("rev-list", "--count", f"refs/tags/{tag}..HEAD", "--"))
+            # Without a version of HEAD's own, a tag beside an ancestor may be a later release.
+            return commits, not own and tag not in ancestors
+
+        return min(tags[:_NEWEST_TAGS], key=distance, default=None)
 
     def changed_since(self, commit: str) -> list[str]:
         """The files that differ in the working tree, committed or not."""
@@ -107,12 +133,23 @@ class Repository:
         return sorted(changed)
 
     def export(self, commit: str, target: Path) -> None:
-        """Writes a commit's files, through an index of its own."""
+        """Writes a commit's files, through an index of its own.
+
+        A sparse checkout's patterns apply, and LFS content comes only where this tree has it.
+        """
         target.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory() as scratch:
-            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
-            self._git("read-tree", commit, **index)
-            self._git(f"--work-tree={target}", "checkout-index", "--all", **index)
+        with scratch_folder() as scratch:
+            index, tree = {"GIT_INDEX_FILE": f"{scratch}/index"}, f"--work-tree={target}"
+            options = ("--reset", "-u", "--no-recurse-submodules")
+            self._git(tree, "read-tree", *options, commit, GIT_LFS_SKIP_SMUDGE="1", **index)
+            listed = self._git(tree, "ls-files", "-z", "--", ":(attr:filter=lfs)", **index)
+            for name in listed.split("\0")[:-1]:
+                if _is_pointer(target / name) and not _is_pointer(self.root / name):
+                    (target / name).replace(pointer := scratch / "pointer")
+                    try:
+                        self._git(tree, "checkout-index", "--", name, **index)
+                    except GitError:  # which only matters to a case that needs the file
+                        pointer.replace(target / name)
         for path, submodule, pinned in self._submodules(commit):
             submodule.export(pinned, target / path)
 
@@ -166,6 +203,21 @@ class Repository:
         except (OSError, subprocess.TimeoutExpired) as error:
             raise GitError(f"can't run git, which a base needs: {error}") from error
         if done.returncode:
-            reason = os.fsdecode(done.stderr).strip().partition("\n")[0]
-            raise GitError(f"`git {arguments[0]}` failed in {self.root}: {reason}")
+            lines = os.fsdecode(done.stderr).strip().splitlines() or [""]
+            reason = next((line for line in lines if line.startswith("fatal:")), lines[-1])
+            command = next(word for word in arguments if word[0] != "-" and "=" not in word)
+            raise GitError(f"`git {command}` failed in {self.root}: {reason}")
         return os.fsdecode(done.stdout)
+
+
+def _is_pointer(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as stream:
+        return stream.read(len(_LFS_POINTER)) == _LFS_POINTER
+    return False
+
+
+def _is_later(tag: str, others: list[str]) -> bool:
+    def version(name: str) -> list[int]:
+        return list(map(int, re.findall(r"\d+", re.search(r"[\d.]*\d|$", name)[0])))  # type: ignore[index]
+
+    return any(version(tag) > version(other) for other in others)

@@ -2,7 +2,19 @@
 
 import ast
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+_PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
+
+
+def import_roots(folder: Path) -> list[Path]:
+    """The spec's folder and the project around it, each after its `src`."""
+    projects = (
+        parent
+        for parent in (folder, *folder.parents)
+        if any((parent / mark).exists() for mark in _PROJECT_MARKS)
+    )
+    return [root for base in (folder, next(projects, folder)) for root in (base / "src", base)]
 
 
 def module_names(tree: Path, file: Path) -> Iterator[str]:
@@ -12,6 +24,16 @@ def module_names(tree: Path, file: Path) -> Iterator[str]:
             if not (tree / root / "__init__.py").exists():
                 name = ".".join(file.relative_to(root).with_suffix("").parts)
                 yield name.removesuffix(".__init__")
+
+
+def top_level_file(tree: Path, file: PurePosixPath) -> PurePosixPath | None:
+    """The `__init__.py` of the outermost package around a file, or else the module itself."""
+    packages = [folder for folder in file.parents[:-1] if (tree / folder / "__init__.py").exists()]
+    return packages[-1] / "__init__.py" if packages else file if file.suffix == ".py" else None
+
+
+def module_name(file: PurePosixPath) -> str:
+    return file.parent.name if file.name == "__init__.py" else file.stem
 
 
 class ImportGraph:

@@ -1,6 +1,6 @@
 """What the controller and its workers say to each other, always as JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .files import slug
@@ -49,6 +49,14 @@ class Sources:
 
 
 @dataclass(frozen=True)
+class Habits:
+    """What eager showed of a model, for the workers that run the candidate alone."""
+
+    draws_random_numbers: bool = False
+    mutates_inputs: bool = False
+
+
+@dataclass(frozen=True)
 class Job:
     """One process's work."""
 
@@ -61,6 +69,7 @@ class Job:
     sources: Sources | None = None
     pauses: str | None = None  # a file with the seconds for which workers have been frozen
     kernels: str | None = None  # a folder that outlives the run
+    habits: Habits = Habits()
 
 
 @dataclass(frozen=True)
@@ -77,10 +86,12 @@ class Footprint:
 
     libraries: tuple[str, ...]  # the installed modules that it imported, in order
     sets_variables: bool  # whether the project's code changed the environment
-    # The rest is only filled in by a trace.
-    modules: tuple[str, ...] = ()
-    files: tuple[str, ...] = ()
+    packages: dict[str, str] = field(default_factory=dict)  # each top-level module's place
+    files: tuple[str, ...] = ()  # that it read, apart from installed ones
+    listed: tuple[str, ...] = ()  # the folders that it looked through
+    modules: tuple[str, ...] = ()  # only filled in by a trace
     starts_programs: bool = False
+    foreign: str | None = None  # a changed file that the base read from the working tree
 
 
 @dataclass(frozen=True)
@@ -120,7 +131,7 @@ class Message:
     environment: Environment | None = None
     measurement: Measurement | None = None
     peak_resident: int | None = None  # bytes
-    wrong_source: str | None = None  # how it ran code that is not its side's
     footprint: Footprint | None = None
     anatomy: Anatomy | None = None
+    habits: Habits | None = None
     block: tuple[float, ...] | None = None  # an order's seconds per iteration; empty for "ready"

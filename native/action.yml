@@ -64,6 +64,12 @@ inputs:
   threshold-scale:
     description: Relaxes each of those targets.
     default: '1'
+  partial:
+    description: 'For `csv`: expected models may be absent, as in one shard''s file.'
+    default: 'false'
+  flaky:
+    description: 'For `csv`: globs of models whose failures don''t block, one on each line.'
+    default: ''
   report-only:
     description: Report everything, but let the step succeed on any verdict.
     default: 'false'
@@ -146,6 +152,8 @@ runs:
       INPUT_CHECK: ${{ inputs.check }}
       INPUT_THRESHOLD: ${{ inputs.threshold }}
       INPUT_THRESHOLD_SCALE: ${{ inputs.threshold-scale }}
+      INPUT_PARTIAL: ${{ inputs.partial }}
+      INPUT_FLAKY: ${{ inputs.flaky }}
       INPUT_REPORT_ONLY: ${{ inputs.report-only }}
       INPUT_COMMENT: ${{ inputs.comment }}
       INPUT_COMMENT_KEY: ${{ inputs.comment-key }}

@@ -169,9 +169,8 @@ def make_duel(ratios=(1.0,) * 4, **changes):
 
 def make_evidence(rows=None, thresholds=None, case=None, fail_on=(), **measured):
     case = replace(case or make_case(), thresholds=records.Thresholds(**thresholds or {}))
-    allowances = [row.allowance for row in rows or () if row.allowance]
     measurement = make_measurement(**measured)
-    return Evidence(case, measurement, rows, date(2030, 6, 1), 1, allowances, fail_on)
+    return Evidence(case, measurement, rows, date(2030, 6, 1), 1, rows or (), fail_on)
 
 
 def make_run(*results, **changes):

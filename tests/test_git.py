@@ -1,5 +1,7 @@
 """Real repositories, and shallow clones of them as CI makes."""
 
+import shutil
+
 import pytest
 
 from gate.errors import GitError
@@ -54,3 +56,58 @@ def test_an_export_has_the_commits_files_and_submodules_whatever_the_tree_holds(
 def test_outside_a_repository_the_error_says_so(tmp_path):
     with pytest.raises(GitError, match="not in a git repository"):
         Repository.around(tmp_path)
+
+
+def test_the_previous_tag_may_be_on_a_release_branch(origin):
+    def release(start, tag):
+        origin.git("checkout", "--quiet", "--detach", start)
+        origin.write("version", tag)
+        origin.commit(), origin.git("tag", tag)
+
+    release(origin.commits[3], "r1.0")
+    release("r1.0", "r1.0.1")
+    release(origin.commits[3], "r2.0")
+    repository = Repository(origin.folder)
+    assert repository.previous_tag("r*") == "r1.0.1"
+    release("r1.0", "r1.0.0.1")
+    assert repository.previous_tag("r*") == "r1.0"
+
+
+def test_a_remote_branch_is_fetched_again_and_the_clones_own_refs_stay(origin, clone):
+    newer = origin.commit()
+    assert clone.commit("origin/main") == newer
+    assert Project(clone.root).git("rev-parse", "origin/main") == origin.commits[3]
+
+
+def test_a_sparse_clone_fetches_the_bases_files_at_once(origin, tmp_path, monkeypatch):
+    origin.git("config", "uploadpack.allowFilter", "true")
+    for text in ("old", "new"):
+        for number in range(20):
+            origin.write(f"{('kept', 'other')[number % 2]}/{number}", f"{text} {number}")
+        origin.commit()
+    origin.git("clone", "-q", "--filter=blob:none", "--sparse", origin.folder.as_uri(), "../sparse")
+    Project(tmp_path / "sparse").git("sparse-checkout", "set", "kept")
+    monkeypatch.setenv("GIT_TRACE", str(trace := tmp_path / "trace"))
+    Repository(tmp_path / "sparse").export("HEAD~1", tmp_path / "export")
+    assert (tmp_path / "export/kept/2").read_text() == "old 2"
+    assert trace.read_text().count("built-in: git fetch") == 1
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="no Git LFS")
+def test_the_base_gets_lfs_content_only_where_this_tree_has_it(project, tmp_path_factory):
+    project.commit()
+    project.git("lfs", "install", "--local")
+    project.git("lfs", "track", "*.bin")
+    for name in ("used", "lost", "gone"):
+        project.write(f"{name}.bin", f"old {name}")
+    base = project.commit()
+    project.write("used.bin", "new")
+    project.write("lost.bin", project.git("show", "HEAD:lost.bin") + "\n")
+    (project.folder / "gone.bin").unlink()
+    for file in project.folder.glob(".git/lfs/objects/*/*/*"):
+        if file.read_text() != "old used":
+            file.unlink()
+    export = Project(tmp_path_factory.mktemp("export"))
+    Repository(project.folder).export(base, export.folder)
+    assert export.read("used.bin") == "old used"
+    assert all(export.read(name).startswith("version ") for name in ("lost.bin", "gone.bin"))

@@ -13,7 +13,7 @@ jobs:
   container:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       # The demo has no baseline of its own, and an empty one lets the duel be the judge.
       - run: echo id,machine > examples/demo/baseline.csv
       - uses: ./
@@ -24,8 +24,8 @@ jobs:
   native:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: pip install torch==2.13.0 numpy --extra-index-url https://download.pytorch.org/whl/cpu

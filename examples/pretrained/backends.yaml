@@ -1,5 +1,5 @@
 # Needs `make setup-xla`, and transformers in both environments.
-version: 1
+version: 2
 
 devices:
   cpu:

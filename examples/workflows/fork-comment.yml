@@ -18,7 +18,8 @@ jobs:
       && github.event.workflow_run.head_repository.full_name != github.repository
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
+        continue-on-error: true # a broken spec leaves no results, which the comment has to say
         with:
           name: torchgate-out
           path: ${{ runner.temp }}/untrusted

@@ -22,12 +22,12 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: OWNER/torchgate@v0.1.0
         with:
           install: -r requirements.txt
           base: ${{ github.event_name == 'schedule' && 'baseline' || 'auto' }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: torchgate-out

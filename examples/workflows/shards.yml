@@ -16,7 +16,7 @@ jobs:
     outputs:
       shards: ${{ steps.plan.outputs.shards }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - id: plan
         uses: OWNER/torchgate/native@v0.1.0
         with:
@@ -30,8 +30,8 @@ jobs:
       matrix:
         shard: ${{ fromJSON(needs.plan.outputs.shards) }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/cache@v4
+      - uses: actions/checkout@v5
+      - uses: actions/cache@v5
         with:
           path: torchgate-cache
           key: torchgate-${{ strategy.job-index }}-${{ github.run_id }}
@@ -44,7 +44,7 @@ jobs:
           compile-cache: torchgate-cache
           time-limit: 30m
           report-only: true # the verdict is the next job's
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: torchgate-shard-${{ strategy.job-index }}
@@ -56,15 +56,15 @@ jobs:
     if: always() # a skipped check would count as a pass
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: torchgate-shard-*
           path: shards
       - uses: OWNER/torchgate/native@v0.1.0
         with:
           merge: shards/*
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: torchgate-out

@@ -14,7 +14,7 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: OWNER/torchgate@v0.1.0
         with:
           install: -r requirements.txt
@@ -22,7 +22,7 @@ jobs:
           release-tags: v*
           base-baseline: true
           fail-on: inconclusive, skipped
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: torchgate-out

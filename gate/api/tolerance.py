@@ -1,6 +1,7 @@
 """The gate's correctness check, in the caller's own process."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from ..records import (
     Status,
 )
 from ..worker import devices
-from ..worker.backends import Converted
+from ..worker.backends import Converted, dynamo
 from ..worker.failures import describe
 from ..worker.randomness import generators_kept
 from ..worker.state import find_state
@@ -64,6 +65,8 @@ def check_tolerance(
     `example_inputs` are a factory's samples, except that a list of tensors is one call.
     It resets Dynamo, whose recompile limit would otherwise count earlier models too.
     """
+    if tolerance is not None and math.isnan(tolerance):
+        raise ValueError("`tolerance` is NaN, which no error would exceed")
     tensors = find_state((model, example_inputs)).tensors.values()
     dev = next((tensor.device.type for tensor in tensors), "cpu")
     if name in skip:
@@ -81,7 +84,7 @@ def check_tolerance(
         ),
         backend=Backend("optimize_ctx", "optimize_ctx"),
         mode=Mode.TRAINING if training else Mode.INFERENCE,
-        tolerance={ANY_DTYPE: tolerance} if tolerance else {},
+        tolerance={} if tolerance is None else {ANY_DTYPE: tolerance},
     )
     found = _try(case, lambda: (model, example_inputs), optimize_ctx)
     message = found.failure.cause if found.failure else ""
@@ -107,7 +110,11 @@ def _try(case: Case, factory: Callable[[], Any], optimize: Callable[[Any], Any])
     )
     config = torch._inductor.config
     torch.compiler.reset()
-    with generators_kept(), config.patch(fallback_random=config.fallback_random):
+    with (
+        generators_kept(),
+        dynamo.settings_kept(),
+        config.patch(fallback_random=config.fallback_random),
+    ):
         try:
             trial.enter(Stage.LOAD)
             trial.run_reference(factory, devices.find(case.device)(case.device))

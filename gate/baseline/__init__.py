@@ -1,12 +1,12 @@
 """The baseline CSV, in and out."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import Fault, InvalidFileError
-from ..records import Allowance, CaseResult, Row
-from .columns import COLUMNS, FILLED, KEY, cells_of, cells_of_allowance, numeric_columns, row_of
+from ..records import CaseResult, Row
+from .columns import COLUMNS, FILLED, KEY, cells_of, cells_of_acceptance, numeric_columns, row_of
 from .numbers import with_decimal_points
 from .table import Record, Table, read_table, render
 
@@ -26,17 +26,17 @@ class Baseline:
         self,
         results: Iterable[CaseResult],
         without: Collection[str] = (),
-        allowances: Mapping[str, Allowance] | None = None,
+        mark: str = "",
     ) -> str:
         """The CSV with rows for `results`, and none for the ids in `without`.
 
+        With a `mark`, their slowdowns and changes are recorded as accepted.
         Every other row, and every column that we don't know, keeps its text.
         """
         records = {_key(r): r for r in self.table.records if r.cells["id"] not in without}
         added = dict.fromkeys(COLUMNS)
         for result in results:
-            allowance = (allowances or {}).get(result.id)
-            new = Record(cells_of(result) | (cells_of_allowance(allowance) if allowance else {}))
+            new = Record(cells_of(result) | (cells_of_acceptance(result, mark) if mark else {}))
             old = records.get(_key(new), new)
             records[_key(new)] = old._replace(cells=old.cells | new.cells)
             added |= dict.fromkeys(new.cells)

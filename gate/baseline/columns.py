@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from ..records import Allowance, CaseResult, Metrics, Row, Status
+from ..records import Acceptance, Allowance, CaseResult, Metrics, Row, Status
 from ..units import significant
 from .numbers import GROUPED, NUMBER
 from .table import Record, Table
@@ -24,6 +24,7 @@ _FIGURES = {
 }
 _COUNTS = ("graph_breaks", "recompiles", "fallbacks", "captured_operators", "flops")
 _SLOWDOWN, _MARK = "accepted_slowdown", "accepted_mark"
+_CHANGE = "accepted_change"  # a mark and then signatures. It is only there once it is needed
 _NUMBERS = (*_FIGURES, *_COUNTS, "duration", _SLOWDOWN)
 # A row may stop short of the last two, which are empty as a rule.
 FILLED = (*KEY, "dev", "name", "batch_size", "accuracy", *_FIGURES, *_COUNTS, "duration", "torch")
@@ -55,8 +56,13 @@ def cells_of(result: CaseResult) -> dict[str, str]:
     )
 
 
-def cells_of_allowance(allowance: Allowance) -> dict[str, str]:
-    return {_SLOWDOWN: f"{math.ceil(allowance.ratio * 1000) / 1000:.3f}", _MARK: allowance.mark}
+def cells_of_acceptance(result: CaseResult, mark: str) -> dict[str, str]:
+    cells = {}
+    if ratios := [finding.allowance for finding in result.findings if finding.allowance]:
+        cells = {_SLOWDOWN: f"{math.ceil(max(ratios) * 1000) / 1000:.3f}", _MARK: mark}
+    if signatures := [finding.signature for finding in result.findings if finding.signature]:
+        cells[_CHANGE] = " ".join([mark, *signatures])
+    return cells
 
 
 def row_of(record: Record) -> Row:
@@ -84,7 +90,10 @@ def row_of(record: Record) -> Row:
     name = cells.get("name") or re.split(r"[\[/]", cells["id"])[0]
     machine, torch = cells.get("machine", ""), cells.get("torch", "")
     duration = figures.pop("duration", None)
-    return Row(cells["id"], name, machine, status, Metrics(**figures), torch, allowance, duration)
+    mark, *signatures = cells.get(_CHANGE, "-").split()
+    acceptance = Acceptance(mark, tuple(signatures)) if signatures else None
+    metrics = Metrics(**figures)
+    return Row(cells["id"], name, machine, status, metrics, torch, allowance, duration, acceptance)
 
 
 def numeric_columns(table: Table) -> list[str]:

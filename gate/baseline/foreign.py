@@ -15,24 +15,25 @@ _FIGURES = (
 )
 
 
-def read_rows(path: Path, column: str) -> list[ResultRow]:
-    """`column` is the one that will be judged."""
+def read_rows(path: Path, column: str, notes: list[str]) -> list[ResultRow]:
+    """`column` is the one that will be judged. Notes on how the file was read join `notes`."""
     table = with_decimal_points(read_table(path, required=("name", column)), _FIGURES)
     figures = [name for name in _FIGURES if name in table.columns]
     if faults := [fault for record in table.records if (fault := _fault(record, column))]:
         raise InvalidFileError(path, faults)
     file = str(path)
+    notes += table.notes
     return [
         ResultRow(file, line, cells, {n: _figure(cells[n]) for n in figures if n in cells})
         for cells, line, _ in table.records
     ]
 
 
-def read_expected(path: Path, column: str) -> list[ResultRow]:
+def read_expected(path: Path, column: str, notes: list[str]) -> list[ResultRow]:
     """A file of targets, which can have only one for each case."""
     rows: dict[Sequence[str], ResultRow] = {}
     faults = []
-    for row in read_rows(path, column):
+    for row in read_rows(path, column, notes):
         first = rows.setdefault((*row.case, row.cells.get("machine", "")), row)
         if first.value(column) != row.value(column):
             cause = f"line {first.line} has another `{column}` for `{row.name}`. Keep one."

@@ -5,14 +5,14 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, compress, product
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import limits
 from ..errors import Fault, InvalidFileError
-from ..files import read_text
+from ..text import read_text
 from ..units import count, snake_case, some
 
 _DELIMITERS = ",;\t|"
@@ -37,6 +37,7 @@ class Table:
     title: tuple[str, ...] = ()
     footer: tuple[str, ...] = ()
     delimiter: str = ","
+    notes: tuple[str, ...] = ()  # on how it was read
 
 
 def read_table(
@@ -49,7 +50,8 @@ def read_table(
 
     A row may stop short of the header, but not of a `known` column: that is a file cut off.
     """
-    text = read_text(path, limits.CSV_BYTES).replace("\n\ufeff", "\n")  # concatenated files
+    text, notes = read_text(path, limits.CSV_BYTES)
+    text = text.replace("\n\ufeff", "\n")  # concatenated files
     if conflict := _CONFLICT_MARKER.search(text):
         line = text.count("\n", 0, conflict.start()) + 1
         raise InvalidFileError(path, [Fault(line, "a merge conflict. Resolve it first.")])
@@ -57,7 +59,7 @@ def read_table(
         return Table({})
     lines = text.split("\n")
     reader = _Reader(path, required, known, name_of)
-    return reader.read(lines, *reader.find_header(lines))
+    return replace(reader.read(lines, *reader.find_header(lines)), notes=notes)
 
 
 def render(table: Table) -> str:

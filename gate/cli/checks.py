@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..errors import ExitCode
-from ..flow.publish import publish, withdraw
+from ..flow.publish import claim, publish
 from ..flow.tables import check_tables
 from ..records import COLUMN_OF, DEFAULT_OUT, DEFAULT_SPEC, Invocation, Subject, TableCheck
 from ..units import snake_case
@@ -34,6 +34,12 @@ def _files(*flags: str) -> Callable[[Command], Command]:
 _more_files = click.argument("more", nargs=-1, metavar="[CSV]...")
 _expected = click.option("--expected", required=True, metavar="CSV", help="What they should be.")
 _out = click.option("--out", metavar="DIR", help="Write the summary and the other reports there.")
+_partial = click.option(
+    "--partial", "is_partial", is_flag=True, help="Expected models may be absent, as in a shard."
+)
+_flaky = click.option(
+    "--flaky", multiple=True, metavar="GLOB", help="Models whose failures don't block. Repeatable."
+)
 
 
 @click.command()
@@ -47,7 +53,7 @@ _out = click.option("--out", metavar="DIR", help="Write the summary and the othe
     type=click.FloatRange(0, min_open=True),
     default=1.0,
     callback=_finite,
-    help="Multiplies each target.",
+    help="Multiplies each speedup's target. For a latency, it loosens the target either way.",
 )
 @click.option(
     "--metric", "column", type=click.Choice(["speedup", "abs_latency"]), default="speedup"
@@ -60,6 +66,8 @@ _out = click.option("--out", metavar="DIR", help="Write the summary and the othe
     metavar="CSV",
     help="Each model's own target, before -t.",
 )
+@_partial
+@_flaky
 @_out
 def check_perf(**arguments: Any) -> ExitCode:
     """Check the speedups in PyTorch-style CSVs."""
@@ -73,6 +81,8 @@ def _against_expected(subject: Subject, what: str) -> click.Command:
     @_files("--actual")
     @_more_files
     @_expected
+    @_partial
+    @_flaky
     @_out
     def command(**arguments: Any) -> ExitCode:
         return _check(subject, column=COLUMN_OF[subject], **arguments)
@@ -89,6 +99,7 @@ check_memory = _against_expected(Subject.MEMORY, "memory compression")
 @_files("-f", "--file")
 @_more_files
 @click.option("--column", default="accuracy", show_default=True, help="The one with the statuses.")
+@_flaky
 @_out
 def check_status(column: str, **arguments: Any) -> ExitCode:
     """Check that every status in a CSV is a pass."""
@@ -103,9 +114,10 @@ def _check(
     **settings: Any,
 ) -> ExitCode:
     gc.disable()  # rows hold no cycles, and scanning them again and again would double the time
+    check = TableCheck(subject, files + more, **settings)
     if out:
-        withdraw(Path(out))
-    checked = check_tables(TableCheck(subject, files + more, **settings))
+        claim(Path(out), [*check.files, check.expected])
+    checked = check_tables(check)
     if not out and "GITHUB_STEP_SUMMARY" not in os.environ:
         return EXIT_CODES[checked.verdict]
     run = checked.as_run(Invocation(DEFAULT_SPEC, out or DEFAULT_OUT))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ..errors import ExitCode, NoEvidenceError
+from ..errors import ExitCode, FileAccessError, NoEvidenceError
 from ..files import write_text
 from ..flow.publish import REPORTS
 from ..records import DEFAULT_OUT
@@ -36,6 +36,12 @@ def report(results: Path, kind: str, output: Path | None) -> ExitCode:
     """
     if (text := _FORMATS[kind](read_results(results))) is None:
         raise NoEvidenceError(f"{results}: this run has no case for the format `{kind}`.")
+    if (
+        output
+        and output.exists()
+        and output.samefile(results / JSON if results.is_dir() else results)
+    ):
+        raise FileAccessError(f"{output}: this command reads it. Give another --output.")
     if output:
         write_text(output, text)
     else:

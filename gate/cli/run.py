@@ -23,8 +23,10 @@ from .ending import end_on_signals, finish
 @click.option(
     "--base",
     metavar="REF",
-    help="Time each case against this git commit. `baseline` is the one that last changed it.",
+    help="Compare each case with this git commit. `baseline` is the one that last changed the "
+    "case's row, and `previous-tag` the last release.",
 )
+@click.option("--release-tags", default="*", metavar="GLOB", help="For `--base previous-tag`.")
 @click.option("--base-baseline", is_flag=True, help="Judge against the base's baseline.")
 @click.option(
     "--fail-on",
@@ -68,6 +70,6 @@ def _list_cases(invocation: Invocation) -> ExitCode:
         raise NoEvidenceError(spec.why_nothing_selected(invocation.only))
     for case in select_cases(own, invocation)[0]:
         click.echo(for_log(case.id + (f"  (skipped: {case.skip})" if case.skip else "")))
-    for note in spec.left_out:
+    for note in (*spec.left_out, *spec.notes):
         click.echo(for_log(note), err=True)
     return ExitCode.PASSED

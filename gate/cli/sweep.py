@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ..errors import ExitCode
+from ..errors import ExitCode, FileAccessError
 from ..flow.sweep import ERROR, INDEX, Row, Sweep
 from ..report.escaping import for_log
 from ..sweep.configs import Config, make_configs
@@ -52,6 +52,8 @@ def sweep(
         raise click.BadParameter("write it as NAME=VALUE.", param_hint="--missing")
     defaults = dict(pair.split("=", 1) for pair in missing)
     places = folder / "sweep.csv", folder / "sweep-logs", folder / "dump" if dump else None
+    if places[0].exists() and f",{INDEX},{ERROR},".encode() not in b"," + places[0].read_bytes():
+        raise FileAccessError(f"{places[0]}: torchgate did not write it. Give another --out.")
     end_on_signals()
     return _run(Sweep(script, configs, start, timeout, python, *places, defaults), keep_going)
 

@@ -1,18 +1,21 @@
 """Writes a finished run into the baseline."""
 
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 from ..baseline import Baseline
-from ..errors import NoEvidenceError, NotAcceptableError
+from ..errors import GitError, NoEvidenceError, NotAcceptableError
 from ..files import access, locked, write_bytes, write_text
+from ..git import Repository
 from ..globs import is_selected
 from ..judge import decide, judge_case
 from ..protocol import new_outputs_name
-from ..records import Allowance, CaseResult, Decision, Invocation, Run, Status
+from ..records import CaseResult, Decision, Invocation, Run, Status
 from ..report.console import Console
 from ..report.results import read_results
 from ..spec import Spec
+from ..units import some
 from .bench import Bench, Standard
 
 
@@ -58,15 +61,21 @@ def _accept(run: Run, own: Standard, invocation: Invocation, console: Console) -
     _store_outputs(spec, Path(invocation.out), written, removed)
     if written or removed:
         baseline, gone = own.baseline or Baseline.empty(), {result.id for result in removed}
-        write_text(spec.baseline, baseline.render(written, gone, _allowances(written)))
+        mark = f"m{secrets.token_hex(4)}"  # the letter keeps a spreadsheet from reading a number
+        write_text(spec.baseline, baseline.render(written, gone, mark))
     console.show_acceptance(spec.baseline, decided)
+    if ignored := _ignored_by_git(spec):
+        remedy = "Commit with `git add --force`, or change `.gitignore`."
+        console.warn(f"git ignores {some(ignored)}, which CI would then lack. {remedy}")
     return having(Decision.REFUSE)
 
 
-def _allowances(written: list[CaseResult]) -> dict[str, Allowance]:
-    mark = f"m{secrets.token_hex(4)}"  # the letter keeps a spreadsheet from reading a number
-    bounds = {r.id: [f.allowance for f in r.findings if f.allowance] for r in written}
-    return {name: Allowance(max(found), mark) for name, found in bounds.items() if found}
+def _ignored_by_git(spec: Spec) -> list[str]:
+    files = [spec.baseline, *(spec.stored_outputs(c.id) for c in spec.cases if c.stored_outputs)]
+    with suppress(GitError):
+        repository = Repository.around(spec.folder)
+        return [str(file) for file in files if file and file.exists() and repository.ignores(file)]
+    return []
 
 
 def _store_outputs(

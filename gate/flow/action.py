@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import ActionError, GateError, GitError
@@ -10,16 +11,16 @@ from ..git import Repository
 from ..github import commands
 from ..github.event import Event
 from ..github.inputs import Inputs
-from ..records import COLUMN_OF, Invocation, Run, Subject, TableCheck, Verdict
+from ..records import COLUMN_OF, PREVIOUS_TAG, Invocation, Run, Subject, TableCheck, Verdict
 from ..report.console import Console
 from ..report.markdown import render_comment, render_error
 from ..runner.install import install
-from ..spec import Spec, load_spec
+from ..spec import Spec
 from .comment import ROOM, comment_on_own_run
 from .matrix import plan_shards
 from .merge import merge_runs
-from .publish import publish, withdraw
-from .run import run_gate
+from .publish import claim, publish
+from .run import open_project, run_gate
 from .step import report_error, report_run
 from .tables import check_tables
 
@@ -32,7 +33,6 @@ def run_action(inputs: Inputs, event: Event, token: str, console: Console) -> Ru
             comment_on_own_run(text, verdict, inputs, event, token)
 
     try:
-        withdraw(Path(inputs.out))
         run = _perform(inputs, event, console)
     except Exception as error:  # or the last push's green comment would stay
         shown = error if isinstance(error, GateError) else GateError("torchgate itself crashed.")
@@ -62,13 +62,14 @@ def _perform(inputs: Inputs, event: Event, console: Console) -> Run:
         ci = event.ci_run(inputs.artifact)
         return merge_runs(folders, inputs.out, console, ci, inputs.report_only)
     if inputs.csv:
+        claim(Path(inputs.out), [*inputs.csv, inputs.baseline])
         run = check_tables(_table_check(inputs)).as_run(_invocation(inputs, event, None))
         publish(run, Path(inputs.out))
         return run
-    spec = load_spec(Path(inputs.spec))
-    base, notes = _choose_base(inputs, event, spec)
+    spec = open_project(_invocation(inputs, event, None)).spec
+    base, lacks = _choose_base(inputs, event, spec)
     _install(inputs, spec, console)
-    return run_gate(_invocation(inputs, event, base), console, notes)
+    return run_gate(_invocation(inputs, event, base), console, lacks)
 
 
 def _table_check(inputs: Inputs) -> TableCheck:
@@ -80,30 +81,27 @@ def _table_check(inputs: Inputs) -> TableCheck:
         raise ActionError(f"The check `{inputs.check}` has no target. Give the input {wanted}.")
     column = "abs_latency" if is_of_latency else COLUMN_OF[subject]
     expected = inputs.baseline if inputs.baseline and subject is not Subject.STATUS else None
-    if subject is not Subject.PERF:
-        return TableCheck(subject, inputs.csv, column, expected)
-    return TableCheck(
-        subject, inputs.csv, column, expected, inputs.threshold, inputs.threshold_scale
+    check = TableCheck(
+        subject, inputs.csv, column, expected, is_partial=inputs.partial, flaky=inputs.flaky
     )
+    if subject is not Subject.PERF:
+        return check
+    return replace(check, threshold=inputs.threshold, scale=inputs.threshold_scale)
 
 
 def _choose_base(inputs: Inputs, event: Event, spec: Spec) -> tuple[str | None, list[str]]:
-    """The base, or a note on why the event's is missing."""
-    is_automatic = inputs.base == "auto"
-    wants_tag = inputs.base == "previous-tag" or (is_automatic and event.is_release)
-    if inputs.base == "none" or (is_automatic and not wants_tag and not event.has_base):
+    """The base, or why the event's is missing."""
+    if inputs.base != "auto":
+        return None if inputs.base == "none" else inputs.base, []
+    if not event.is_release and not event.has_base:
         return None, []
-    if not is_automatic and not wants_tag:
-        return inputs.base, []
     try:
         repository = Repository.around(spec.folder)
-        base = repository.previous_tag(inputs.release_tags) if wants_tag else event.base(repository)
-        cause = f"there is no earlier {'release tag' if wants_tag else 'commit'}."
+        return PREVIOUS_TAG if event.is_release else event.base(repository), []
     except GitError as error:
-        if inputs.fail_on or inputs.base_baseline or not is_automatic:  # these rest on a base
+        if inputs.fail_on or inputs.base_baseline:  # these rest on a base
             raise
-        base, cause = None, str(error)
-    return base, [] if base else [f"No duel was run, since {cause}"]
+        return None, [f"No duel was run, since {error}"]
 
 
 def _invocation(inputs: Inputs, event: Event, base: str | None) -> Invocation:
@@ -124,6 +122,7 @@ def _invocation(inputs: Inputs, event: Event, base: str | None) -> Invocation:
         jobs=inputs.jobs,
         time_limit=inputs.time_limit,
         compile_cache=inputs.compile_cache or None,
+        release_tags=inputs.release_tags,
     )
 
 

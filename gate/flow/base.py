@@ -1,9 +1,9 @@
 """The base commit, checked out beside the user's tree."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -13,11 +13,14 @@ from ..git import Repository
 from ..globs import is_selected
 from ..judge import loosening
 from ..protocol import Sources
-from ..records import Case, Check, Duel, Invocation, Loosening
+from ..records import BASELINE_REF, PREVIOUS_TAG, Case, Check, Duel, Invocation, Loosening
 from ..runner import Rival
+from ..spec.matching import counterparts, on_equal_terms
 from .bench import Standard
+from .history import last_accepted
+from .installed import Sourcecode
+from .tree import counterpart, lay_out
 
-_BASELINE_REF = "baseline"
 # What decides the installed packages, or is built into them.
 _DEPENDENCY_FILES = (
     *("*requirements*.txt", "*requirements*.in", "*constraints*.txt", "environment*.y*ml"),
@@ -32,6 +35,7 @@ class Base:
     commit: str
     folder: Path  # its spec's
     sources: Sources
+    own: Standard  # the working tree's
     standard: Standard | None
     fault: str = ""  # why it has no standard, unless the spec is simply new
 
@@ -42,123 +46,131 @@ class Base:
         return self.side(case) if Check.PERFORMANCE in case.checks else None
 
     def side(self, case: Case) -> Rival:
-        twin = self.twin(case)
+        twin, duel = self.twin(case), Duel(commit=self.commit)
+        rival = Rival(duel, None, self.folder, self.sources, self._code.stale_copy)
         if not self.standard or not twin or twin.skip:
             cause = "the base skips it" if twin else "the case is new since the base"
-            return Rival(
-                Duel(self.fault or cause, is_new=not self.fault), None, self.folder, self.sources
+            return replace(
+                rival, duel=replace(duel, obstacle=self.fault or cause, is_new=not self.fault)
             )
-        marks = (row.allowance.mark for row in self.standard.rows(case.id) if row.allowance)
-        duel = Duel(unseen=self._changed_dependencies, marks=tuple(marks))
-        return Rival(duel, twin, self.folder, self.sources)
+        duel = replace(
+            duel,
+            unseen=tuple(filter(_is_dependency, self.sources.changed)),
+            marks=tuple(mark for row in self.standard.rows(twin.id) for mark in row.marks),
+            former_id="" if twin.id == case.id else twin.id,
+        )
+        return replace(rival, duel=duel, case=on_equal_terms(twin, case))
 
-    def loosened(self, own: Standard, only: tuple[str, ...]) -> list[Loosening]:
-        if not self.standard:
+    def loosened(self, only: tuple[str, ...]) -> list[Loosening]:
+        if not (before := self.standard):
             return []
-        before, cases = self.standard, {case.id: case for case in own.spec.cases}
+        own, selected = self.own, {case.id for case in self.own.spec.select(only)}
+        heirs = {old.id: new for new in own.spec.cases if (old := self.twin(new))}
         found = [
-            Loosening(old.id, old.name, message)
+            Loosening(heirs.get(old.id, old).id, heirs.get(old.id, old).name, message)
             for old in before.spec.select(only)
-            for message in dict.fromkeys(_loosened(before, old, own, cases.get(old.id)))
+            for message in dict.fromkeys(_loosened(before, old, own, heirs.get(old.id), selected))
         ]
         floors = before.spec.geomean_speedup, own.spec.geomean_speedup
-        if (floors[1] or 0) < (floors[0] or 0):
-            name = "geomean_speedup"
-            found.append(Loosening(name, name, loosening.moved(name, *floors)))
+        shared = before.spec.untracked, own.spec.untracked
+        for name, values, is_looser in (
+            ("geomean_speedup", floors, (floors[1] or 0) < (floors[0] or 0)),
+            ("untracked", shared, set(shared[1]) - set(shared[0])),
+        ):
+            found += [Loosening(name, name, loosening.moved(name, *values))] if is_looser else []
         return found
 
     @cached_property
-    def _changed_dependencies(self) -> tuple[str, ...]:
-        return tuple(filter(_is_dependency, self.sources.changed))
+    def _code(self) -> Sourcecode:
+        return Sourcecode.under(Path(self.sources.tree))
 
     @cached_property
     def _cases(self) -> dict[str, Case]:
-        return {case.id: case for case in self.standard.spec.cases} if self.standard else {}
+        return counterparts(self.own.spec.cases, self.standard.spec.cases if self.standard else ())
 
 
-@contextmanager
-def check_out(invocation: Invocation, own: Standard) -> Iterator[Base | None]:
-    if not invocation.base:
-        yield None
-        return
+@dataclass(frozen=True)
+class Bases:
+    """With `--base baseline`, each case meets the commit that last changed its own rows."""
+
+    usual: Base
+    by_case: dict[str, Base]
+
+    def of(self, case: Case) -> Base:
+        return self.by_case.get(case.id, self.usual)
+
+
+class NoEarlierRelease(GitError):
+    def __init__(self, like: str, is_first: bool) -> None:
+        super().__init__(f"there is no earlier release tag that matches `{like}`.")
+        self.is_first = is_first  # there is no other tag at all
+
+
+def find_base(invocation: Invocation, own: Standard) -> str | None:
+    if not (ref := invocation.base):
+        return None
     repository = Repository.around(own.spec.folder)
-    commit = _find_commit(repository, invocation.base, own)
-    with scratch_folder() as scratch:
-        tree = scratch / repository.root.name
-        try:
-            base = _lay_out(repository, commit, tree, invocation, own)
-        except GateError as error:
-            fault = str(error).replace(f"{tree}/", "").splitlines()[-1]
-            sources = Sources(str(tree), str(repository.root), (), {})
-            base = Base(commit, tree, sources, None, f"the base can't be read: {fault}")
-        yield base
-
-
-def _lay_out(
-    repository: Repository, commit: str, tree: Path, invocation: Invocation, own: Standard
-) -> Base:
-    head = repository.root
-
-    def twin(path: Path) -> Path:
-        path = path.parent.resolve() / path.name
-        return tree / path.relative_to(head) if path.is_relative_to(head) else path
-
-    repository.export(commit, tree)
-    (tree / ".git").mkdir()  # marks the project's root, as the real one does
-    shared = [Path(os.path.normpath(own.spec.folder / name)) for name in own.spec.untracked]
-    changed = repository.changed_since(commit)
-    # Files that git sees, but that are no part of the change.
-    aside = [path for path in shared if _link(path, twin(path))]
-    aside += [(head / name).parent for name in changed if name.endswith("/pyvenv.cfg")]
-    aside += [Path(invocation.compile_cache).resolve()] if invocation.compile_cache else []
-    if not own.spec.folder.is_relative_to(out := Path(invocation.out).resolve()):
-        aside.append(out)
-    changed = [
-        name
-        for name in changed
-        if not {"site-packages", "__pycache__"} & set(name.split("/"))
-        and not any(map((head / name).is_relative_to, aside))
-    ]
-    sources = Sources(str(tree), str(head), tuple(changed), _packages(head, changed))
-    spec = twin(Path(invocation.spec))
-    baseline = twin(Path(invocation.baseline)) if invocation.baseline else None
-    return Base(
-        commit, spec.parent, sources, Standard.load(spec, baseline) if spec.exists() else None
-    )
-
-
-def _find_commit(repository: Repository, ref: str, own: Standard) -> str:
-    if ref != _BASELINE_REF:
+    if ref == PREVIOUS_TAG:
+        if tag := repository.previous_tag(invocation.release_tags):
+            return repository.commit(f"refs/tags/{tag}")
+        raise NoEarlierRelease(invocation.release_tags, is_first=not repository.other_tags())
+    if ref != BASELINE_REF:
         return repository.commit(ref)
     if commit := own.spec.baseline and repository.last_change(own.spec.baseline):
         return commit
     raise GitError("`--base baseline` needs a baseline in git. Accept one, and commit it.")
 
 
-def _link(source: Path, link: Path) -> bool:
-    """What git tracks stays the base's own, also inside a shared folder."""
-    if source.is_dir() and link.is_dir() and source != link:
-        for child in source.iterdir():
-            _link(child, link / child.name)
-    elif source.exists() and not os.path.lexists(link):
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(source)
-        return True
-    return False
+@contextmanager
+def check_out(commit: str | None, invocation: Invocation, own: Standard) -> Iterator[Bases | None]:
+    if not commit:
+        yield None
+        return
+    selected = {case.id for case in own.spec.select(invocation.only)}
+    is_baseline = invocation.base == BASELINE_REF
+    commits = (
+        {k: v for k, v in last_accepted(own.spec).items() if k in selected} if is_baseline else {}
+    )
+    with scratch_folder() as scratch:
+        bases = {
+            c: _open(c, scratch / c[:12], invocation, own) for c in {commit, *commits.values()}
+        }
+        yield Bases(bases[commit], {name: bases[found] for name, found in commits.items()})
 
 
-def _packages(head: Path, changed: Sequence[str]) -> dict[str, str]:
-    """The top-level module of each changed file, by name, with the file that importing it runs."""
-    packages = {}
-    for file in map(PurePosixPath, changed):
-        inside = [
-            folder for folder in file.parents[:-1] if (head / folder / "__init__.py").exists()
-        ]
-        if inside:
-            packages[inside[-1].name] = str(inside[-1] / "__init__.py")
-        elif file.suffix == ".py":
-            packages.setdefault(file.stem, str(file))
-    return packages
+def _open(commit: str, scratch: Path, invocation: Invocation, own: Standard) -> Base:
+    repository = Repository.around(own.spec.folder)
+    head, tree = repository.root, scratch / repository.root.name
+    untracked = [Path(os.path.normpath(own.spec.folder / name)) for name in own.spec.untracked]
+    ours = [Path(name).resolve() for name in (invocation.out, invocation.compile_cache) if name]
+    ours = [folder for folder in ours if not own.spec.folder.is_relative_to(folder)]
+    try:
+        sources = lay_out(repository, commit, tree, untracked, ours)
+        spec = counterpart(Path(invocation.spec), head, tree)
+        if not spec.exists() or spec.is_symlink():
+            spec = _renamed_spec(sources, own) or spec
+        baseline = (
+            counterpart(Path(invocation.baseline), head, tree) if invocation.baseline else None
+        )
+        standard = Standard.load(spec, baseline) if spec.exists() else None
+        return Base(commit, spec.parent, sources, own, standard)
+    except GateError as error:
+        fault = str(error).replace(f"{tree}/", "").splitlines()[-1]
+        sources = Sources(str(tree), str(head), (), {})
+        return Base(
+            commit, tree, sources, own, None, f"the base {commit[:12]} can't be read: {fault}"
+        )
+
+
+def _renamed_spec(sources: Sources, own: Standard) -> Path | None:
+    """Of the specs that the change removes, the one that has the most of this one's cases."""
+    matches = {}
+    for name in sources.changed:
+        if name.endswith((".yaml", ".yml", ".json")) and not Path(sources.head, name).exists():
+            with suppress(GateError):
+                earlier = Standard.load(file := Path(sources.tree, name), None).spec.cases
+                matches[file] = len(counterparts(own.spec.cases, earlier))
+    return max(filter(matches.get, matches), key=matches.__getitem__, default=None)
 
 
 def _is_dependency(name: str) -> bool:
@@ -166,10 +178,14 @@ def _is_dependency(name: str) -> bool:
     return is_selected(_DEPENDENCY_FILES, path.name) or path.parent.name == "requirements"
 
 
-def _loosened(before: Standard, old: Case, own: Standard, new: Case | None) -> Iterator[str]:
+def _loosened(
+    before: Standard, old: Case, own: Standard, new: Case | None, selected: set[str]
+) -> Iterator[str]:
     yield from loosening.in_spec(old, new)
-    if not new or new.skip:
+    if not new or new.skip or old.skip:
         return
-    yield from loosening.in_baseline(new, before.rows(old.id), own.rows(old.id))
-    if before.stored_outputs(old.id) not in (None, own.stored_outputs(old.id)):
+    if new.id not in selected:
+        yield "this run no longer selects it"
+    yield from loosening.in_baseline(new, before.rows(old.id), own.rows(new.id))
+    if before.stored_outputs(old.id) not in (None, own.stored_outputs(new.id)):
         yield "its stored outputs were replaced"

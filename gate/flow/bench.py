@@ -68,7 +68,7 @@ class Bench:
             rows=self.yardstick.rows(case.id) if self.yardstick.spec.baseline else None,
             today=datetime.now(timezone.utc).date(),
             timed_cases=self.timed_cases,
-            allowances=[row.allowance for row in self.own.rows(case.id) if row.allowance],
+            own_rows=self.own.rows(case.id),
             fail_on=self.fail_on,
             feeds_geomean=self.own.spec.geomean_speedup is not None,
         )

@@ -7,11 +7,12 @@ from datetime import date
 from pathlib import Path
 
 from ..errors import NoEvidenceError
-from ..files import make_ignored_folder
+from ..files import access, make_ignored_folder
 from ..git import Repository
 from ..judge import Evidence
 from ..judge.symptoms import Symptom, full_duel
-from ..records import Case, Check, Failure, Invocation, Measurement, Sampling, Status
+from ..protocol import new_outputs_name
+from ..records import Case, Check, Failure, Invocation, Kind, Measurement, Sampling, Status
 from ..report.console import Console
 from ..runner import Errand, Rival, Runner, open_runner
 from ..units import count
@@ -70,11 +71,15 @@ def _search(commits: list[str], is_bad: Callable[[str], bool | None]) -> list[st
 class _Trials:
     def __init__(self, case: Case, own: Standard, invocation: Invocation, runner: Runner) -> None:
         self._case, self._own, self._invocation, self._runner = case, own, invocation, runner
+        self._outputs = Path(invocation.out, "good.npz") if case.stored_outputs else None
 
     def symptom(self, good: str, bad: str) -> Symptom:
         if failure := self._measure(good, None, _once).measurement.failure:
             cause = f"{failure.status}: {failure.cause}"
             raise NoEvidenceError(f"{good[:12]} is not good: {cause}. Name another `--good`.")
+        if self._outputs:  # the good commit's own, whatever has been accepted since
+            with access(self._outputs, "write"):
+                Path(self._invocation.out, new_outputs_name(self._case.id)).replace(self._outputs)
         evidence = self._measure(bad, good, full_duel)
         if not (symptom := Symptom.of(evidence)):
             cause = f"{bad[:12]} is not shown to be worse than {good[:12]}{_gist(evidence)}"
@@ -82,7 +87,7 @@ class _Trials:
         return symptom
 
     def compare(self, commit: str, good: str, symptom: Symptom) -> Evidence:
-        if symptom.status is not Status.PASS:
+        if symptom.status is not Status.PASS or symptom.kind is Kind.STORED_OUTPUTS:
             return self._measure(commit, None, _once)
         return self._measure(commit, good, symptom.sampling)
 
@@ -108,7 +113,14 @@ class _Trials:
             is_timed = against and Check.PERFORMANCE in self._case.checks
             rival = self._side(against, checkouts) if against and is_timed else None
             errand = Errand(
-                replace(side.case, device=self._case.device, checks=self._case.checks),
+                replace(
+                    side.case,
+                    id=self._case.id,
+                    checks=self._case.checks,
+                    stored_outputs=bool(self._outputs),
+                ),
+                stored_outputs=self._outputs,
+                stale_copy=side.stale_copy,
                 wanted=lambda sofar: wanted(self._evidence(sofar)),
                 rival=rival,
                 stand_in=side,
@@ -116,9 +128,9 @@ class _Trials:
             return self._evidence(self._runner.measure(errand))
 
     def _side(self, commit: str, checkouts: ExitStack) -> Rival:
-        base = checkouts.enter_context(check_out(replace(self._invocation, base=commit), self._own))
-        assert base
-        return base.side(self._case)
+        bases = checkouts.enter_context(check_out(commit, self._invocation, self._own))
+        assert bases
+        return bases.usual.side(self._case)
 
     def _evidence(self, measurement: Measurement) -> Evidence:
         """With no baseline, so that only the other commit is the measure."""

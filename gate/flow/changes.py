@@ -73,6 +73,10 @@ class Changes:
         files = [*map(Path, footprint.files), *(file.resolve() for file in named)]
         if self._changes_code and any(map(self._may_be_generated, files)):
             return False
+        if {(self._root / name).parent for name in self._changed if name.suffix != ".py"} & set(
+            map(Path, footprint.listed)
+        ):
+            return False
         return not self._reaches(files, footprint.modules)
 
     def _may_be_generated(self, file: Path) -> bool:
@@ -86,8 +90,8 @@ class Changes:
     def _is_unseen(self, name: Path) -> bool:
         """Native code reads files behind Python's back, and nothing shows who misses a file."""
         path = self._root / name
-        if path.is_symlink():
+        if path.is_symlink() or not path.exists():
             return True
         if is_selected(_PROSE, name.name):
             return False
-        return name.suffix != ".py" or name.name in _BUILD_SCRIPTS or not path.exists()
+        return name.suffix != ".py" or name.name in _BUILD_SCRIPTS

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import ActionError, NotAcceptableError
+from ..errors import ActionError, GateError, NotAcceptableError
 from ..github import commands
 from ..github.api import Api, ApiError
 from ..github.comment import MARKER_BYTES, Stamp, Thread, pull_requests_of
@@ -14,7 +14,7 @@ from ..github.inputs import CommentPolicy, Inputs
 from ..judge import worst_first
 from ..judge.suite import verdict_of
 from ..records import CiRun, Run, Verdict
-from ..report.markdown import COMMENT_BYTES, render_comment
+from ..report.markdown import COMMENT_BYTES, render_comment, render_error
 from ..report.results import read_results
 
 ROOM = COMMENT_BYTES - MARKER_BYTES
@@ -50,18 +50,28 @@ def comment_on_finished_run(inputs: Inputs, event: Event, token: str) -> None:
     stamp = Stamp(event.field("workflow_run.id"), event.field("workflow_run.run_attempt") or 1)
     commit = str(event.field("workflow_run.head_sha"))
     ci = CiRun(event.server, event.repository, stamp.run_id, inputs.artifact, commit)
-    run = _distrust(read_results(Path(inputs.comment_from)), ci)
-    if not _is_wanted(inputs, token):
-        return
-    key = inputs.comment_key or str(event.field("workflow_run.name"))
-    text = render_comment(run, ROOM)
-    with _explaining_failure(event):
-        api = Api(event.api, token)
-        if not (numbers := pull_requests_of(api, event)):
-            print("No comment: no open pull request has that run's commit as its head.")
-        for number in numbers:
-            thread = Thread(api, event.repository, number, key)
-            print(thread.publish(text, stamp, commit, _may_start(inputs, run.verdict)))
+    # A run's own name may be anything that `run-name` makes of it.
+    workflow = event.field("workflow.name") or event.field("workflow_run.workflow_id")
+    key = inputs.comment_key or str(workflow or event.field("workflow_run.name"))
+
+    def publish(text: str, may_start: bool) -> None:
+        if not _is_wanted(inputs, token):
+            return
+        with _explaining_failure(event):
+            api = Api(event.api, token)
+            if not (numbers := pull_requests_of(api, event)):
+                print("No comment: no open pull request has that run's commit as its head.")
+            for number in numbers:
+                thread = Thread(api, event.repository, number, key)
+                print(thread.publish(text, stamp, commit, may_start))
+
+    try:
+        run = _distrust(read_results(Path(inputs.comment_from)), ci)
+    except GateError:  # or an earlier push's comment would stay
+        cause = "The pull request's run left no results that can be used, as after a broken spec."
+        publish(f"{render_error(cause)}\nSee [its log]({ci.url}).\n", may_start=False)
+        raise
+    publish(render_comment(run, ROOM), _may_start(inputs, run.verdict))
 
 
 def _distrust(run: Run, ci: CiRun) -> Run:

@@ -19,7 +19,7 @@ from ..runner.launch import Launch
 from ..runner.logs import log_name, tail
 from ..runner.stages import find_culprit, for_checking, is_backends_fault, is_same_fault
 from ..sweep.process import run_script
-from .base import check_out
+from .base import check_out, find_base
 from .bench import Standard
 
 _SCRIPT = "repro.py"
@@ -36,9 +36,11 @@ def explain(pattern: str, invocation: Invocation, console: Console) -> bool:
     folder = Path(invocation.out, "explain", slug(case.id))
     with (
         locked(folder),
-        check_out(invocation, own) as base,
+        check_out(find_base(invocation, own), invocation, own) as bases,
         open_runner(own.spec.folder, replace(invocation, out=str(folder))) as runner,
-        runner.launches(replace(errand, rival=base.side(case) if base else None)) as sides,
+        runner.launches(
+            replace(errand, rival=bases.of(case).side(case) if bases else None)
+        ) as sides,
     ):
         head, rival = sides
         _clear(folder)
@@ -50,8 +52,9 @@ def explain(pattern: str, invocation: Invocation, console: Console) -> bool:
             )
             return False
         if not (failure := found.failure):
-            if base and not rival:
-                raise NoEvidenceError(f"It passes its checks, and {base.side(case).duel.obstacle}.")
+            if bases and not rival:
+                obstacle = bases.of(case).side(case).duel.obstacle
+                raise NoEvidenceError(f"It passes its checks, and {obstacle}.")
             _explain_time(head, rival, folder, console)
             return True
         console.tell(f"\n{failure.status}: {with_distance(failure)}")
@@ -125,7 +128,7 @@ def _write_script(head: Launch, focus: str | None, failure: Failure, folder: Pat
     anatomy = _dissect(head, focus)
     script = render_reproducer(case, anatomy, Path(head.job.folder), folder.resolve())
     write_text(folder / _SCRIPT, script)
-    variables = script_variables(case.device.threads, head.job.cache)
+    variables = script_variables(case.device, Path(head.job.folder), head.job.cache)
     sinks = head.log.write, head.log.write
     run = run_script([head.python, _SCRIPT], case.timeout, variables, sinks, folder)
     if failure.status is Status.FAIL_ACCURACY and "MISMATCH" in run.stdout:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..errors import GitError
 from ..files import digest
 from ..git import Repository
+from ..modules import import_roots
 from ..spec import Spec
 
 _SOURCES = (".py", ".yaml", ".yml", ".toml", ".cpp", ".cu", ".so")
@@ -38,6 +39,30 @@ def identify(spec: Spec, out: Path) -> Code:
     files |= {spec.folder / name for name in (*named, *spec.untracked)}
     files |= {file for name in spec.untracked for file in _inputs_under(spec.folder / name)}
     return Code(commit, digest(sorted((os.path.relpath(f, root), _content(f)) for f in files)))
+
+
+def data_outside_git(spec: Spec, out: Path) -> str:
+    """A digest of the weights that no commit vouches for."""
+    files = set(_inputs_under(import_roots(spec.folder)[-1]))
+    files |= {file for name in spec.untracked for file in _inputs_under(spec.folder / name)}
+    files |= {spec.folder / name for name in spec.untracked}
+    with suppress(GitError):
+        repository = Repository.around(spec.folder)
+        changed = repository.changed_since("HEAD")
+        files -= {repository.root / name for name in {*repository.files()} - {*changed}}
+    outputs = out.resolve() / "outputs", out.resolve() / "artifacts"
+    weights = [f for f in files if f.suffix in _WEIGHTS and not any(map(f.is_relative_to, outputs))]
+    return digest(sorted((os.path.relpath(f, spec.folder), file_state(f)) for f in weights))
+
+
+def file_state(file: Path) -> str:
+    """Changes with the content. For a large file, it also changes when that is only rewritten."""
+    with suppress(OSError):
+        facts = file.stat()
+        if facts.st_size > _PIECE:
+            return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
+        return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+    return "absent"
 
 
 def _is_input(name: str) -> bool:

@@ -1,17 +1,21 @@
 """Each finished case, on disk at once, for `--resume`."""
 
+import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from .. import __version__, codec, limits
 from ..errors import FileAccessError, NotAcceptableError
-from ..files import ANY_SLUG, access, read_text, slug, write_text
+from ..files import ANY_SLUG, access, read_bytes, slug, write_text
 from ..records import Case, Measurement, Status
+from ..spec import Spec
+from .identity import data_outside_git, file_state
 
 _FOLDER = "journal"
+_DATA = "*"  # stands for the files that native code may have read unseen
 # The folders in `--out` with something for each case, under its slug.
 PER_CASE = ("logs", "outputs", "artifacts")
 
@@ -27,9 +31,16 @@ class Origin:
     torchgate: str = __version__
 
 
+@dataclass(frozen=True)
+class _Entry(Measurement):
+    files: dict[str, str] = field(default_factory=dict)  # the state of each that it may rest on
+
+
 class Journal:
-    def __init__(self, out: Path, origin: Origin, cases: Iterable[Case], resume: bool) -> None:
-        self._folder = out / _FOLDER
+    def __init__(self, out: Path, origin: Origin, spec: Spec, resume: bool) -> None:
+        self._folder, self._root = out / _FOLDER, spec.folder
+        cases = spec.cases
+        self._data = {_DATA: data_outside_git(spec, out)}
         header = self._folder / "origin.json"
         self.is_resumed = resume and header.exists()
         if self.is_resumed:
@@ -47,14 +58,23 @@ class Journal:
         write_text(header, codec.dumps(origin))
 
     def recall(self, case: Case) -> Measurement | None:
+        """Unless a file that it used has changed since."""
         if self.is_resumed:
             with suppress(FileAccessError, ValueError):  # it then just runs again
-                return codec.loads(Measurement, read_text(self._entry(case), limits.RESULTS_BYTES))
+                text = read_bytes(self._entry(case), limits.RESULTS_BYTES)
+                files = codec.loads(_Entry, text).files
+                if not files or files == self._states(files.keys() - {_DATA}):
+                    return codec.loads(Measurement, text)
         return None
 
     def record(self, case: Case, measurement: Measurement) -> None:
         if measurement.status is not Status.NOT_RUN:
-            write_text(self._entry(case), codec.dumps(measurement))
+            used = (file for file in map(Path, measurement.reads) if file.is_file())
+            files = self._states(os.path.relpath(file, self._root) for file in used)
+            write_text(self._entry(case), codec.dumps(_Entry(**vars(measurement), files=files)))
+
+    def _states(self, names: Iterable[str]) -> dict[str, str]:
+        return self._data | {name: file_state(self._root / name) for name in names}
 
     def _entry(self, case: Case) -> Path:
         return self._folder / f"{slug(case.id)}.json"
@@ -62,7 +82,7 @@ class Journal:
 
 def _check(header: Path, origin: Origin) -> None:
     try:
-        earlier = codec.loads(Origin, read_text(header, limits.SPEC_BYTES))
+        earlier = codec.loads(Origin, read_bytes(header, limits.SPEC_BYTES))
         changed = [
             f.name for f in fields(Origin) if getattr(earlier, f.name) != getattr(origin, f.name)
         ]

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import FileAccessError, NoEvidenceError, NotAcceptableError
-from ..files import access, locked
+from ..files import access, locked, make_ignored_folder
 from ..judge.shards import reconcile
 from ..judge.suite import conclude
 from ..records import CiRun, Kind, Run
 from ..report.console import Console
 from ..report.results import JSON, read_results
 from .journal import PER_CASE
-from .publish import publish, withdraw
+from .publish import claim, publish
 
 
 def merge_runs(
@@ -23,10 +23,15 @@ def merge_runs(
     ci: CiRun | None = None,
     report_only: bool = False,
 ) -> Run:
+    # A lone artifact is downloaded without a folder of its own, so a glob finds its files.
+    if lone := [Path(name).parent for name in folders if Path(name).name == JSON]:
+        others = [name for name in folders if Path(name).parent not in lone]
+        folders = [*map(str, lone), *others]
     if Path(out).resolve() in (Path(folder).resolve() for folder in folders):
         raise NotAcceptableError(f"{out}: it is one of the shards. Give another --out.")
+    make_ignored_folder(Path(out))
     with locked(Path(out)):
-        withdraw(Path(out))
+        claim(Path(out))
         found, unreadable = _read(folders)
         members, misfits = reconcile(found)
         runs = list(members.values())
@@ -39,6 +44,7 @@ def merge_runs(
             gaps=_once([*gaps, *(gap for run in runs for gap in run.gaps)]),
             cases=tuple(r for run in runs for r in run.cases if r.id != Kind.GEOMEAN_SPEEDUP),
             notes=_once(note for run in runs for note in run.notes),
+            loosened=tuple(dict.fromkeys(item for run in runs for item in run.loosened)),
             was_interrupted=False,
         )
         _collect_files(members, Path(out))

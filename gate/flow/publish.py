@@ -1,12 +1,14 @@
 """The reports in `--out`."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..baseline import Baseline
 from ..baseline.tolerance import ToleranceRow, render_tolerances
 from ..baseline.xla import render_xla
-from ..files import access, write_text
+from ..errors import FileAccessError
+from ..files import access, is_ignored_folder, make_ignored_folder, write_text
 from ..records import CaseResult, Kind, Run, Status
 from ..report.html import render_html
 from ..report.junit import render_junit
@@ -42,19 +44,47 @@ REPORTS: dict[str, Callable[[Run], str | None]] = {
 }
 
 
-def withdraw(out: Path) -> None:
-    """A run that dies must not leave an earlier run's green behind."""
+# How each of those starts, so that a user's file of the same name is never taken for ours.
+_OURS = re.compile(
+    rb"id,machine,dev,name,batch_size,accuracy,speedup,speedup_low,|dev,name,batch_size,[\w,]*,id\n"
+    rb'|<\?xml.*<testsuite name="torchgate"|<!doctype html>.*<title>torchgate<|## \S+ torchgate '
+    rb'|\{\s*("format": \d+,\s*)?"verdict"|dev,name,batch_size,max,mean,std\n\Z',
+    re.DOTALL,
+)
+
+
+def claim(out: Path, inputs: Iterable[str | Path | None] = ()) -> None:
+    """Removes the last run's reports, so that no old green outlives a run that dies.
+
+    Refuses the folder if a report would replace an input, or a file that we didn't write.
+    """
+    make_ignored_folder(out)
+    read = [Path(name) for name in inputs if name and Path(name).exists()]
+    clashes = []
     with access(out, "write"):
-        for name in reversed(REPORTS):
-            (out / name).unlink(missing_ok=True)
+        for file in filter(Path.exists, (out / name for name in reversed(REPORTS))):
+            if any(map(file.samefile, read)):
+                clashes.append(f"{file}: this command reads it")
+            elif is_ignored_folder(out) or _is_report(file):
+                file.unlink()
+            else:
+                clashes.append(f"{file}: torchgate did not write it")
+    if clashes:
+        remedy = "Give another --out, or move the file."
+        raise FileAccessError(f"{clashes[0]}, and a report would replace it. {remedy}")
+
+
+def _is_report(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return bool(_OURS.match(stream.read(1000)))
 
 
 def publish(run: Run, out: Path) -> None:
-    """All or nothing, for the same reason."""
+    """Into a claimed folder: all the reports, or none."""
     try:
         for name, render in REPORTS.items():
             if text := render(run):
                 write_text(out / name, text)
     except BaseException:
-        withdraw(out)
+        claim(out)
         raise

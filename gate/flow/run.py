@@ -2,34 +2,52 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from .. import __version__
+from ..errors import FileAccessError, GateError
 from ..files import digest, locked, make_ignored_folder
 from ..judge.shards import split
 from ..judge.suite import conclude
 from ..records import RESULTS_FORMAT, Case, Check, FailOn, Invocation, Run, Status, Verdict
 from ..report.console import Console
+from ..report.results import CSV
 from ..units import count
-from .base import Base, check_out
+from .base import Base, NoEarlierRelease, check_out, find_base
 from .bench import Bench, Standard
 from .history import with_history
 from .identity import identify
-from .publish import publish, withdraw
+from .publish import claim, publish
 from .session import Session
 
 
-def run_gate(invocation: Invocation, console: Console, notes: Sequence[str] = ()) -> Run:
+def run_gate(invocation: Invocation, console: Console, lacks: Sequence[str] = ()) -> Run:
+    """`lacks` is what the caller was asked for, but could not do."""
     out = Path(invocation.out)
     deadline = invocation.time_limit and time.monotonic() + invocation.time_limit
     make_ignored_folder(out)
     with locked(out):
-        withdraw(out)
-        run = conclude(_gather(invocation, console, notes, deadline))
+        run = conclude(_gather(open_project(invocation), invocation, console, [*lacks], deadline))
         publish(run, out)
     console.show_run(run)
     return run
+
+
+def open_project(invocation: Invocation) -> Standard:
+    """Also removes the last run's reports, even if the spec is broken."""
+    out, spec = Path(invocation.out), Path(invocation.spec)
+    try:
+        own = Standard.of(invocation)
+    except GateError:
+        # The baseline that it names can't be told, and may be the last run's table.
+        may_be_named = spec.is_file() and CSV.encode() in spec.read_bytes()
+        with suppress(FileAccessError):
+            claim(out, [spec, invocation.baseline, out / CSV if may_be_named else None])
+        raise
+    claim(out, [spec, own.spec.baseline])
+    return own
 
 
 def select_cases(own: Standard, invocation: Invocation) -> tuple[list[Case], str]:
@@ -41,20 +59,38 @@ def select_cases(own: Standard, invocation: Invocation) -> tuple[list[Case], str
 
 
 def _gather(
-    invocation: Invocation, console: Console, notes: Sequence[str], deadline: float | None
+    own: Standard,
+    invocation: Invocation,
+    console: Console,
+    lacks: list[str],
+    deadline: float | None,
 ) -> Run:
-    own = Standard.of(invocation)
     cases, plan = select_cases(own, invocation)
     code = identify(own.spec, Path(invocation.out))
-    with check_out(invocation, own) as base:
+    notes = [
+        *own.spec.left_out,
+        *own.spec.notes,
+        *(own.baseline.table.notes if own.baseline else ()),
+    ]
+    try:
+        commit = find_base(invocation, own)
+    except NoEarlierRelease as absence:
+        commit = None
+        (notes if absence.is_first else lacks).append(f"No duel was run, since {absence}")
+    with check_out(commit, invocation, own) as bases:
+        base = bases.usual if bases else None
         yardstick = _yardstick(invocation, own, base)
         bench = Bench(own, yardstick, _count_timed(own, invocation), invocation.fail_on)
-        session = Session(bench, base, code, invocation, console)
-        notes = (*notes, *_notes(bench, invocation), *session.notes())
+        session = Session(bench, bases, code, invocation, console)
+        lacks += _lacks(bench, invocation, base)
+        notes += session.notes()
+        if own.spec.version < 2:
+            notes += [f"{lack} This blocks with `version: 2` in the spec." for lack in lacks]
+            lacks = []
         for note in notes:
             console.warn(note)
         results = session.judge(cases, deadline)
-        loosened = base.loosened(own, invocation.only) if base else []
+        loosened = [*base.loosened(invocation.only), *session.loosened] if base else []
 
     is_first_shard = not invocation.shard or invocation.shard.index == 1
     orphans = own.orphans() if is_first_shard and not invocation.only else []
@@ -67,12 +103,12 @@ def _gather(
         invocation=invocation,
         spec_digest=own.spec.digest,
         complete=all(result.status is not Status.NOT_RUN for result in results),
-        gaps=(*_gaps(bench, invocation, base), *_cut_short(len(unfinished), is_late)),
+        gaps=(*lacks, *_gaps(bench, invocation, base), *_cut_short(len(unfinished), is_late)),
         cases=(*with_history(results, own.spec), *orphans),
         timed_cases=bench.timed_cases,
         base_commit=base.commit if base else None,
         loosened=tuple(loosened),
-        notes=notes,
+        notes=tuple(notes),
         geomean_floor=own.spec.geomean_speedup,
         commit=code.commit,
         code_digest=code.digest,
@@ -93,15 +129,16 @@ def _yardstick(invocation: Invocation, own: Standard, base: Base | None) -> Stan
     return Standard(replace(own.spec, baseline=base.standard.spec.baseline), base.standard.baseline)
 
 
-def _notes(bench: Bench, invocation: Invocation) -> Iterator[str]:
+def _lacks(bench: Bench, invocation: Invocation, base: Base | None) -> Iterator[str]:
+    """What the run as a whole was asked for, and can't do."""
     own = bench.own
-    yield from own.spec.left_out
-    if invocation.base_baseline and bench.yardstick is own:
-        yield "There is no base with a baseline, so this tree's own baseline was used."
+    if invocation.base_baseline and bench.yardstick is own and base:
+        yield "The base has no baseline, so this tree's own baseline was used."
     for pattern in invocation.only if own.spec.select(invocation.only) else ():
         if not own.spec.select((pattern,)):
             yield f"`--only {pattern}` matches no case."
-    if FailOn.LOOSENED in invocation.fail_on and not invocation.base:
+    # A workflow has one set of inputs for all its events, and some bring no change to judge.
+    if FailOn.LOOSENED in invocation.fail_on and not invocation.base and not invocation.ci:
         yield "Without a base, nothing can show whether the spec or baseline was loosened."
 
 

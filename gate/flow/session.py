@@ -1,18 +1,30 @@
 """Takes a run's cases through the runner, the journal and the judge."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ..files import digest
-from ..judge import judge_case, next_sampling
-from ..records import Case, CaseResult, Check, Failure, Invocation, Measurement, Status, Verdict
+from ..judge import judge_case, loosening, next_sampling
+from ..protocol import Footprint
+from ..records import (
+    Case,
+    CaseResult,
+    Check,
+    Failure,
+    Invocation,
+    Loosening,
+    Measurement,
+    Status,
+    Verdict,
+)
 from ..report.console import Console
 from ..runner import Errand, open_runner
 from ..runner.environment import base_python_for, installed_packages, python_for
-from .base import Base
+from .base import Bases
 from .bench import Bench
 from .changes import Changes
 from .identity import Code
+from .installed import Sourcecode
 from .journal import Journal, Origin
 
 _NOT_RUN = Measurement(failure=Failure(Status.NOT_RUN, "the run ended first"))
@@ -20,30 +32,36 @@ _NOT_RUN = Measurement(failure=Failure(Status.NOT_RUN, "the run ended first"))
 
 class Session:
     def __init__(
-        self, bench: Bench, base: Base | None, code: Code, invocation: Invocation, console: Console
+        self,
+        bench: Bench,
+        bases: Bases | None,
+        code: Code,
+        invocation: Invocation,
+        console: Console,
     ) -> None:
-        self._bench, self._base = bench, base
+        self.loosened: list[Loosening] = []
+        self._bench, self._bases = bench, bases
         self._invocation, self._console = invocation, console
-        self._changes = (
-            Changes(base, bench.own, invocation) if base and invocation.changed else None
-        )
+        self._code = Sourcecode.around(bench.own.spec.folder)
+        base = bases.usual if bases else None
+        in_use = [base, *bases.by_case.values()] if bases and base and invocation.changed else []
+        distinct = {one.commit: one for one in in_use}
+        self._changes = {c: Changes(one, bench.own, invocation) for c, one in distinct.items()}
         origin = Origin(
             spec=bench.own.spec.digest,
             code=digest(code),
             base=digest(base and base.commit, invocation.base_baseline, invocation.changed),
             environment=digest(*map(installed_packages, self._pythons())),
         )
-        self._journal = Journal(
-            Path(invocation.out), origin, bench.own.spec.cases, invocation.resume
-        )
+        self._journal = Journal(Path(invocation.out), origin, bench.own.spec, invocation.resume)
 
     def notes(self) -> Iterator[str]:
         if self._invocation.resume and not self._journal.is_resumed:
             yield "There was no run to resume, so every case runs."
         if self._invocation.changed and not self._changes:
             yield "Without a base, no case can be shown to be unchanged, so every one runs."
-        if self._changes and self._changes.doubt:
-            yield f"Every case runs, since {self._changes.doubt}."
+        for doubt in {changes.doubt for changes in self._changes.values() if changes.doubt}:
+            yield f"Every case runs, since {doubt}."
 
     def judge(self, cases: Sequence[Case], deadline: float | None) -> list[CaseResult]:
         """A result for every case, also those that an early end left unfinished."""
@@ -65,14 +83,23 @@ class Session:
             runner.measure_all(
                 self._in_order([c for c in cases if c.id not in results]), begin, end, deadline
             )
-        return [results.get(case.id) or self._judge(case, _NOT_RUN) for case in cases]
+        judged = [results.get(case.id) or self._judge(case, _NOT_RUN) for case in cases]
+        for case, result in zip(cases, judged, strict=True):
+            if self._bases and (before := self._bases.of(case).standard):
+                evidence = self._bench.evidence(case, result.measurement)
+                edits = loosening.in_run(evidence, before.rows(case.id))
+                self.loosened += [Loosening(case.id, case.name, message) for message in edits]
+        return judged
 
     def _in_order(self, cases: Sequence[Case]) -> list[Case]:
         """The longest first, so that no core is left with one at the end."""
-        durations, changes = self._bench.own.durations(cases), self._changes
-        return sorted(
-            cases, key=lambda c: (bool(changes and changes.test_for(c)), -durations[c.id])
-        )
+        durations = self._bench.own.durations(cases)
+        return sorted(cases, key=lambda c: (bool(self._test_for(c)), -durations[c.id]))
+
+    def _test_for(self, case: Case) -> Callable[[Measurement, Footprint], bool] | None:
+        if not self._changes or not self._bases:
+            return None
+        return self._changes[self._bases.of(case).commit].test_for(case)
 
     def _judge(self, case: Case, measurement: Measurement) -> CaseResult:
         return judge_case(self._bench.evidence(case, measurement))
@@ -82,8 +109,9 @@ class Session:
             case,
             wanted=lambda sofar: next_sampling(self._bench.evidence(case, sofar)),
             stored_outputs=self._bench.yardstick.spec.stored_outputs(case.id),
-            rival=self._base.rival(case) if self._base else None,
-            is_unchanged=self._changes.test_for(case) if self._changes else None,
+            rival=self._bases.of(case).rival(case) if self._bases else None,
+            is_unchanged=self._test_for(case),
+            stale_copy=self._code.stale_copy,
             wants_culprit=lambda found: (
                 Check.CORRECTNESS in case.checks
                 and self._judge(case, found).verdict is Verdict.FAIL

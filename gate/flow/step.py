@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import FileAccessError, GateError, InvalidFileError
 from ..github import commands
 from ..github.commands import Annotation
-from ..records import Effect, Run, Verdict
+from ..records import Run, Verdict
 from ..report import results, wording
 from ..report.escaping import printable
 from ..report.markdown import render_error, render_summary
@@ -67,7 +67,7 @@ def _annotations(run: Run) -> Iterator[Annotation]:
     lines_by_model: dict[str, list[str]] = {}
     for result in wording.with_verdict(run, Verdict.FAIL, Verdict.ERROR):
         lines = lines_by_model.setdefault(result.name, [])
-        lines += [f"{result.id}: {finding.message}" for finding in result.having(Effect.BLOCKS)]
+        lines += [f"{result.id}: {finding.message}" for finding in result.blocking]
     for name, lines in lines_by_model.items():
         message, title = printable("\n".join(lines)), printable(f"torchgate: {name}")
         yield Annotation(message, title, spec, places.get(name))

@@ -14,6 +14,8 @@ from ..judge.tables import disagreements, judge_rows
 from ..records import (
     RESULTS_FORMAT,
     CaseResult,
+    Effect,
+    Finding,
     Invocation,
     JudgedRow,
     Kind,
@@ -41,12 +43,12 @@ class Checked:
 
     @property
     def verdict(self) -> Verdict:
-        has_failed = self.gaps or any(finding for _, finding in self.judged)
+        has_failed = self.gaps or any(item.finding for item in self.judged)
         return Verdict.FAIL if has_failed else Verdict.PASS
 
     def as_run(self, invocation: Invocation) -> Run:
         """For the reports that a run gets."""
-        uses = Counter(row.name for row, _ in self.judged)
+        uses = Counter(item.row.name for item in self.judged)
         cases = (self._result(item, is_repeated=uses[item.row.name] > 1) for item in self.judged)
         return Run(
             format=RESULTS_FORMAT,
@@ -61,11 +63,14 @@ class Checked:
         )
 
     def _result(self, item: JudgedRow, is_repeated: bool) -> CaseResult:
-        row, finding = item
+        row, finding, excused = item
         status = _STATUSES.get(row.cells.get(self.check.column, "").lower(), Status.PASS)
         verdict = Verdict.SKIPPED if status is Status.SKIPPED else Verdict.PASS
         if finding:
             status, verdict = _STATUS_BY_KIND.get(finding.kind, status), Verdict.FAIL
+        elif excused:
+            verdict = Verdict.KNOWN
+            finding = Finding(Kind.STATUS, Effect.INFORMS, f"flaky: {excused.message}")
         elif status not in (Status.PASS, Status.SKIPPED):
             verdict = Verdict.KNOWN
         case_id = f"{row.name}/{row.file}:{row.line}" if is_repeated else row.name
@@ -76,19 +81,20 @@ class Checked:
 def check_tables(check: TableCheck) -> Checked:
     """Prints the lines of PyTorch's scripts, and what they would not say on standard error."""
     gaps: list[str] = []
+    notes: list[str] = []
 
     def read(file: str, are_targets: bool = False) -> list[ResultRow]:
         if not Path(file).exists():
             gaps.append(f"File {file} not found")
             return []
-        rows = (read_expected if are_targets else read_rows)(Path(file), check.column)
+        rows = (read_expected if are_targets else read_rows)(Path(file), check.column, notes)
         gaps.extend([] if rows else [f"File {file} has no rows"])
         return [row._replace(file=file) for row in rows] if file != str(Path(file)) else rows
 
     expected = read(check.expected, are_targets=True) if check.expected else []
     rows = [row for file in check.files for row in read(file)]
     judged = judge_rows(check, rows, expected) if rows else []
-    notes = list(disagreements(judged))
+    notes += disagreements(judged)
     print(for_log("\n".join(check_lines(check, judged, gaps))), flush=True)
     for note in notes:
         print(for_log(note), file=sys.stderr)
@@ -110,4 +116,6 @@ def _command(check: TableCheck) -> tuple[str, ...]:
     words += ["-s", f"{check.scale:g}"] * (check.scale != 1)
     words += ["--metric", check.column] * check.is_of_latency
     words += ["--column", check.column] * (check.subject is Subject.STATUS)
+    words += ["--partial"] * check.is_partial
+    words += [word for glob in check.flaky for word in ("--flaky", glob)]
     return (*words, *["--fail-on-improvement"] * check.fail_on_improvement)

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import limits
 from ..errors import ActionError
-from ..files import read_text
+from ..files import read_bytes
 from ..git import Repository
 from ..records import CiRun
 
@@ -34,7 +34,7 @@ class Event:
         try:
             return cls(
                 name=variable("EVENT_NAME"),
-                payload=json.loads(read_text(Path(path), limits.RESULTS_BYTES)) if path else {},
+                payload=json.loads(read_bytes(Path(path), limits.RESULTS_BYTES)) if path else {},
                 ref=variable("REF"),
                 repository=variable("REPOSITORY"),
                 server=variable("SERVER_URL", "https://github.com"),

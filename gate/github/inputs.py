@@ -62,6 +62,8 @@ INPUTS = {
         "", "For `perf` and `latency`: the target of models without a `baseline` row."
     ),
     "threshold-scale": Input("1", "Relaxes each of those targets."),
+    "partial": Input("false", "For `csv`: expected models may be absent, as in one shard's file."),
+    "flaky": Input("", "For `csv`: globs of models whose failures don't block, one on each line."),
     "report-only": Input("false", "Report everything, but let the step succeed on any verdict."),
     "comment": Input(
         "always", "When to comment on a pull request: `always`, `on-failure`, `never`."
@@ -119,6 +121,8 @@ class Inputs:
     check: str
     threshold: float | None
     threshold_scale: float
+    partial: bool
+    flaky: tuple[str, ...]
     report_only: bool
     comment: CommentPolicy
     comment_key: str
@@ -152,6 +156,8 @@ def read_inputs() -> Inputs:
         check=_choice("check", _text("check"), [*Subject, "latency"]),
         threshold=_parsed("threshold", _positive),
         threshold_scale=_parsed("threshold-scale", _positive) or 1.0,
+        partial=_boolean("partial"),
+        flaky=_lines("flaky"),
         report_only=_boolean("report-only"),
         comment=CommentPolicy(_choice("comment", _text("comment"), CommentPolicy)),
         comment_key=_text("comment-key"),

@@ -20,7 +20,7 @@ from ..records import (
     Verdict,
 )
 from ..stats import LOOKS, keep_sampling
-from . import budgets, counts, coverage, duel, known, outputs, scripts, speed
+from . import budgets, counts, coverage, duel, known, missing, outputs, scripts, speed
 from .evidence import Evidence
 from .metrics import defect
 from .status import status_findings, verdict_by_status
@@ -53,8 +53,10 @@ _CHECKS = (
     outputs.warnings,
     known.now_passing,
     duel.limits,
+    missing.findings,
     coverage.missing_row,
 )
+_WRITTEN = (Decision.ADD, Decision.UPDATE)
 _URGENCY = (
     Verdict.FAIL,
     Verdict.ERROR,
@@ -77,6 +79,8 @@ def judge_case(evidence: Evidence) -> CaseResult:
         effects = {finding.effect for finding in findings}
         if Effect.BLOCKS in effects:
             verdict = Verdict.FAIL
+        elif Effect.MISSING in effects:
+            verdict = Verdict.ERROR
         elif Effect.UNDECIDED in effects:
             verdict = Verdict.INCONCLUSIVE
     return CaseResult(
@@ -136,6 +140,8 @@ def decide(evidence: Evidence) -> Decision:
         return Decision.IGNORE
     if result.status is not Status.PASS or defect(evidence.measurement):
         return Decision.REFUSE
+    if any(not finding.acceptable for finding in result.having(Effect.MISSING)):
+        return Decision.REFUSE
     if not evidence.own_row:
         return Decision.ADD
     has_moved = any(finding.acceptable for finding in result.findings)
@@ -156,16 +162,27 @@ def _is_timed_enough(evidence: Evidence) -> bool:
     if not evidence.speedup or evidence.speedup.margin <= evidence.case.thresholds.slowdown:
         return True
     # This run may become a row, where a wide interval would blunt every later run.
-    may_be_stored = evidence.rows is not None and decide(evidence) is not Decision.KEEP
+    may_be_stored = evidence.rows is not None and decide(evidence) in _WRITTEN
     is_wanted_narrow = may_be_stored and len(evidence.measurement.timings) < LOOKS[2]
     return not (is_wanted_narrow or evidence.feeds_geomean)
 
 
 def _adjust(finding: Finding, evidence: Evidence) -> Finding:
-    """Makes a failure of what the user wants to be one, and offers no `accept` that can't work."""
+    """Fits a finding to what was accepted, to the spec's version, and to what the user asked."""
+    if finding.signature and evidence.accepts(finding.signature):
+        message = f"accepted: {finding.message}"
+        return replace(finding, effect=Effect.INFORMS, message=message, remedy="", acceptable=False)
+    if finding.blocking and finding.since > evidence.case.version:
+        message = (
+            f"warning: {finding.message}. This blocks with `version: {finding.since}` in the spec"
+        )
+        is_acceptable = finding.acceptable and not finding.signature
+        return replace(
+            finding, effect=Effect.INFORMS, message=message, signature="", acceptable=is_acceptable
+        )
     if finding.acceptable and evidence.rows is None:
-        remedy = "To accept it, add `baseline: baseline.csv` to the spec."
-        return replace(finding, acceptable=False, remedy=remedy)
+        remedy = f"{finding.remedy} To accept it, add `baseline: baseline.csv` to the spec."
+        return replace(finding, acceptable=False, remedy=remedy.lstrip())
     if finding.effect is Effect.UNDECIDED and evidence.is_strict:
         remedy = (
             "An undecided timing is set to fail. Raise `timing_budget`, or use a quieter runner."

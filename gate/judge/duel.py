@@ -22,7 +22,7 @@ def slowdown(evidence: Evidence) -> Iterator[Finding]:
 
     def finding(effect: Effect, message: str, detail: str = measured) -> Finding:
         blocks = effect is Effect.BLOCKS
-        bound = ratio.high if blocks else None
+        bound = min(ratio.high, ratio.value * limit) if blocks else None
         return Finding(Kind.DUEL, effect, message, ratio.value, target, detail, "", blocks, bound)
 
     match evidence.duel_answer:
@@ -42,14 +42,7 @@ def slowdown(evidence: Evidence) -> Iterator[Finding]:
 def limits(evidence: Evidence) -> Iterator[Finding]:
     """What the duel could not see. None of it may pass for "no change"."""
     duel = evidence.measurement.duel
-    if duel and duel.obstacle:
-        has_row = "the baseline" if evidence.rows else "the spec's thresholds"
-        message = f"no duel, so only {has_row} can gate it: {duel.obstacle}"
-        is_required = evidence.is_strict and not duel.is_new
-        remedy = "An undecided timing is set to fail. Let the base run, for example by `untracked`."
-        effect = Effect.BLOCKS if is_required else Effect.INFORMS
-        yield Finding(Kind.DUEL, effect, message, remedy=remedy * is_required)
-    elif duel and duel.unseen:
+    if duel and duel.unseen and not duel.obstacle:
         files = ", ".join(f"`{name}`" for name in duel.unseen[:_MAX_NAMED])
         message = (
             f"the duel could not see what the edit to {files} does, since both sides share one "

@@ -6,7 +6,7 @@ from datetime import date
 from functools import cached_property
 from typing import NamedTuple
 
-from ..records import Allowance, Case, FailOn, Measurement, Metrics, Row, Status
+from ..records import Case, FailOn, Measurement, Metrics, Row, Status
 from ..stats import Answer, Estimate, answer
 from . import metrics
 
@@ -29,7 +29,7 @@ class Evidence:
     rows: Sequence[Row] | None  # the case's, from all machines; None if the spec has no baseline
     today: date
     timed_cases: int = 1  # in the whole run
-    allowances: Sequence[Allowance] = ()
+    own_rows: Sequence[Row] = ()  # from this tree's baseline, which holds what was accepted
     fail_on: Sequence[FailOn] = ()
     feeds_geomean: bool = False
 
@@ -66,8 +66,18 @@ class Evidence:
     def allowance(self) -> float | None:
         """From any machine's row. One that the base has too was for an earlier change."""
         duel = self.measurement.duel
-        fresh = (item.ratio for item in self.allowances if duel and item.mark not in duel.marks)
+        allowances = filter(None, (row.allowance for row in self.own_rows))
+        fresh = (item.ratio for item in allowances if duel and item.mark not in duel.marks)
         return max(fresh, default=None) if self.duel_ratio or self.case.is_script else None
+
+    def accepts(self, signature: str) -> bool:
+        """Likewise."""
+        duel = self.measurement.duel
+        acceptances = filter(None, (row.acceptance for row in self.own_rows))
+        return any(
+            duel and item.mark not in duel.marks and signature in item.signatures
+            for item in acceptances
+        )
 
     @property
     def allowed_ratio(self) -> float:

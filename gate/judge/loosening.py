@@ -1,37 +1,123 @@
-"""The ways in which a change asks less of itself than its base did."""
+"""The ways in which a change asks less of itself than its base did.
 
-from collections.abc import Iterator, Sequence
+Every edit to what judges a case counts, unless it is provably stricter. So a new key is covered
+before anyone has thought of it here.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..records import (
+    ANY_DTYPE,
     Case,
     CaseResult,
     Effect,
     Finding,
+    InputSummary,
     Kind,
     Loosening,
     MetricRule,
     Metrics,
+    OutputRule,
     Row,
     Status,
     Verdict,
 )
-from ..units import significant, snake_case
+from ..units import significant, snake_case, some
+from .evidence import Evidence
 
-_CEILINGS = (
-    "slowdown",
-    "memory",
-    "flops",
-    "operators",
-    "recompiles",
-    "fallbacks",
-    "latency_ms",
-    "memory_budget",
-    "compile_seconds",
-)
 _COSTS = ("graph_breaks", "recompiles", "fallbacks", "dynamo_peak_mem")
 # The columns that gate only where a threshold of this name is set.
 _OPTIONAL_COSTS = {"flops": "flops", "captured_operators": "operators"}
+_CHANCE = 6  # standard errors by which another draw of the same inputs may differ
+
+
+def _is_higher(before: float | None, now: float | None) -> bool:
+    """No limit at all is the highest."""
+    return before is not None and (now is None or now > before)
+
+
+def _is_lower_limit(before: Any, now: Any) -> bool:
+    return not _is_higher(before, now)
+
+
+def _is_higher_floor(before: Any, now: Any) -> bool:
+    return bool((now or 0) >= (before or 0))
+
+
+def _has_more(before: Any, now: Any) -> bool:
+    return all(item in now for item in before)
+
+
+def _has_fewer(before: Any, now: Any) -> bool:
+    return _has_more(now, before)
+
+
+def _is_tighter(before: dict[str, float], now: dict[str, float]) -> bool:
+    return before.keys() == now.keys() and all(now[dtype] <= before[dtype] for dtype in now)
+
+
+def _are_tighter_rules(before: Sequence[OutputRule], now: Sequence[OutputRule]) -> bool:
+    """Dropping a rule is only stricter if it did nothing but excuse."""
+    kept = [rule for rule in before if rule in now or rule.tolerance or rule.cosine or rule.top_k]
+    return len(kept) == len(now) and all(
+        replace(old, tolerance={}, cosine=None, agreement=1)
+        == replace(new, tolerance={}, cosine=None, agreement=1)
+        and _is_tighter(old.tolerance, new.tolerance)
+        and bool(old.cosine) == bool(new.cosine)
+        and (new.cosine or 0) >= (old.cosine or 0)
+        and new.agreement >= old.agreement
+        for old, new in zip(kept, now, strict=True)
+    )
+
+
+def _are_wider(before: Any, now: Any) -> bool:
+    return all(
+        any(
+            (d.name, d.axes) == (old.name, old.axes) and d.min <= old.min and d.max >= old.max
+            for d in now
+        )
+        for old in before
+    )
+
+
+def _are_harder_metrics(before: Sequence[MetricRule], now: Sequence[MetricRule]) -> bool:
+    rules = {(rule.name, rule.higher_is_better): rule for rule in now}
+    return all(
+        (new := rules.get((old.name, old.higher_is_better)))
+        and not _is_worse(old, old.target, new.target)
+        and not _is_higher(old.change, new.change)
+        for old in before
+    )
+
+
+_LIMITS = (
+    *("slowdown", "memory", "flops", "operators", "recompiles", "fallbacks", "latency_ms"),
+    *("memory_budget", "compile_seconds", "timeout", "memory_limit"),
+    *("allow_nan", "optional", "functional", "tf32"),
+)
+_FLOORS = (
+    *("speedup", "scale", "timing_budget", "steps", "version"),
+    *("block_inconclusive", "dedicated", "stored_outputs", "fullgraph"),
+)
+# By key: whether going from one value to another asks at least as much.
+_IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
+    **dict.fromkeys(_LIMITS, _is_lower_limit),
+    **dict.fromkeys(_FLOORS, _is_higher_floor),
+    **dict.fromkeys(("id", "name", "keep", "hub"), lambda before, now: True),
+    "percentile": lambda before, now: (now or 50) >= (before or 50),
+    "pjrt_device": lambda before, now: before is None,
+    "checks": _has_more,
+    "samples": lambda before, now: bool(before) and _has_more(before, now),
+    "known_failures": _has_fewer,
+    "tolerance": _is_tighter,
+    "outputs": _are_tighter_rules,
+    "dynamic": _are_wider,
+    "script_metrics": _are_harder_metrics,
+}
 
 
 def in_spec(before: Case, now: Case | None) -> Iterator[str]:
@@ -40,27 +126,73 @@ def in_spec(before: Case, now: Case | None) -> Iterator[str]:
     if now is None or now.skip:
         yield f"now skipped ({now.skip})" if now else "removed from the spec"
         return
-    yield from _thresholds(before, now)
-    yield from (
-        f"{check} is no longer checked" for check in before.checks if check not in now.checks
+    old, new = _settings(before), _settings(now)
+    for key in old | new:
+        values = old.get(key), new.get(key)
+        if values[0] != values[1] and not (key in _IS_STRICTER and _IS_STRICTER[key](*values)):
+            yield moved(key, *values)
+
+
+def _settings(case: Case) -> dict[str, Any]:
+    """Flat, under the names of the spec's keys."""
+    parts = case.device, case.thresholds, case.training, case.backend
+    settings = {k: v for part in (*parts, case) for k, v in vars(part).items() if v not in parts}
+    options = {"functional": False} | settings.pop("options")
+    options = {
+        key if key in _IS_STRICTER and key != "dynamic" else f"backend's {key}": value
+        for key, value in options.items()
+    }
+    pretrained = case.hub and case.hub.pretrained
+    return (
+        settings
+        | options
+        | {"optional": case.is_optional, "device": case.device.name, "pretrained": pretrained}
     )
-    yield from _correctness(before, now)
-    yield from _script_metrics(before, now)
-    if now.is_optional and not before.is_optional:
-        yield f"its {'device' if now.device.optional else 'backend'} is now `optional`"
-    if before.device.pjrt_device not in (None, now.device.pjrt_device):
-        yield f"it no longer has to run on a {before.device.pjrt_device}"
-    if before.device.dedicated and not now.device.dedicated:
-        yield "its runner is no longer `dedicated`"
-    if now.timing_budget < before.timing_budget:
-        yield moved("timing_budget", before.timing_budget, now.timing_budget)
+
+
+def in_run(evidence: Evidence, rows_before: Sequence[Row]) -> Iterator[str]:
+    """What only running both sides shows."""
+    duel, row = evidence.measurement.duel, evidence.own_row
+    if not duel or duel.obstacle:
+        return
+    if edited := _edited_inputs(duel.inputs, evidence.measurement.inputs):
+        yield f"its samples were edited: {some(edited)}"
+    if row and row.machine not in {old.machine for old in rows_before}:
+        for name in _COSTS:
+            base, value = evidence.base_count(name), getattr(row.metrics, name)
+            if base and value and value > base.value * _room(evidence.case, name):
+                yield f"in a new baseline row, {moved(name, base.value, value)}"
+
+
+def _edited_inputs(before: Sequence[InputSummary], now: Sequence[InputSummary]) -> list[str]:
+    """Further samples are stricter, and another draw of the same ones is no edit."""
+
+    def is_alike(old: InputSummary, new: InputSummary) -> bool:
+        room = _CHANCE * math.sqrt(2 / max(1, old.size)) * max(old.std, new.std)
+        is_near = max(abs(new.mean - old.mean), abs(new.std - old.std)) <= room
+        return (
+            old.form == new.form and (is_near or old.size == 1) and bool(old.std) == bool(new.std)
+        )
+
+    by_path = {item.path: item for item in now}
+    return [
+        old.path
+        for old in before
+        if old.path not in by_path or not is_alike(old, by_path[old.path])
+    ]
+
+
+def _room(case: Case, name: str) -> float:
+    return 1 + case.thresholds.memory if name == "dynamo_peak_mem" else 1
 
 
 def in_baseline(case: Case, before: Sequence[Row], now: Sequence[Row]) -> Iterator[str]:
-    marks = {row.allowance.mark for row in before if row.allowance}
-    for allowance in filter(None, (row.allowance for row in now)):
-        if allowance.mark not in marks:
-            yield f"a slowdown of up to {allowance.ratio:.2f}x was accepted"
+    marks = {mark for row in before for mark in row.marks}
+    for row in now:
+        if row.allowance and row.allowance.mark not in marks:
+            yield f"a slowdown of up to {row.allowance.ratio:.2f}x was accepted"
+        if row.acceptance and row.acceptance.mark not in marks:
+            yield "a difference from the base was accepted"
     rows = {row.machine: row.metrics for row in now}
     for old in before:
         if old.machine not in rows:
@@ -69,10 +201,12 @@ def in_baseline(case: Case, before: Sequence[Row], now: Sequence[Row]) -> Iterat
             yield from _worse(case, old.metrics, rows[old.machine])
     # A row for another machine overrides the counts that this machine would have borrowed.
     for machine in rows.keys() - {row.machine for row in before}:
-        for name in ("graph_breaks", "recompiles", "fallbacks"):
+        for name in _COSTS:
             counts = [n for row in before if (n := getattr(row.metrics, name)) is not None]
-            if counts and _is_higher(min(counts), value := getattr(rows[machine], name)):
-                yield f"baseline {moved(name, min(counts), value)}"
+            usual = (max if name == "dynamo_peak_mem" else min)(counts, default=None)
+            value = getattr(rows[machine], name)
+            if usual is not None and _is_higher(usual * _room(case, name), value):
+                yield f"baseline {moved(name, usual, value)}"
 
 
 def enforce(results: Sequence[CaseResult], loosened: Sequence[Loosening]) -> list[CaseResult]:
@@ -89,63 +223,31 @@ def enforce(results: Sequence[CaseResult], loosened: Sequence[Loosening]) -> lis
     return list(by_id.values())
 
 
-def moved(name: str, before: float | None, now: float | None) -> str:
-    first, second = ("none" if n is None else significant(n, 6) for n in (before, now))
-    return f"`{name}` went from {first} to {second}"
+def moved(name: str, before: object, now: object) -> str:
+    if isinstance(before, tuple) and isinstance(now, tuple):
+        pairs = ("lost", before, now), ("gained", now, before)
+        parts = [
+            f"{verb} {_spell(odd)}"
+            for verb, one, other in pairs
+            if (odd := tuple(i for i in one if i not in other))
+        ]
+        return f"`{name}` {' and '.join(parts) or 'is in another order'}"
+    return f"`{name}` went from {_spell(before)} to {_spell(now)}"
 
 
-def _thresholds(before: Case, now: Case) -> Iterator[str]:
-    old, new = before.thresholds, now.thresholds
-    if old.speedup and (new.speedup or 0) * new.scale < old.speedup * old.scale:
-        name = "scale" if new.speedup == old.speedup else "speedup"
-        yield moved(name, getattr(old, name), getattr(new, name))
-    for name in _CEILINGS:
-        if _is_higher(getattr(old, name), getattr(new, name)):
-            yield moved(name, getattr(old, name), getattr(new, name))
-    if old.latency_ms and (new.percentile or 50) < (old.percentile or 50):
-        yield moved("percentile", old.percentile or 50, new.percentile or 50)
-    if old.block_inconclusive and not new.block_inconclusive:
-        yield "`block_inconclusive` was switched off"
-
-
-def _correctness(before: Case, now: Case) -> Iterator[str]:
-    for dtype, tolerance in now.tolerance.items():
-        if tolerance > before.tolerance.get(dtype, 0):
-            yield moved("tolerance", before.tolerance.get(dtype), tolerance)
-    for rule in now.outputs:
-        if rule not in before.outputs:
-            yield f"the rule for `{rule.pattern}` in `outputs` is new or changed"
-    for known in now.known_failures:
-        if known not in before.known_failures:
-            yield f"a known failure is new or changed ({known.reason})"
-    for old in before.dynamic:
-        if not any(
-            d.name == old.name and d.min <= old.min and d.max >= old.max for d in now.dynamic
-        ):
-            yield f"the dynamic dimension `{old.name}` was narrowed or removed"
-    functional = [case.backend.options.get("functional") for case in (before, now)]
-    for message, is_loosened in {
-        "`allow_nan` was switched on": now.allow_nan and not before.allow_nan,
-        "`stored_outputs` was switched off": before.stored_outputs and not now.stored_outputs,
-        "its backend is now `functional`": functional[1] and not functional[0],
-        "its backend is now `eager`": now.is_own_reference and not before.is_own_reference,
-        "it takes fewer training `steps`": now.training.steps < before.training.steps,
-        "it has fewer files of `samples`": len(now.samples) < len(before.samples),
-    }.items():
-        if is_loosened:
-            yield message
-
-
-def _script_metrics(before: Case, now: Case) -> Iterator[str]:
-    rules = {(rule.name, rule.higher_is_better): rule for rule in now.script_metrics}
-    for old in before.script_metrics:
-        if not (new := rules.get((old.name, old.higher_is_better))):
-            yield f"the metric `{old.name}` was removed or reversed"
-            continue
-        if _is_worse(old, old.target, new.target):
-            yield moved(f"{old.name}.target", old.target, new.target)
-        if _is_higher(old.change, new.change):
-            yield moved(f"{old.name}.change", old.change, new.change)
+def _spell(value: Any) -> str:
+    if dataclasses.is_dataclass(value):
+        title, *settings = ((f, getattr(value, f.name)) for f in dataclasses.fields(value))
+        given = {f.name: item for f, item in settings if item != {} and item != f.default}
+        return f"`{title[1]}` {_spell(given)}" if given else f"`{title[1]}`"
+    if isinstance(value, dict) and value:
+        pairs = ", ".join(f"{key}: {_spell(item)}" for key, item in value.items())
+        return _spell(value[ANY_DTYPE]) if list(value) == [ANY_DTYPE] else f"{{{pairs}}}"
+    if isinstance(value, tuple):
+        return ", ".join(map(_spell, value))
+    if isinstance(value, bool) or value in (None, {}):
+        return "none" if value == {} else str(value).lower()
+    return significant(value, 6) if isinstance(value, float) else str(value)
 
 
 def _is_worse(rule: MetricRule, before: float | None, now: float | None) -> bool:
@@ -171,8 +273,3 @@ def _worse(case: Case, before: Metrics, now: Metrics) -> Iterator[str]:
         if old and (new or 0) * (1 + case.thresholds.slowdown) < old:  # a rewritten row has noise
             yield f"baseline {moved(name, old, new)}"
             break
-
-
-def _is_higher(before: float | None, now: float | None) -> bool:
-    """No limit at all is the highest."""
-    return before is not None and (now is None or now > before)

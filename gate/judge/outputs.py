@@ -22,7 +22,8 @@ def stored_outputs(evidence: Evidence) -> Iterator[Finding]:
         )
     elif stored and not stored.found:
         message = "its outputs are not stored yet, so they were not compared"
-        yield Finding(Kind.NEW, Effect.INFORMS, message, acceptable=True)
+        remedy = "Accept this run, and commit the outputs. Check that git doesn't ignore them."
+        yield Finding(Kind.NEW, Effect.MISSING, message, remedy=remedy, acceptable=True, since=2)
 
 
 def warnings(evidence: Evidence) -> Iterator[Finding]:

@@ -110,7 +110,8 @@ class _Metric:
             )
             target = before + self._sign * allowed * abs(before)
             effect = Effect.BLOCKS if blocks else Effect.UNDECIDED
-            allowance = 1 + loss.high if blocks and is_noisy_duel else None
+            most = min(1 + loss.high, (1 + loss.value) * (1 + self.rule.change))
+            allowance = most if blocks and is_noisy_duel else None
             yield self._miss(effect, target, detail, acceptable=blocks, allowance=allowance)
         elif loss.high < -self.rule.change - _TINY:
             yield Finding(Kind.METRIC, Effect.IMPROVES, moved, self._value, before, acceptable=True)

@@ -33,6 +33,8 @@ class Symptom:
         if evidence.measurement.failure:
             return cls(result.findings[0].message, result.status)
         blocking = {finding.kind: finding for finding in reversed(result.having(Effect.BLOCKS))}
+        if changed := blocking.get(Kind.STORED_OUTPUTS):
+            return cls(changed.message, kind=changed.kind)
         if (slower := blocking.get(Kind.DUEL)) and slower.actual:
             return cls(slower.message, ratio=slower.actual)
         kind = next((kind for kind in _AGAINST_THE_BASE if kind in blocking), None)
@@ -43,6 +45,9 @@ class Symptom:
         measurement = evidence.measurement
         if self.status is not Status.PASS:
             return {self.status: True, Status.PASS: False}.get(measurement.status)
+        if self.kind is Kind.STORED_OUTPUTS:
+            stored = measurement.stored_outputs
+            return bool(stored.change) if stored else None
         if measurement.failure or not measurement.duel or measurement.duel.obstacle:
             return None
         if self.kind:

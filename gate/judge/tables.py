@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
+from ..globs import is_selected
 from ..records import Effect, Finding, JudgedRow, Kind, ResultRow, Subject, TableCheck
 from ..units import check_figure, count
 
@@ -23,19 +24,25 @@ def judge_rows(
         Subject.MEMORY: _memory,
         Subject.STATUS: _status,
     }[check.subject]
-    judged = [JudgedRow(row, rule(check, row, targets.take(row))) for row in rows]
-    remedy = "Put the model back, or remove its expected row."
-    return judged + [
-        JudgedRow(row, _failure(Kind.ORPHAN, f"vanished: only {_place(row)} has it", remedy))
-        for row in targets.untaken()
+    findings = [(row, rule(check, row, targets.take(row))) for row in rows]
+    remedy = "Put the model back, or remove its expected row. For a shard, give `--partial`."
+    findings += [
+        (row, _failure(Kind.ORPHAN, f"vanished: only {_place(row)} has it", remedy))
+        for row in (() if check.is_partial else targets.untaken())
+    ]
+    return [
+        JudgedRow(row, None, finding)
+        if finding and check.flaky and is_selected(check.flaky, row.name)
+        else JudgedRow(row, finding)
+        for row, finding in findings
     ]
 
 
 def disagreements(judged: Sequence[JudgedRow]) -> Iterator[str]:
     """Cases that both passed and failed. Each of their rows counts."""
-    failed = {row.name for row, finding in judged if finding}
+    failed = {row.name for row, finding, _ in judged if finding}
     places: dict[tuple[str, ...], tuple[list[str], list[str]]] = {}
-    for row, finding in judged:
+    for row, finding, _ in judged:
         if row.name in failed:
             lines = places.setdefault((row.file, *row.case), ([], []))
             lines[finding is not None].append(str(row.line))

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..codec import UNLESS_DEFAULT
 from .words import Check, DType, Mode, Status
 
 ANY_DTYPE = "any"
+SPEC_VERSION = 2
 DEFAULT_TIMEOUT, DEFAULT_TIMING_BUDGET = 600.0, 120.0
 
 
@@ -140,6 +142,7 @@ class Case:
     hub: Hub | None = None
     focus: str | None = None  # a submodule that stands in for the model, to locate a fault
     script_metrics: tuple[MetricRule, ...] = ()  # with these, `factory` names a script
+    version: int = field(default=1, metadata=UNLESS_DEFAULT)  # its spec's
 
     @classmethod
     def outside_a_spec(cls, name: str, **settings: Any) -> "Case":

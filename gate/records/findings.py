@@ -9,6 +9,7 @@ from .words import Change, Effect, FailOn, Kind, Status, Verdict
 RESULTS_FORMAT = 1
 DEFAULT_SPEC = "torchgate.yaml"
 DEFAULT_OUT = "torchgate-out"
+PREVIOUS_TAG, BASELINE_REF = "previous-tag", "baseline"  # bases that are no git refs
 TAG = "tag:"  # starts a pattern that selects by tag
 
 
@@ -25,6 +26,8 @@ class Finding:
     remedy: str = ""
     acceptable: bool = False  # whether `torchgate accept` settles it
     allowance: float | None = None  # the ratio to the base that accepting it allows
+    signature: str = ""  # what accepting it records, so that this alone is allowed
+    since: int = 1  # the first spec version in which it blocks
     blocking: bool = field(init=False)
     distance: float | None = field(init=False)
 
@@ -33,7 +36,7 @@ class Finding:
         if self.actual is not None and self.target:
             distance = self.actual / self.target - 1
         object.__setattr__(self, "distance", distance)
-        object.__setattr__(self, "blocking", self.effect is Effect.BLOCKS)
+        object.__setattr__(self, "blocking", self.effect in (Effect.BLOCKS, Effect.MISSING))
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,10 @@ class CaseResult:
 
     def having(self, effect: Effect) -> list[Finding]:
         return [finding for finding in self.findings if finding.effect is effect]
+
+    @property
+    def blocking(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.blocking]
 
 
 @dataclass(frozen=True)
@@ -132,6 +139,7 @@ class Invocation:
     jobs: int | None = None
     time_limit: float | None = None
     compile_cache: str | None = None
+    release_tags: str = "*"
     check: tuple[str, ...] = ()  # in place of all that: the words of a `check-` command
 
 

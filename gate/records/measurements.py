@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ..codec import NEVER_WRITTEN
 from .words import Status
 
 
@@ -26,6 +27,26 @@ class Failure:
     remedy: str = ""  # where the worker knows a better one than the status suggests
     others: tuple[str, ...] = ()  # the causes in further tensors
     is_eagers: bool = False  # the reference has it too, so no backend is to blame
+
+
+@dataclass(frozen=True)
+class Omission:
+    """Something that was asked for, but not done. It always reaches the verdict."""
+
+    cause: str
+    remedy: str
+    since: int = 2  # the first spec version in which it blocks
+
+
+@dataclass(frozen=True)
+class InputSummary:
+    """Enough of one of the samples' values to tell whether it was edited."""
+
+    path: str
+    form: str  # a tensor's dtype and shape, or else the value
+    size: int = 0
+    mean: float = 0.0
+    std: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -109,6 +130,10 @@ class Duel:
     seconds: float = 0.0  # spent on the pairs
     took_turns: bool = False
     printed: tuple[dict[str, float], ...] = ()  # a script's runs, each beside this tree's
+    commit: str = ""
+    former_id: str = ""  # the case's id on the base, if that was another
+    remedy: str = ""  # for the obstacle
+    inputs: tuple[InputSummary, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -145,6 +170,9 @@ class Measurement:
     artifact: str | None = None  # where in `--out` the exported model was kept
     log: str | None = None
     log_tail: str = ""
+    omissions: tuple[Omission, ...] = ()
+    inputs: tuple[InputSummary, ...] = ()
+    reads: tuple[str, ...] = field(default=(), metadata=NEVER_WRITTEN)  # the files that it used
 
     @property
     def status(self) -> Status:
@@ -189,6 +217,14 @@ class Allowance:
 
 
 @dataclass(frozen=True)
+class Acceptance:
+    """Accepted findings, by signature. It holds against any base whose rows lack its mark."""
+
+    mark: str
+    signatures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Row:
     """What the baseline knows of one case on one kind of machine."""
 
@@ -200,3 +236,8 @@ class Row:
     torch: str = ""
     allowance: Allowance | None = None
     duration: float | None = None  # s, which balances shards
+    acceptance: Acceptance | None = None
+
+    @property
+    def marks(self) -> list[str]:
+        return [item.mark for item in (self.allowance, self.acceptance) if item]

@@ -27,6 +27,8 @@ class TableCheck:
     threshold: float | None = None
     scale: float = 1.0
     fail_on_improvement: bool = False
+    is_partial: bool = False  # expected models may be absent
+    flaky: tuple[str, ...] = ()  # globs of the models whose failures don't block
 
     @property
     def is_of_latency(self) -> bool:
@@ -72,3 +74,4 @@ class ResultRow(NamedTuple):
 class JudgedRow(NamedTuple):
     row: ResultRow
     finding: Finding | None  # why it fails
+    excused: Finding | None = None  # or would, but for being flaky

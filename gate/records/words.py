@@ -82,6 +82,7 @@ class Kind(Word):
     NEW = "new"
     ORPHAN = "orphan"
     LOOSENED = "loosened"
+    EVIDENCE = "evidence"
 
 
 class Change(Word):
@@ -114,6 +115,7 @@ class Effect(Word):
     """What a finding does to its case."""
 
     BLOCKS = "blocks"
+    MISSING = "missing"  # something was asked for, but not done
     UNDECIDED = "undecided"
     IMPROVES = "improves"
     INFORMS = "informs"

@@ -97,7 +97,7 @@ class Console:
         cases_per_model = Counter(result.name for result in run.cases)
         for result in problems:
             label = result.name if cases_per_model[result.name] == 1 else result.id
-            for finding in result.having(Effect.BLOCKS):
+            for finding in result.blocking:
                 self._say(f"  - {label}: {finding.message}")
         for gap in run.gaps:
             self._say(f"  - {gap}")
@@ -110,11 +110,15 @@ class Console:
         for decision, result in cases:
             if decision is not Decision.KEEP:
                 self._say(f"{decision:<12} {result.id}")
-            for finding in result.having(Effect.BLOCKS):
+            for finding in result.blocking:
                 if decision is Decision.REFUSE:
                     self._say(finding.message, indent=13)
                 elif not finding.acceptable:
                     self._say(f"{result.id} still fails: {finding.message}\n{finding.remedy}", 13)
+                elif finding.allowance:
+                    self._say(f"up to {finding.allowance:.2f}x the base's time is now allowed", 13)
+                elif finding.signature:
+                    self._say(f"now allowed: {finding.message}", 13)
         decisions = Counter(decision for decision, _ in cases)
         tally = ", ".join(f"{decisions[kind]} {kind}" for kind in Decision if decisions[kind])
         self._say(f"{baseline}: {tally}.")
@@ -137,7 +141,7 @@ class Console:
 
     def _explain(self, run: Run, result: CaseResult) -> None:
         self._say(f"\n{result.id}", style="bold")
-        for finding in result.having(Effect.BLOCKS):
+        for finding in result.blocking:
             self._say(finding.message, indent=2)
             for text in filter(None, (finding.detail, finding.remedy)):
                 self._say(text, indent=4)

@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ..records import CaseResult, Effect, Run, Verdict
+from ..records import CaseResult, Run, Verdict
 from ..units import lines
 from . import wording
 from .escaping import printable
@@ -30,6 +30,7 @@ def render_junit(run: Run) -> str:
     }
     for element in (root, suite):
         element.attrib |= {name: str(len(suite.findall(path))) for name, path in totals.items()}
+    del root.attrib["skipped"]  # Jenkins' schema has it on a suite alone
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
 
@@ -37,7 +38,7 @@ def render_junit(run: Run) -> str:
 def _add_case(suite: Element, run: Run, result: CaseResult) -> None:
     names = {"classname": printable(result.name), "name": printable(result.id)}
     case = SubElement(suite, "testcase", names, time=f"{result.measurement.seconds:.3f}")
-    blocking = result.having(Effect.BLOCKS)
+    blocking = result.blocking
     if tag := _TAGS.get(result.verdict):
         message = "; ".join(f.message for f in blocking or result.findings) or result.status
         outcome = SubElement(case, tag, message=printable(message))

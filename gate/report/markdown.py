@@ -87,14 +87,15 @@ class _Page:
             yield from self._list(list(map(prose, wording.loosened(run))))
         yield wording.tally(run)
         yield from (f"> {prose(text)}" for text in (*run.gaps, *run.notes)[: self.rows + 1])
-        yield from self._findings("Regression", Verdict.FAIL, Effect.BLOCKS)
-        yield from self._findings("No evidence", Verdict.ERROR, Effect.BLOCKS)
+        yield from self._findings("Regression", Verdict.FAIL)
+        yield from self._findings("No evidence", Verdict.ERROR)
         undecided = "Too close to call; does not block"
-        yield from self._findings(undecided, Verdict.INCONCLUSIVE, Effect.UNDECIDED)
+        yield from self._findings(undecided, Verdict.INCONCLUSIVE)
 
-    def _findings(self, heading: str, verdict: Verdict, effect: Effect) -> Iterator[str]:
+    def _findings(self, heading: str, verdict: Verdict) -> Iterator[str]:
         def row(result: CaseResult) -> list[str]:
-            messages = (prose(finding.message) for finding in result.having(effect)[:_MAX_REASONS])
+            findings = result.blocking or result.having(Effect.UNDECIDED)
+            messages = (prose(finding.message) for finding in findings[:_MAX_REASONS])
             return [
                 f"**{code(result.name)}**",
                 "<br>".join(messages),
@@ -126,7 +127,7 @@ class _Page:
         shown = problems[: -(-self.rows // _ROWS_PER_EXPLANATION)]
         for result in shown:
             yield f"### {code(result.id)}"
-            yield "\n".join(map(_explanation, result.having(Effect.BLOCKS)[:_MAX_REASONS]))
+            yield "\n".join(map(_explanation, result.blocking[:_MAX_REASONS]))
             if steps := "\n".join(wording.next_steps(self.run, result)):
                 yield code_block(steps, "sh")
             if (log := result.measurement).log_tail:
@@ -161,7 +162,7 @@ class _Page:
         if passed := wording.with_verdict(self.run, Verdict.PASS):
             title = f"{count(len(passed), 'case')} passed"
             yield from _folded(title, *self._table(headings, passed, row))
-        others = wording.with_verdict(self.run, Verdict.FAIL, Verdict.INCONCLUSIVE)
+        others = wording.with_verdict(self.run, Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE)
         if measured := [r for r in others if r.status is Status.PASS and r.measurement.environment]:
             yield from _folded("Figures of the other cases", *self._table(headings, measured, row))
         if unchanged := [code(r.id) for r in self.run.cases if r.status is Status.UNCHANGED]:

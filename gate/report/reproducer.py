@@ -62,11 +62,17 @@ def render_reproducer(case: Case, anatomy: Anatomy, spec_folder: Path, folder: P
     return string.Template(template).substitute(
         title=f"{case.id!r}" + (f", submodule {case.focus!r}" if case.focus else ""),
         settings="\n".join(f"{name} = {value!r}" for name, value in settings.items()),
-        imports="import torch_xla  # noqa: F401\n" * (case.device.name == "xla"),
+        imports=_imports(case),
         build=_indented(_build(case, anatomy.module)),
         focus=repr(case.focus or ""),
         convert=_indented(_exported(case) if is_exported else _converted(case)),
     )
+
+
+def _imports(case: Case) -> str:
+    kind = case.device.pjrt_device
+    choice = f"torch_xla.runtime.set_device_type({kind!r})\n" if kind else ""
+    return f"import torch_xla\n{choice}" if case.device.name == "xla" else ""
 
 
 def _function(reference: str, module: str = "") -> str:

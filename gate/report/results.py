@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import codec, limits
 from ..errors import NotAcceptableError
-from ..files import access, read_text
+from ..files import access, read_bytes
 from ..records import RESULTS_FORMAT, Run
 from .markdown import SUMMARY_BYTES
 
@@ -40,7 +40,7 @@ def read_results(out: Path) -> Run:
             f"{path}: there is no finished run. Use `torchgate run` first, with the same --out."
         )
     try:
-        data = json.loads(read_text(path, limits.RESULTS_BYTES))
+        data = json.loads(read_bytes(path, limits.RESULTS_BYTES))
         if isinstance(data, dict) and data.get("format", 0) > RESULTS_FORMAT:
             raise NotAcceptableError(f"{path}: a newer torchgate wrote this. Upgrade torchgate.")
         return codec.decode(Run, data)

@@ -12,7 +12,7 @@ from ..records import Anatomy, Hub, Input
 
 _SPEC = """\
 # What torchgate checks. `torchgate schema` describes every key.
-version: 1
+version: 2
 baseline: baseline.csv  # `torchgate accept` writes it. Commit it
 
 devices:
@@ -52,11 +52,11 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: {action}
         with:
           spec: {spec}
-{install}      - uses: actions/upload-artifact@v4
+{install}      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: torchgate-out

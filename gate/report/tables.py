@@ -21,14 +21,16 @@ def check_lines(
     check: TableCheck, judged: Sequence[JudgedRow], gaps: Sequence[str]
 ) -> Iterator[str]:
     file = None
-    for row, finding in judged:
-        if finding and finding.kind is Kind.ORPHAN:
+    for row, finding, excused in judged:
+        if (why := finding or excused) and why.kind is Kind.ORPHAN:
             continue
         if row.file != file:
             yield from [""] * bool(file)
             yield f"Checking {(file := row.file)} ({_aim(check)})\n"
         yield f"{row.name:{_NAME_WIDTH}} {_facts(check, row)}".rstrip()
-    failed = [(row.name, finding) for row, finding in judged if finding]
+    failed = [(row.name, finding) for row, finding, _ in judged if finding]
+    flaky = [(row.name, excused) for row, _, excused in judged if excused]
+    yield from _list(flaky, f"Warning {len(flaky)} flaky model(s) failed, which does not block")
     improved = [item for item in failed if _is_improvement(check, item[1])]
     regressed = [item for item in failed if not _is_improvement(check, item[1])]
     yield from _list(regressed, f"Error {len(regressed)} model(s) {_FAILED[check.subject]}")
@@ -39,7 +41,7 @@ def check_lines(
         what = (
             f"threshold check ({_range(check)})" if check.subject is Subject.PERF else "the check"
         )
-        yield f"\nAll {len(judged)} model(s) passed {what}"
+        yield f"\nAll {len(judged) - len(flaky)} model(s) passed {what}"
 
 
 def _aim(check: TableCheck) -> str:

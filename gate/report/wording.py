@@ -127,31 +127,45 @@ def news(result: CaseResult) -> list[str]:
 def caveats(result: CaseResult) -> list[str]:
     """The news that weakens a pass: an accepted slowdown, a missing duel, a skip."""
     kinds = (Kind.DUEL, Kind.STATUS, Kind.ACCURACY)
-    return [finding.message for finding in result.having(Effect.INFORMS) if finding.kind in kinds]
+    return [
+        finding.message
+        for finding in result.having(Effect.INFORMS)
+        if finding.kind in kinds or finding.since > 1
+    ]
 
 
 def suggests_accept(run: Run) -> bool:
     """Never beside a regression, which a blanket `accept` would wave through."""
     findings = [finding for result in run.cases for finding in result.findings]
+    if any(finding.blocking and finding.signature for finding in findings):
+        return False
     return run.verdict is not Verdict.FAIL and any(finding.acceptable for finding in findings)
 
 
 def next_steps(run: Run, result: CaseResult) -> Iterator[str]:
     """The shell commands that reproduce a failure and, where it can be, accept it."""
-    blocking = result.having(Effect.BLOCKS)
+    blocking = result.blocking
     if result.status is not Status.REMOVED:
         is_suite = any(finding.kind is Kind.GEOMEAN_SPEEDUP for finding in blocking)
-        yield f"{run_command(run, [] if is_suite else [result.id])}  # to reproduce"
+        only = [] if is_suite else [result.id]
+        yield f"{run_command(_against(run, result), only)}  # to reproduce"
     if not run.invocation.check and (result.measurement.culprit or _is_slower(result)):
-        yield f"{explain_command(run, result)}  # to find the cause"
+        yield f"{explain_command(_against(run, result), result)}  # to find the cause"
     # Against the base's baseline, a row written now would change nothing but the allowance.
     if any(
-        finding.acceptable and (finding.allowance or not run.invocation.base_baseline)
+        finding.acceptable
+        and (finding.allowance or finding.signature or not run.invocation.base_baseline)
         for finding in blocking
     ):
         *download, accept = accept_commands(run, [result.id])
         yield from download
         yield f"{accept}  # if it is intended"
+
+
+def _against(run: Run, result: CaseResult) -> Run:
+    """With `--base baseline`, each case has a base of its own."""
+    duel = result.measurement.duel
+    return replace(run, base_commit=duel.commit) if duel and duel.commit else run
 
 
 def explain_command(run: Run, result: CaseResult) -> str:
@@ -163,7 +177,7 @@ def explain_command(run: Run, result: CaseResult) -> str:
 
 def _is_slower(result: CaseResult) -> bool:
     kinds = (Kind.DUEL, Kind.SPEEDUP, Kind.BASELINE_SPEEDUP, Kind.LATENCY, Kind.LATENCY_BUDGET)
-    return any(finding.kind in kinds and finding.actual for finding in result.having(Effect.BLOCKS))
+    return any(finding.kind in kinds and finding.actual for finding in result.blocking)
 
 
 def accept_commands(run: Run, only: Iterable[str] = ()) -> list[str]:

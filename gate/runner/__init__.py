@@ -15,8 +15,9 @@ from . import memory_guard, schedule
 from .artifacts import keep_artifact
 from .environment import base_python_for, python_for
 from .floor import Cancelled, Floor
-from .launch import Launch
+from .launch import Launch, StaleCopy
 from .logs import log_name, open_log, tail
+from .provenance import with_footprint
 from .sampler import Sampler
 from .scripts import ScriptSampler
 from .server import ForkServers
@@ -35,6 +36,7 @@ class Rival:
     case: Case | None  # None if that is an obstacle
     folder: Path
     sources: Sources
+    stale_copy: StaleCopy
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Errand:
     is_unchanged: Callable[[Measurement, Footprint], bool] | None = None  # asked of a trace
     wants_culprit: Callable[[Measurement], bool] = lambda measurement: False
     stand_in: Rival | None = None  # another commit, in the working tree's place
+    stale_copy: StaleCopy = lambda packages: None
 
 
 @contextmanager
@@ -132,8 +135,10 @@ class Runner:
         found, footprint = report.measurement, report.footprint
         if found.failure or not footprint or not errand.is_unchanged(found, footprint):
             return None
+        if head.stale_copy(footprint.packages):
+            return None
         failure = Failure(Status.UNCHANGED, "nothing that it uses differs from the base")
-        return Measurement(found.environment, failure)
+        return with_footprint(Measurement(found.environment, failure), head, footprint)
 
     def _sample(self, errand: Errand, head: Launch, temp: Path) -> Measurement:
         """Runs one process, and then more for as long as they are wanted."""
@@ -173,16 +178,16 @@ class Runner:
         python = python_for(case.device, self._folder, self._invocation.python)
         family = f"{case.factory} {case.device.name} {case.backend.use}"
         family += f" {other.folder}" if other else ""
-        return Launch(self._servers, python, job, log, family)
+        return Launch(self._servers, python, job, log, family, errand.stale_copy)
 
     def _base(self, head: Launch, rival: Rival, temp: Path) -> tuple[Launch | None, Duel]:
         if not rival.case:
             return None, rival.duel
         device = head.job.case.device
         python = base_python_for(device, self._folder, self._invocation)
-        base = replace(head, python=python).doing(
+        base = replace(head, python=python, stale_copy=rival.stale_copy).doing(
             task=Task.COUNT,
-            case=replace(rival.case, device=device),
+            case=replace(rival.case, checks=head.job.case.checks),
             folder=str(rival.folder),
             cache=str(temp / "base"),
             sources=rival.sources,

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ..modules import import_roots
 from ..records import Device, Invocation
 
 # A model has no business with the job's tokens, or with the files that steer later steps.
@@ -18,6 +19,8 @@ _WITHHELD = {
 }
 _WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_GITHUB")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC")
+
+_ANSWER_SECONDS = 60
 
 # Some miscompiles only show with caches on, and a remote one would not be empty.
 _COMPILE_CACHES = {
@@ -53,10 +56,12 @@ def python_for(device: Device, folder: Path, on_command_line: str | None) -> str
 
 
 def base_python_for(device: Device, folder: Path, invocation: Invocation) -> str:
-    """`--base-python` stands in for the common Python, not for one that a device has to itself."""
+    """`--base-python` stands in for any Python but one that the spec names."""
     if device.base_python:
         return locate_python(device.base_python, folder)
-    return python_for(device, folder, invocation.base_python or invocation.python)
+    if invocation.base_python and not device.python:
+        return locate_python(invocation.base_python, Path.cwd())
+    return python_for(device, folder, invocation.python)
 
 
 def installed_packages(python: str) -> str:
@@ -66,8 +71,15 @@ def installed_packages(python: str) -> str:
         "sys.path for found in glob.glob(glob.escape(entry) + '/*-info')))"
     )
     try:
-        done = subprocess.run([python, "-c", code], capture_output=True, check=False, cwd="/")
-    except OSError:
+        done = subprocess.run(
+            [python, "-c", code],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+            cwd="/",
+            timeout=_ANSWER_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
         return ""
     return os.fsdecode(done.stdout)
 
@@ -95,7 +107,11 @@ def variables_for(threads: int) -> dict[str, str]:
     )
 
 
-def script_variables(threads: int, cache: str) -> dict[str, str]:
+def script_variables(device: Device, folder: Path, cache: str) -> dict[str, str]:
     """With what a worker sets for itself once it has started."""
-    own = {"TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": "1"}
-    return variables_for(threads) | own
+    variables = variables_for(device.threads)
+    roots = (str(root) for root in import_roots(folder) if root.is_dir())
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, (*roots, variables.get("PYTHONPATH"))))
+    if device.pjrt_device:
+        variables["PJRT_DEVICE"] = device.pjrt_device
+    return variables | {"TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": "1"}

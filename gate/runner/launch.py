@@ -1,6 +1,7 @@
 """All that it takes to start a worker."""
 
 import shutil
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import IO
 
@@ -8,6 +9,9 @@ from ..protocol import Job
 from ..records import Measurement
 from .server import ForkServers, ServerUnavailable
 from .worker import Report, Worker
+
+# From the top-level modules that a worker imported, any that is an old copy of its tree's.
+StaleCopy = Callable[[Mapping[str, str]], str | None]
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Launch:
     job: Job
     log: IO[bytes]
     family: str = ""
+    stale_copy: StaleCopy = lambda packages: None
 
     def doing(self, **changes: object) -> "Launch":
         return replace(self, job=replace(self.job, **changes))  # type: ignore[arg-type]

@@ -5,11 +5,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ..protocol import Task, built_kernels
+from ..protocol import Habits, Task, built_kernels
 from ..records import Duel, Failure, Sampling, Status
 from . import memory_guard
 from .duel import SideFailed, time_pair
 from .launch import Launch
+from .provenance import sharing_advice, with_footprint, with_wrong_source
 from .schedule import is_on_cpu
 
 
@@ -18,16 +19,13 @@ class Sampler:
         self._clock = head.servers.floor.clock
         self._base: Launch | None = None
         self._report = head.run()
-        self._head = head.doing(kernels=None)  # they are in its cache now
-        self.measurement = self._report.measurement
+        self._head = head.doing(kernels=None, habits=self._report.habits or Habits())
+        self.measurement = with_footprint(self._report.measurement, head, self._report.footprint)
         self.peak_resident = self._report.peak_resident
 
     def meet_base(self, base: Launch | None, duel: Duel) -> None:
         """Compiles and counts the base's side, unless `duel` already has an obstacle."""
-        if base and self._report.wrong_source:
-            cause = f"this side did not run the working tree's code: {self._report.wrong_source}"
-            duel = replace(duel, obstacle=cause)
-        elif base:
+        if base:
             duel = self._count(base, duel)
         self.measurement = replace(self.measurement, duel=duel)
 
@@ -58,9 +56,9 @@ class Sampler:
             self.measurement = replace(self.measurement, failure=failure)
         if found.failure:
             return self._without_base(duel, found.failure, base)
-        if report.wrong_source:
-            return replace(duel, obstacle=f"the base did not run its code: {report.wrong_source}")
-        self._base = base
+        if (duel := with_wrong_source(duel, base, report.footprint)).obstacle:
+            return duel
+        self._base = base.doing(habits=report.habits or Habits())
         # Those processes each held three copies of the model, and a duel's hold one.
         needed = (report.peak_resident + self._report.peak_resident) // 2
         return replace(
@@ -70,6 +68,7 @@ class Sampler:
             memory=found.memory,
             flops=found.flops,
             profile=found.profile,
+            inputs=found.inputs,
             took_turns=not memory_guard.has_room_for(needed),
         )
 
@@ -113,7 +112,8 @@ class Sampler:
             self.measurement = replace(self.measurement, failure=failure)
         tree = f"{base.job.sources.tree}/" if base.job.sources else "\0"
         obstacle = f"it can't run on the base: {failure.status}: {failure.cause.replace(tree, '')}"
-        return replace(duel, obstacle=obstacle, status=failure.status)
+        remedy = sharing_advice(self.measurement, self._head, base)
+        return replace(duel, obstacle=obstacle, status=failure.status, remedy=remedy)
 
 
 def _share_kernels(source: Path, target: Path) -> None:

@@ -1,19 +1,21 @@
 """Gathers what a script prints, a run or a pair of runs at a time."""
 
 import random
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from .. import codec, limits
 from ..files import write_text
 from ..host import processor
-from ..protocol import Job, Task
+from ..protocol import Footprint, Job, Task
 from ..records import Backend, Duel, Environment, Failure, Measurement, Sampling, Status
 from ..sweep.process import ScriptRun, command_for, run_script
 from ..units import count, snake_case, some
 from .environment import script_variables
 from .launch import Launch
 from .memory_guard import overuse
+from .provenance import sharing_advice, with_footprint, with_wrong_source
 
 _GUARD = Path(__file__).resolve().parent.parent / "worker" / "guarded.py"
 _LARGEST = 1e100  # its square must be finite too
@@ -45,13 +47,15 @@ class ScriptSampler:
     def sample(self, what: Sampling) -> None:
         floor = self._head.servers.floor
         steps, start = [self._run_head, *[self._run_base] * bool(self._base)], floor.clock()
-        for step in random.SystemRandom().sample(steps, len(steps)):
+        if self.measurement.printed:  # at first this side leads, to show which files it needs
+            random.SystemRandom().shuffle(steps)
+        for step in steps:
             step()
-        sides = [self._head, self._base] if self._base else []
-        wrong = next(filter(None, (_wrong_source(side.job) for side in sides)), None)
-        if wrong and (duel := self.measurement.duel):
-            duel = replace(duel, obstacle=f"a side did not run its own code: {wrong}")
-            self._base, self.measurement = None, replace(self.measurement, duel=duel)
+        self.measurement = with_footprint(self.measurement, self._head, _footprint(self._head.job))
+        if self._base and (duel := self.measurement.duel):
+            duel = with_wrong_source(duel, self._base, _footprint(self._base.job))
+            self._base = None if duel.obstacle else self._base
+            self.measurement = replace(self.measurement, duel=duel)
         seconds = self.measurement.timing_seconds + floor.clock() - start
         self.measurement = replace(self.measurement, timing_seconds=seconds)
 
@@ -68,8 +72,11 @@ class ScriptSampler:
         try:
             duel = replace(duel, printed=(*duel.printed, _run(self._base)))
         except _RunFailed as failed:
-            self._base = None
-            duel = replace(duel, obstacle=f"it can't run on the base: {failed.failure.cause}")
+            used = with_footprint(self.measurement, self._head, _footprint(self._head.job))
+            obstacle = f"it can't run on the base: {failed.failure.cause}"
+            obstacle = obstacle.replace(f"{self._base.job.folder}/", "")
+            remedy = sharing_advice(used, self._head, self._base)
+            self._base, duel = None, replace(duel, obstacle=obstacle, remedy=remedy)
         self.measurement = replace(self.measurement, duel=duel)
 
 
@@ -90,7 +97,8 @@ def _run(launch: Launch) -> dict[str, float]:
     command = command_for(launch.python, case.factory, case.params)
     log(f"torchgate: {command}\n".encode(errors="backslashreplace"))
     command, folder = _guarded(command, launch.job), Path(launch.job.folder)
-    run = run_script(command, case.timeout, _variables(launch.job), (log, log), folder, watch)
+    variables = script_variables(case.device, folder, launch.job.cache)
+    run = run_script(command, case.timeout, variables, (log, log), folder, watch)
     if run.failure:
         raise _RunFailed(Status.TIMEOUT if run.timed_out else Status.FAIL_TO_RUN, run.failure)
     return {snake_case(rule.name): _figure(run, rule.name) for rule in case.script_metrics}
@@ -110,24 +118,11 @@ def _figure(run: ScriptRun, name: str) -> float:
 
 
 def _guarded(command: list[str], job: Job) -> list[str]:
-    """In a duel, an editable install would give both sides the same code."""
-    if not job.sources:
-        return command
-    write_text(_sources_file(job), codec.dumps(job.sources))
-    return [command[0], str(_GUARD), str(_sources_file(job)), *command[1:]]
+    write_text(file := Path(job.cache, "job.json"), codec.dumps(job))
+    return [command[0], str(_GUARD), str(file), *command[1:]]
 
 
-def _sources_file(job: Job) -> Path:
-    return Path(job.cache, "sources.json")
-
-
-def _wrong_source(job: Job) -> str:
-    verdict = _sources_file(job).with_suffix(".wrong")
-    return verdict.read_text() if verdict.exists() else ""
-
-
-def _variables(job: Job) -> dict[str, str]:
-    variables = script_variables(job.case.device.threads, job.cache)
-    if kind := job.case.device.pjrt_device:
-        variables["PJRT_DEVICE"] = kind
-    return variables
+def _footprint(job: Job) -> Footprint | None:
+    with suppress(OSError, ValueError):
+        return codec.loads(Footprint, Path(job.cache, "job.used").read_bytes())
+    return None

@@ -1,17 +1,15 @@
 """The controller's end of the fork servers."""
 
+import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import codec
+from .. import connection
 from ..protocol import Footprint, Job, Notice, Request
 from ..records import Failure, Status
 from .environment import variables_for
@@ -22,6 +20,7 @@ from .trees import kill_tree
 _BOOT_SCRIPT = Path(__file__).resolve().parent.parent / "worker" / "boot.py"
 _START_SECONDS = 600
 _POLL_SECONDS = 0.2
+_NOTICE_SECONDS = 5
 _MAX_BRANCHES = 4
 _WORTH_A_BRANCH = 30  # modules
 
@@ -35,38 +34,46 @@ class ServerUnavailable(Exception):
 
 class Started(NamedTuple):
     pid: int
-    lifeline: Connection  # to its keeper. Closing it ends the worker
+    lifeline: socket.socket  # to its keeper. Closing it ends the worker
     is_from_branch: bool = False
 
 
 class _Line:
     """To a server. Requests queue up on it, so several cases can wait at once."""
 
-    def __init__(self) -> None:
-        self.ours, self.theirs = Pipe()
+    def __init__(self, floor: Floor) -> None:
+        self.ours, self.theirs = socket.socketpair()
+        self.ours.settimeout(_POLL_SECONDS)
+        self._floor = floor
 
     def send(self, request: Request, descriptors: Sequence[int]) -> None:
-        with suppress(OSError):  # which then shows as a worker that doesn't start
-            self.ours.send_bytes(codec.dumps(request).encode())
-            for descriptor in descriptors:
-                send_handle(self.ours, descriptor, 0)
+        def check() -> None:
+            self._floor.check()
+            if time.monotonic() > deadline:
+                self.ours.close()  # half a request would garble the next
+                raise TimeoutError
 
-    def start_worker(self, job: Job, descriptors: Sequence[int], floor: Floor) -> Started | None:
-        lifeline, theirs = Pipe()
+        deadline = time.monotonic() + _START_SECONDS
+        with suppress(OSError):  # which then shows as a worker that doesn't start
+            connection.send(self.ours, request, descriptors, check)
+
+    def start_worker(self, job: Job, descriptors: Sequence[int]) -> Started | None:
+        lifeline, theirs = socket.socketpair()
+        lifeline.settimeout(_NOTICE_SECONDS)
         with theirs:
             self.send(Request(job), [theirs.fileno(), *descriptors])
         deadline = time.monotonic() + _START_SECONDS
-        with suppress(EOFError, OSError), floor.starting():
+        with suppress(EOFError, OSError), self._floor.starting():
             while time.monotonic() < deadline:
-                if floor.wait([lifeline.fileno()], _POLL_SECONDS):
+                if self._floor.wait([lifeline.fileno()], _POLL_SECONDS):
                     return Started(next_notice(lifeline).pid or 0, lifeline)
         lifeline.close()
         return None
 
 
 class _Server:
-    def __init__(self, python: str, threads: int) -> None:
-        self.line = _Line()
+    def __init__(self, python: str, threads: int, floor: Floor) -> None:
+        self.line = _Line(floor)
         self.has_served = False
         self.output = tempfile.TemporaryFile()  # noqa: SIM115
         try:
@@ -87,7 +94,8 @@ class _Server:
     def close(self) -> None:
         self.line.ours.close()
         kill_tree(self.process.pid)
-        self.process.wait()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(_NOTICE_SECONDS)
         self.output.close()
 
 
@@ -108,10 +116,10 @@ class ForkServers:
     def start_worker(self, python: str, family: str, job: Job, channel: int, log: int) -> Started:
         server = self._server(python, job)
         if branch := self._branch((python, family), server, job):
-            if started := branch.start_worker(job, [channel, log], self.floor):
+            if started := branch.start_worker(job, [channel, log]):
                 return started._replace(is_from_branch=True)
             self._libraries[python, family] = ()
-        if started := server.line.start_worker(job, [channel, log], self.floor):
+        if started := server.line.start_worker(job, [channel, log]):
             server.has_served = True
             return started
         last_words = tail(server.output).splitlines() or [f"{python} did not answer"]
@@ -145,14 +153,14 @@ class ForkServers:
         if python in self._unavailable:
             raise self._unavailable[python]
         if key not in self._servers or self._servers[key].process.poll() is not None:
-            self._servers[key] = _Server(python, device.threads)
+            self._servers[key] = _Server(python, device.threads, self.floor)
         return self._servers[key]
 
     def _branch(self, key: tuple[str, str], server: _Server, job: Job) -> _Line | None:
         if not (libraries := self._libraries.get(key)):
             return None
         if not (branch := self._branches.pop(key, None)):
-            with (branch := _Line()).theirs as theirs:
+            with (branch := _Line(self.floor)).theirs as theirs:
                 server.line.send(Request(job, libraries), [theirs.fileno()])
         self._branches[key] = branch
         if len(self._branches) > _MAX_BRANCHES:
@@ -160,5 +168,5 @@ class ForkServers:
         return branch
 
 
-def next_notice(lifeline: Connection) -> Notice:
-    return codec.loads(Notice, lifeline.recv_bytes())
+def next_notice(lifeline: socket.socket) -> Notice:
+    return connection.receive(lifeline, Notice)[0]

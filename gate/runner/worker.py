@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .. import codec, limits
-from ..protocol import Footprint, Job, Message, Stage
+from ..protocol import Footprint, Habits, Job, Message, Stage
 from ..records import Anatomy, Failure, Measurement, Status
 from .logs import FLOOD
 from .memory_guard import kernel_oom_kills, overuse
@@ -20,7 +20,7 @@ from .trees import kill_tree
 # Checking the limits takes time of ours, which is kept away from a timing.
 _POLL_SECONDS, _POLL_SECONDS_WHILE_TIMING = 0.05, 1.0
 _STACK_DUMP_SECONDS = 0.2
-_CLEAN_UP_SECONDS = 2
+_DYING_SECONDS = 30  # a process that is stuck in a driver outlasts any kill
 _KEPT_OF_A_FLOOD = 2**20
 
 
@@ -28,9 +28,9 @@ _KEPT_OF_A_FLOOD = 2**20
 class Report:
     measurement: Measurement
     peak_resident: int = 0
-    wrong_source: str | None = None
     footprint: Footprint | None = None
     anatomy: Anatomy | None = None
+    habits: Habits | None = None
 
 
 class WorkerEnded(Exception):
@@ -68,7 +68,8 @@ class Worker:
         self.floor.workers.discard(self)
         if not self._end:
             kill_tree(self.pid)
-            self._lifeline.poll(_CLEAN_UP_SECONDS)
+            with suppress(EOFError, OSError):
+                next_notice(self._lifeline)  # its keeper has then cleaned up
         self._lifeline.close()
         self._channel.close()
 
@@ -109,9 +110,9 @@ class Worker:
         return Report(
             measurement,
             heard.peak_resident or 0,
-            heard.wrong_source,
             heard.footprint,
             heard.anatomy,
+            heard.habits,
         )
 
     def _order(self, iterations: int) -> None:
@@ -144,6 +145,8 @@ class Worker:
             self._read()
             if self._lifeline.fileno() in ready:
                 self._end = self._explain_end()
+            elif self._stopped and self.floor.clock() - self._last_look > _DYING_SECONDS:
+                self._end = self._stopped
             elif not self._stopped and self.floor.clock() - self._last_look >= patience:
                 self._last_look = self.floor.clock()
                 self._enforce_limits()

@@ -12,7 +12,7 @@ from ..globs import is_selected
 from ..records import TAG, Case
 from ..units import some
 from .backends import BACKENDS
-from .cases import expand, name_nodes
+from .cases import check_size, expand, name_nodes
 from .document import Document, line_of, suggest
 from .keys import SPEC
 from .scalars import Schema, read_or_report
@@ -30,6 +30,8 @@ class Spec:
     geomean_speedup: float | None = None
     untracked: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # notes on the combinations that can't work
+    notes: tuple[str, ...] = ()
+    version: int = 1
 
     @cached_property
     def digest(self) -> str:
@@ -73,6 +75,7 @@ def load_spec(path: Path) -> Spec:
     if not path.exists():
         raise FileAccessError(f"{path}: there is no such spec. Create it, or give another path.")
     document = Document(path)
+    check_size(document)
     settings = read_or_report(SPEC, document.root, "", document)
     cases, left_out = expand(settings, document) if settings else ([], [])
     if document.faults:
@@ -88,6 +91,8 @@ def load_spec(path: Path) -> Spec:
         geomean_speedup=settings["geomean_speedup"],
         untracked=settings["untracked"] or (),
         left_out=tuple(left_out),
+        notes=tuple(document.notes),
+        version=settings["version"],
     )
 
 

@@ -25,14 +25,19 @@ class Traits(NamedTuple):
     options: tuple[str, ...] = ()
     devices: tuple[str, ...] = DEVICE_NAMES
     trains: bool = True
+    shows_memory: bool = True
+
+    @property
+    def captures(self) -> bool:
+        return "fullgraph" in self.options
 
 
 BACKENDS = {
     "eager": Traits(),
     "inductor": Traits(_COMPILE_OPTIONS, _NATIVE),
     "export": Traits(("keep",), _NATIVE, trains=False),
-    "aotinductor": Traits(("options", "keep"), _NATIVE, trains=False),
-    "onnxruntime": Traits(("exporter", "opset", "providers", "keep"), _NATIVE, trains=False),
+    "aotinductor": Traits(("options", "keep"), _NATIVE, False, False),
+    "onnxruntime": Traits(("exporter", "opset", "providers", "keep"), _NATIVE, False, False),
     "lazy": Traits(devices=("xla",)),
     "openxla": Traits(("fullgraph", "dynamic"), ("xla",)),
     "dynamo": Traits(_COMPILE_OPTIONS),

@@ -7,15 +7,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from yaml import MappingNode, Node
+from yaml import MappingNode, Node, SequenceNode
 
 from .. import limits
+from ..errors import Fault, InvalidFileError
 from ..records import Backend, Case, Check, DType, Hub, Mode, Thresholds
 from ..units import some
-from . import correctness
+from . import correctness, unused
 from .backends import conflict
 from .containers import Settings
-from .document import Document
+from .document import Document, Entry, line_of
 from .hub import read_source
 from .references import check_files
 from .scripts import metric_rules
@@ -42,10 +43,10 @@ def expand(spec: Settings, document: Document) -> tuple[list[Case], list[str]]:
         size = len(chosen) * len(model["mode"]) * len(model["dtype"])
         factory, hub = read_source(model, names[name], where, document)
         if factory and _fits(model, size, len(cases), where, document):
-            matrix = list(_cases(name, model, factory, hub, chosen))
-            cases += _possible(
-                correctness.apply(model, matrix, where, document), model, left_out, document
-            )
+            matrix = list(_cases(name, model, factory, hub, chosen, spec["version"]))
+            matrix = correctness.apply(model, matrix, where, document)
+            cases += (matrix := _possible(matrix, model, left_out, document))
+            unused.check_model(model, matrix, where, document)
     for name, script in (spec["scripts"] or {}).items():
         if name in (spec["models"] or {}):
             cause = f"a model is called `{name}` too. Rename one."
@@ -58,7 +59,30 @@ def expand(spec: Settings, document: Document) -> tuple[list[Case], list[str]]:
         )
     if not document.faults:  # a refused value reads as None, and two of those would look alike
         _check_ids(cases, spec, document)
+        _check_shared_targets(cases, spec, document)
     return cases, [f"Left out for {some(names)}: {cause}." for cause, names in left_out.items()]
+
+
+def check_size(document: Document) -> None:
+    """Refuses at once a spec whose models and parameters alone are too many cases."""
+
+    def under(node: Node, key: str) -> list[Entry]:
+        entry = document.entries(node).get(key) if isinstance(node, MappingNode) else None
+        is_mapping = entry and isinstance(entry.value, MappingNode)
+        return list(map(Entry._make, entry.value.value)) if entry and is_mapping else []
+
+    total = 0
+    for section in ("models", "scripts"):
+        for name, entry in under(document.root, section):
+            lists = (v.value for _, v in under(entry, "params") if isinstance(v, SequenceNode))
+            total += math.prod(map(len, lists))
+            if total > limits.CASES:
+                cause = f"{section}.{name.value}: {_too_many(total)}"
+                raise InvalidFileError(document.path, [Fault(line_of(name), cause)])
+
+
+def _too_many(cases: int) -> str:
+    return f"with it, {cases:,} cases are past the limit of {limits.CASES:,}. Use fewer values."
 
 
 def name_nodes(spec: Settings, document: Document) -> dict[str, Node]:
@@ -73,9 +97,7 @@ def _fits(entry: Settings, variants: int, so_far: int, where: str, document: Doc
     size = variants * math.prod(map(len, (entry["params"] or {}).values()))
     if so_far + size <= limits.CASES:
         return True
-    cause = (
-        f"its {size:,} cases take the spec past the limit of {limits.CASES:,}. Use fewer values."
-    )
+    cause = _too_many(so_far + size)
     document.report(next(iter(entry.entries.values())).key, f"{where}: {cause}")
     return False
 
@@ -98,7 +120,7 @@ def _possible(
 
 
 def _cases(
-    name: str, model: Settings, factory: str, hub: Hub | None, targets: list[Target]
+    name: str, model: Settings, factory: str, hub: Hub | None, targets: list[Target], version: int
 ) -> Iterator[Case]:
     for (title, params), (device, backend, thresholds, outputs), mode, dtype in itertools.product(
         _variants(name, model), targets, model["mode"], model["dtype"]
@@ -122,6 +144,7 @@ def _cases(
             outputs=outputs,
             skip=model["skip"],
             onnx_file=str(onnx_file) if onnx_file else None,
+            version=version or 1,
         )
 
 
@@ -153,6 +176,7 @@ def _script_cases(
                 memory_limit=script["memory_limit"],
                 skip=script["skip"],
                 script_metrics=rules,
+                version=spec["version"] or 1,
             )
 
 
@@ -179,3 +203,13 @@ def _check_ids(cases: list[Case], spec: Settings, document: Document) -> None:
         node = spec[section][name].entries.get("params", spec.entries[section]).value
         cause = f"two cases have the id `{case_id}`. Remove the repeated value."
         document.report(node, f"{section}.{name}: {cause}")
+
+
+def _check_shared_targets(cases: list[Case], spec: Settings, document: Document) -> None:
+    unused.check_targets(spec, cases, "", document)
+    for name, device in (spec["devices"] or {}).items():
+        here = [case for case in cases if case.device.name == name]
+        unused.check_targets(device, here, f"devices.{name}.", document)
+        for variant, backend in (device["backends"] or {}).items():
+            own = [case for case in here if case.backend.name == variant]
+            unused.check_targets(backend, own, f"devices.{name}.backends.{variant}.", document)

@@ -1,18 +1,21 @@
 """YAML text to nodes that know their lines, with duplicate and merge keys dealt with."""
 
 import difflib
+import gc
+import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from .. import limits
 from ..errors import Fault, InvalidFileError
-from ..files import read_text
+from ..text import read_text
 
 _MERGE_TAG = "tag:yaml.org,2002:merge"
+_QUICK_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Entry(NamedTuple):
@@ -26,7 +29,9 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.faults: list[Fault] = []
-        self.root = _compose(path)
+        text, notes = read_text(path, limits.SPEC_BYTES)
+        self.notes = list(notes)
+        self.root = _compose(path, text)
 
     def report(self, node: Node, cause: str) -> None:
         self.faults.append(Fault(line_of(node), cause))
@@ -64,24 +69,50 @@ def line_of(node: Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def _compose(path: Path) -> Node:
-    text = read_text(path, limits.SPEC_BYTES).replace(
-        "\N{NO-BREAK SPACE}", " "
-    )  # pasted from a web page
+def _compose(path: Path, text: str) -> Node:
     try:
-        root: Node | None = yaml.compose(text, Loader=yaml.SafeLoader)
+        root = _parse(_with_plain_spaces(text))
         if root is not None:
-            _count_nodes(root, 0, {})
             return root
-        fault = Fault(1, "the spec is empty. It needs `version: 1` and `models`.")
+        fault = Fault(1, "the spec is empty. It needs `version: 2` and `models`.")
     except yaml.MarkedYAMLError as error:
         fault = _syntax_fault(error)
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         fault = Fault(line, f"YAML allows no control character U+{error.character:04X}. Remove it.")
-    except (RecursionError, OverflowError):
-        fault = Fault(1, "the spec is too large or deep, or an alias contains itself. Simplify it.")
+    except OverflowError:
+        cause = (
+            f"the spec has over {limits.SPEC_NODES:,} values or {limits.SPEC_DEPTH} levels, "
+            "which is too large or deep, or an alias contains itself. Simplify it."
+        )
+        fault = Fault(1, cause)
     raise InvalidFileError(path, [fault])
+
+
+def _parse(text: str) -> Node | None:
+    def parse(loader: Any) -> Node | None:
+        _check_size(iter(loader(text).get_event, None))
+        return yaml.compose(text, loader)
+
+    gc.disable()  # scanning the nodes again and again would triple the time
+    try:
+        return parse(_QUICK_LOADER)
+    except yaml.YAMLError:  # libyaml is quick, but PyYAML's own errors say more
+        return parse(yaml.SafeLoader)
+    finally:
+        gc.enable()
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Text that is pasted from a web page has no-break spaces. Those in quotes are meant."""
+    if (plain := text.replace("\N{NO-BREAK SPACE}", " ")) == text:
+        return text
+    characters = list(plain)
+    for token in yaml.scan(plain, yaml.SafeLoader):
+        if isinstance(token, yaml.ScalarToken) and token.style in ("'", '"'):
+            quoted = slice(token.start_mark.index, token.end_mark.index)
+            characters[quoted] = text[quoted]
+    return "".join(characters)
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
@@ -93,15 +124,26 @@ def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
     return Fault(line, f"not valid YAML: {cause}. {remedy}")
 
 
-def _count_nodes(node: Node, depth: int, counted: dict[int, int]) -> int:
-    """The size with aliases expanded, found without expanding them, so that readers may recurse."""
-    if isinstance(node, ScalarNode):
-        return 1
-    if depth > limits.SPEC_DEPTH:
-        raise RecursionError
-    if id(node) not in counted:
-        children = [pair[1] for pair in node.value] if isinstance(node, MappingNode) else node.value
-        counted[id(node)] = 1 + sum(_count_nodes(child, depth + 1, counted) for child in children)
-    if counted[id(node)] > limits.SPEC_NODES:
-        raise OverflowError
-    return counted[id(node)]
+def _check_size(events: Iterable[Any]) -> None:
+    """Counts values with aliases expanded, before any is built, so that readers may recurse."""
+    total, sizes = 0.0, dict[str | None, float]()
+    weights, opened = [1.0], list[tuple[str | None, float]]()
+    for event in events:
+        if (kind := type(event)) is yaml.ScalarEvent:
+            total += weights[-1]
+        elif kind is yaml.AliasEvent:
+            total += sizes.get(event.anchor, weights[-1])
+        elif kind in (yaml.SequenceStartEvent, yaml.MappingStartEvent):
+            if len(opened) > limits.SPEC_DEPTH:
+                raise OverflowError
+            opened.append((event.anchor, total))
+            total += weights[-1]
+            # A key doesn't count, so a mapping's scalars weigh half.
+            weights.append(0.5 if kind is yaml.MappingStartEvent else 1.0)
+            sizes[event.anchor] = math.inf  # until it ends
+        elif kind in (yaml.SequenceEndEvent, yaml.MappingEndEvent):
+            weights.pop()
+            anchor, start = opened.pop()
+            sizes[anchor] = total - start
+        if total > limits.SPEC_NODES:
+            raise OverflowError

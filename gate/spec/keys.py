@@ -91,7 +91,9 @@ SCRIPT = Section(
 
 SPEC = Section(
     {
-        "version": Key(scalars.VERSION, "The spec's format.", required=True),
+        "version": Key(
+            scalars.VERSION, "Decides [what blocks by default](#versions).", required=True
+        ),
         "baseline": Key(scalars.TEXT, "The baseline CSV. Without it, only the thresholds apply."),
         "devices": Key(
             Named(DEVICE, DEVICE_NAMES),

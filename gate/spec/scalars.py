@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from yaml import MappingNode, Node, ScalarNode
 
+from ..records import SPEC_VERSION
 from .document import Document, suggest
 
 Schema = dict[str, Any]
@@ -178,9 +179,10 @@ def _version_range(node: ScalarNode) -> str:
 
 
 def _version(node: ScalarNode) -> int:
-    if _count(node) != 1:
-        raise Refused(f"this torchgate reads version 1, not {node.value}. Upgrade torchgate.")
-    return 1
+    if (version := _count(node)) > SPEC_VERSION:
+        cause = f"this torchgate reads versions up to {SPEC_VERSION}, not {node.value}"
+        raise Refused(f"{cause}. Upgrade torchgate.")
+    return version
 
 
 def _fraction(node: ScalarNode) -> float:
@@ -267,7 +269,7 @@ PERCENTILE = Scalar(
 )
 DATE = Scalar("a date such as 2030-12-31", _pattern(r"\d{4}-\d\d-\d\d"), _date)
 VERSION_RANGE = Scalar('a range such as ">=2.13,<2.14"', TEXT.schema, _version_range)
-VERSION = Scalar("1", {"const": 1}, _version)
+VERSION = Scalar("2, or 1", {"enum": [1, 2]}, _version)
 FRACTION = Scalar(
     "a share such as 5% or 0.05",
     {"anyOf": [{"type": "number", "minimum": 0, "exclusiveMaximum": 1}, _pattern(_PERCENTAGE)]},

@@ -51,8 +51,9 @@ def describe_machine(python: str, capability_as_str: bool = True) -> dict[str, A
 def _find_card(python: str) -> tuple[str, tuple[int, ...]] | None:
     """Its name and capability. Another process asks, so that this one holds none of its memory."""
     if any(Path(driver).exists() for driver in _CARD_DRIVERS):
-        with suppress(OSError, ValueError, IndexError):
-            done = subprocess.run([python, "-c", _ASK_TORCH], capture_output=True, check=False)
+        with suppress(OSError, ValueError, IndexError, subprocess.TimeoutExpired):
+            command = [python, "-c", _ASK_TORCH]
+            done = subprocess.run(command, capture_output=True, check=False, timeout=120)
             name, capability = json.loads(done.stdout.splitlines()[-1])
             return name, tuple(capability)
     return None

@@ -1,11 +1,13 @@
 """What a worker imports, reads and starts."""
 
 import functools
+import importlib.util
 import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,35 +17,42 @@ from ..protocol import Footprint
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _STANDARD, _OURS = str(Path(os.__file__).parent), str(Path(__file__).parent.parent)
 _SPAWNS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.spawn")
+_LISTINGS = ("os.listdir", "os.scandir")
+_EVENTS = frozenset(("open", *_LISTINGS, *_SPAWNS))
 # These look up facts about the system, for one library or another.
 _HARMLESS_SPAWNERS = ("/ctypes/util.py", f"{_STANDARD}/platform.py")
 
 
 class Tracker:
-    def __init__(self, in_full: bool) -> None:
-        """`in_full` slows Python down, so it is not for a worker that times."""
-        self._in_full = in_full
+    def __init__(self) -> None:
         self._inherited = set(sys.modules)
         self._opened: set[str] = set()
+        self._listed: set[str] = set()
         self._sets_variables = self._starts_programs = False
         for name in ("putenv", "unsetenv"):
             setattr(os, name, functools.partial(self._change_variable, getattr(os, name)))
-        if in_full:
-            sys.addaudithook(self._audit)
+        sys.addaudithook(self._audit)
 
-    def footprint(self) -> Footprint:
-        modules = dict(loaded_modules(without=() if self._in_full else self._inherited))
+    def footprint(self, with_modules: bool = False) -> Footprint:
+        modules = dict(loaded_modules())
         libraries = tuple(
             name
             for name, file in modules.items()
             if name not in self._inherited and _INSTALLED.search(file)
         )
-        if not self._in_full:
-            return Footprint(libraries, self._sets_variables)
-        used = (file for file in {*self._opened, *modules.values()} if not _INSTALLED.search(file))
-        files = tuple(map(os.path.realpath, used))
+        packages: dict[str, str] = {}
+        for name, file in modules.items():
+            if (top := name.partition(".")[0]) not in packages:
+                packages[top] = _top_level_place(name, file)
+        used = (file for file in {*self._opened, *modules.values()} if not _is_systems(file))
         return Footprint(
-            libraries, self._sets_variables, tuple(modules), files, self._starts_programs
+            libraries,
+            self._sets_variables,
+            packages,
+            files=tuple({os.path.realpath(_source_of(file)) for file in used}),
+            listed=tuple(map(os.path.realpath, self._listed)),
+            modules=tuple(modules) if with_modules else (),
+            starts_programs=self._starts_programs,
         )
 
     def _change_variable(self, change: Callable[..., None], *arguments: bytes) -> None:
@@ -52,11 +61,40 @@ class Tracker:
         change(*arguments)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
-            self._opened.add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
-        elif event in _SPAWNS:
+        if event not in _EVENTS:
+            return
+        if event == "open":
+            if (path := _path_in(arguments[0])) and not arguments[2] & os.O_WRONLY:
+                self._opened.add(path)
+        elif event in _LISTINGS:
+            if (path := _path_in(arguments[0] or ".")) and "importlib" not in next(_callers(), ""):
+                self._listed.add(path)
+        else:
             is_harmless = any(file.endswith(_HARMLESS_SPAWNERS) for file in _callers())
             self._starts_programs |= not is_harmless
+
+
+def _path_in(argument: Any) -> str | None:
+    is_path = isinstance(argument, str | bytes | os.PathLike)
+    return os.path.abspath(os.fsdecode(argument)) if is_path else None  # noqa: PTH100
+
+
+def _is_systems(file: str) -> bool:
+    return bool(_INSTALLED.search(file)) or file.startswith(
+        (f"{_STANDARD}/", f"{_OURS}/", "/proc/", "/sys/", "/dev/")
+    )
+
+
+def _source_of(file: str) -> str:
+    """With a fresh `.pyc`, Python never opens the file that it stands for."""
+    with suppress(ValueError):
+        return importlib.util.source_from_cache(file) if file.endswith(".pyc") else file
+    return file
+
+
+def _top_level_place(name: str, file: str) -> str:
+    levels = name.count(".") + file.endswith("__init__.py")
+    return file.rsplit("/", levels)[0]
 
 
 def _callers() -> Iterator[str]:
@@ -68,11 +106,9 @@ def _only_relays(file: str) -> bool:
     return is_standard or "/dotenv/" in file
 
 
-def loaded_modules(without: Container[str] = ()) -> Iterator[tuple[str, str]]:
+def loaded_modules() -> Iterator[tuple[str, str]]:
     """Each with its file, but for the standard library's."""
     for name, module in list(sys.modules.items()):
-        if name in without:
-            continue
         # Through `vars`, since lazy modules import things when asked for an attribute.
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         if isinstance(file, str) and name.partition(".")[0] not in sys.stdlib_module_names:

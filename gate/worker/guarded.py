@@ -1,27 +1,33 @@
-"""Runs one side of a script's duel on its own tree's code: `guarded.py SOURCES [-m] SCRIPT ...`."""
+"""Runs a script on its own tree's code, noting what it uses: `guarded.py JOB [-m] SCRIPT ...`."""
 
 import atexit
 import importlib
+import os
 import runpy
 import sys
 from pathlib import Path
 
 
-def main(sources_file: str, *command: str) -> None:
+def main(job_file: str, *command: str) -> None:
     boot = runpy.run_path(str(Path(__file__).with_name("boot.py")))
+    if sys.version_info < boot["OLDEST_PYTHON"]:  # a script may use any Python
+        os.execv(sys.executable, [sys.executable, *command])
     boot["import_package"](Path(__file__).resolve().parent.parent)
-    codec, protocol, sources = (
+    codec, protocol, sources, footprint = (
         importlib.import_module(f"{boot['PACKAGE']}.{name}")
-        for name in ("codec", "protocol", "worker.sources")
+        for name in ("codec", "protocol", "worker.sources", "worker.footprint")
     )
     is_module = command[0] == "-m"
     sys.argv[:] = command[is_module:]
     sys.path.insert(0, str(Path.cwd() if is_module else Path(command[0]).resolve().parent))
-    own = codec.loads(protocol.Sources, Path(sources_file).read_text())
-    guard = sources.SourceGuard(own, watch_files=False)
-    atexit.register(
-        lambda: Path(sources_file).with_suffix(".wrong").write_text(guard.wrong_source() or "")
-    )
+    job = codec.loads(protocol.Job, Path(job_file).read_text())
+    guard, tracker = job.sources and sources.SourceGuard(job.sources), footprint.Tracker()
+
+    @atexit.register
+    def report() -> None:
+        used = guard.checked(tracker.footprint()) if guard else tracker.footprint()
+        Path(job_file).with_suffix(".used").write_text(codec.dumps(used))
+
     if is_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:

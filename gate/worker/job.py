@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..processes import peak_resident_bytes
-from ..protocol import Job, Message, Stage, Task, artifact_folder, new_outputs_name
+from ..protocol import Habits, Job, Message, Stage, Task, artifact_folder, new_outputs_name
 from ..records import Anatomy, Check, PeakMemory
 from . import backends, devices, hub, timing
 from .channel import Channel
@@ -29,8 +29,8 @@ def perform(job: Job, channel: Channel) -> None:
     if job.task in (Task.TIME, Task.DUEL):  # a check's outcome must repeat, even a stray write's
         shuffle_heap()
     trial = Trial(case, job.task is Task.CHECK, lambda stage: channel.send(Message(stage=stage)))
-    guard = job.sources and SourceGuard(job.sources, watch_files=job.task is Task.COUNT)
-    tracker = Tracker(in_full=job.task is Task.TRACE)
+    guard = job.sources and SourceGuard(job.sources)
+    tracker = Tracker()
     try:
         hardware = devices.find(case.device)(case.device)
         channel.send(Message(environment=hardware.describe()))
@@ -47,14 +47,12 @@ def perform(job: Job, channel: Channel) -> None:
         if not isinstance(error, CaseFailed):
             print_traceback(error)
         trial.record(failure=describe(error, trial.stage))
-    channel.send(
-        Message(
-            measurement=trial.measurement,
-            footprint=tracker.footprint() if job.task not in (Task.TIME, Task.DUEL) else None,
-            peak_resident=peak_resident_bytes(),
-            wrong_source=guard.wrong_source() if guard and job.task is not Task.DUEL else None,
-        )
-    )
+    footprint = None
+    if job.task not in (Task.TIME, Task.DUEL):
+        footprint = tracker.footprint(with_modules=job.task is Task.TRACE)
+        footprint = guard.checked(footprint) if guard else footprint
+    peak = peak_resident_bytes()
+    channel.send(Message(measurement=trial.measurement, footprint=footprint, peak_resident=peak))
 
 
 def preload(job: Job) -> None:
@@ -79,21 +77,23 @@ def _try(trial: Trial, job: Job, hardware: devices.Hardware, channel: Channel) -
     if job.case.focus:
         factory, trial.case = focused(factory, job.case, hardware)
     if job.task is Task.DUEL:
-        trial.run_candidate_alone(factory, hardware, backend)
+        trial.run_candidate_alone(factory, hardware, backend, job.habits)
         trial.enter(Stage.TIME)
         timing.obey(trial.side, channel)
         trial.candidate.verify()
         return
     trial.run_reference(factory, hardware)
+    eager = trial.reference
+    channel.send(Message(habits=Habits(eager.draws_random_numbers, eager.mutates_inputs)))
     kernels = KeptKernels(job, hardware.describe()) if job.kernels else None
     trial.run_candidate(backend)
     if kernels and (compilation := trial.measurement.compilation):
         kernels.update()
         trial.record(compilation=replace(compilation, is_warm=kernels.is_warm))
     if job.task is Task.PROFILE:
-        eager = profile(trial.reference, Path(job.out, "eager.trace.json"))
+        theirs = profile(trial.reference, Path(job.out, "eager.trace.json"))
         own = profile(trial.side, Path(job.out, "candidate.trace.json"))
-        channel.send(Message(anatomy=Anatomy(reference_profile=eager, profile=own)))
+        channel.send(Message(anatomy=Anatomy(reference_profile=theirs, profile=own)))
         return
     _check(trial, job)
     if Check.PERFORMANCE in job.case.checks and not trial.measurement.failure:

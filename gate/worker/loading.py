@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-_PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
+from ..modules import import_roots
 
 
 @functools.cache
@@ -18,24 +18,14 @@ def load_function(reference: str, folder: Path) -> Callable[..., Any]:
     """The function that `file.py:name` or `package.module:name` means to a spec in `folder`."""
     source, _, name = reference.rpartition(":")
     if source.endswith(".py"):
-        module = _import_file((folder / source).resolve(), _roots(folder))
+        module = _import_file((folder / source).resolve(), import_roots(folder))
     else:
-        _search_first(_roots(folder))
+        _search_first(import_roots(folder))
         module = importlib.import_module(source)
     function: Any = functools.reduce(getattr, name.split("."), module)
     if not callable(function):
         raise TypeError(f"`{reference}` is a {type(function).__name__}. Name a function.")
     return function  # type: ignore[no-any-return]
-
-
-def _roots(folder: Path) -> list[Path]:
-    """The spec's folder and the project around it, each with its `src`."""
-    projects = (
-        parent
-        for parent in (folder, *folder.parents)
-        if any((parent / mark).exists() for mark in _PROJECT_MARKS)
-    )
-    return [root for base in (folder, next(projects, folder)) for root in (base / "src", base)]
 
 
 def _search_first(roots: list[Path]) -> None:

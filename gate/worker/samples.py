@@ -1,13 +1,17 @@
 """A factory's samples: the arguments of each call."""
 
 import copy
+import itertools
 from typing import Any, NamedTuple
 
 import torch
 
-from ..records import Status
+from ..records import InputSummary, Status
 from .failures import CaseFailed
+from .snapshot import as_tensor, leaves
 from .state import find_state
+
+_SUMMARISED, _MAX_SUMMARIES = 2**18, 64
 
 
 class Sample(NamedTuple):
@@ -72,3 +76,22 @@ def batch_size(params: dict[str, Any], samples: list[Sample]) -> int | None:
         return int(params["batch_size"])
     tensors = find_state(samples[0]).tensors.values()
     return next((tensor.size(0) for tensor in tensors if tensor.dim()), None)
+
+
+def summarise(samples: list[Sample]) -> tuple[InputSummary, ...]:
+    def summary(path: str, leaf: Any) -> InputSummary:
+        if not isinstance(leaf, torch.Tensor):
+            return InputSummary(path, f"{leaf!r:.100}")
+        values = as_tensor(leaf).flatten()[:_SUMMARISED].cpu()
+        values = (values.abs() if values.is_complex() else values).double().nan_to_num(0, 0, 0)
+        std, mean = torch.std_mean(values, correction=0) if len(values) else (0, 0)
+        form = f"{leaf.dtype} {tuple(leaf.shape)}".removeprefix("torch.")
+        return InputSummary(path, form, len(values), float(mean), float(std))
+
+    found = (
+        summary(path + f" in sample {number}" * (number > 1), leaf)
+        for number, sample in enumerate(samples, start=1)
+        for name, value in sample.by_name.items()
+        for path, leaf in leaves(value, name)
+    )
+    return tuple(itertools.islice(found, _MAX_SUMMARIES))

@@ -16,12 +16,10 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import NoReturn
 
-from .. import codec, processes
+from .. import codec, connection, processes
 from ..files import write_text
 from ..protocol import Job, Notice, Request
 from .channel import Channel
@@ -30,7 +28,7 @@ from .job import perform, preload
 
 
 def serve(descriptor: int) -> NoReturn:
-    controller = Connection(descriptor)
+    controller = socket.socket(fileno=descriptor)
     with suppress(EOFError, ConnectionError):  # the controller has finished, or was killed
         while True:
             _answer(controller)
@@ -49,13 +47,15 @@ def _work(job: Job, channel: int) -> None:
     perform(job, Channel(socket.socket(fileno=channel)))
 
 
-def _answer(controller: Connection) -> None:
-    request = codec.loads(Request, controller.recv_bytes())
+def _answer(controller: socket.socket) -> None:
+    request, descriptors = connection.receive(controller, Request)
     processes.reap_children()
-    (_start_branch if request.imports else _start_keeper)(request, controller)
+    (_start_branch if request.imports else _start_keeper)(request, controller, *descriptors)
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
-def _start_branch(request: Request, controller: Connection) -> None:
+def _start_branch(request: Request, controller: socket.socket, descriptor: int) -> None:
     """A further server, which pays for one factory's libraries once. If it can't, it just ends."""
 
     def branch() -> None:
@@ -68,31 +68,28 @@ def _start_branch(request: Request, controller: Connection) -> None:
         if _count_threads() == threads and not any(map(sys.modules.__contains__, contested)):
             serve(descriptor)
 
-    descriptor = recv_handle(controller)
     preload(request.job)
     _fork(branch)
-    os.close(descriptor)
 
 
 def _count_threads() -> int:
     return len(list(Path("/proc/self/task").glob("*"))) or threading.active_count()
 
 
-def _start_keeper(request: Request, controller: Connection) -> None:
+def _start_keeper(
+    request: Request, controller: socket.socket, lifeline: int, channel: int, log: int
+) -> None:
     job = request.job
-    lifeline, channel, log = descriptors = [recv_handle(controller) for _ in range(3)]
     preload(job)
 
     def keep() -> None:
         controller.close()
-        _keep(job, Connection(lifeline), channel, log)
+        _keep(job, socket.socket(fileno=lifeline), channel, log)
 
     _fork(keep)
-    for descriptor in descriptors:
-        os.close(descriptor)
 
 
-def _keep(job: Job, lifeline: Connection, channel: int, log: int) -> None:
+def _keep(job: Job, lifeline: socket.socket, channel: int, log: int) -> None:
     """Sleeps throughout, so that it takes no time from the worker."""
 
     def work() -> None:
@@ -105,8 +102,8 @@ def _keep(job: Job, lifeline: Connection, channel: int, log: int) -> None:
         _work(job, channel)
 
     def kill_when_cut_off() -> None:
-        with suppress(EOFError, OSError):
-            lifeline.recv_bytes()
+        with suppress(OSError):
+            lifeline.recv(1)
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
@@ -115,13 +112,13 @@ def _keep(job: Job, lifeline: Connection, channel: int, log: int) -> None:
     os.close(channel)
     with suppress(ConnectionError):
         try:
-            lifeline.send_bytes(codec.dumps(Notice(pid=pid)).encode())
+            connection.send(lifeline, Notice(pid=pid))
             threading.Thread(target=kill_when_cut_off, daemon=True).start()
             _, status = os.waitpid(pid, 0)
         finally:
             processes.end_descendants(pid)
         exit_code = os.waitstatus_to_exitcode(status)
-        lifeline.send_bytes(codec.dumps(Notice(exit_code=exit_code)).encode())
+        connection.send(lifeline, Notice(exit_code=exit_code))
 
 
 def _fork(child: Callable[[], None]) -> int:

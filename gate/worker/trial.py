@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from ..protocol import Stage
+from ..protocol import Habits, Stage
 from ..records import Case, Check, Measurement
 from .backends import Candidate
 from .clock import working_seconds
 from .copies import Copies, Copy
 from .correctness import Checker, Rules, nan_failure
 from .devices import Hardware, open_base
-from .samples import batch_size
+from .samples import batch_size, summarise
 from .side import Side
 from .snapshot import SIDE_EFFECTS, Role, Snapshot
 
@@ -52,6 +52,7 @@ class Trial:
         self.copies = Copies(factory, self.case, hardware)
         self.reference = Side(self.copies.reference(), self.case)
         self.record(batch_size=batch_size(self.case.params, self.reference.copy.samples))
+        self.record(inputs=summarise(self.reference.copy.samples))
         self.enter(Stage.REFERENCE)
         self._expected = self.reference.observe(keep=self._compared)
         if self._compared:
@@ -81,13 +82,15 @@ class Trial:
         candidate.verify()
 
     def run_candidate_alone(
-        self, factory: Callable[..., Any], hardware: Hardware, backend: Build
+        self, factory: Callable[..., Any], hardware: Hardware, backend: Build, habits: Habits
     ) -> None:
         """In place of the two steps above, for a duel."""
         copy = Copies(factory, self.case, hardware).only()
         self.enter(Stage.CANDIDATE)
+        torch._inductor.config.fallback_random |= habits.draws_random_numbers
         self.candidate = backend(copy, self.case)
         self.side = Side(copy, self.case, self.candidate.call)
+        self.side.mutates_inputs = habits.mutates_inputs
         self.side.observe(keep=False)
         self._settle()
 

@@ -100,3 +100,17 @@ def test_dynamic_boundaries_check_shapes_but_not_values():
         check(lambda x, bias: infer(x.view(2, 4), bias=bias))
     with pytest.raises(gate.CorrectnessTensorShapeError, match="smallest"):
         check(lambda x, bias: {"sums": x})
+
+
+def test_a_tolerance_of_zero_is_exact_and_dynamo_is_left_as_it_was():
+    def state():
+        return dict(
+            vars(torch._dynamo.exc.SkipFrame)
+        ), torch._dynamo.utils._compilation_metrics.maxlen
+
+    before = state()
+    nudged = gate.check_tolerance(
+        "m", torch.exp, X, lambda f: lambda x: f(x) * 1.000001, tolerance=0.0
+    )
+    assert nudged.status == "fail_accuracy" and state() == before
+    assert gate.check_tolerance("m", torch.exp, X, lambda f: f, tolerance=0.0)

@@ -53,3 +53,11 @@ def test_peak_memory_is_the_allocators(run):
 
 def test_running_out_of_it_is_oom(run):
     assert run.case("greedy")["status"] == "OOM"
+
+
+def test_tf32_can_be_switched_on(project):
+    project.write(
+        "models.py", MODELS.replace("and not torch", "and torch").replace("= True", "= False")
+    )
+    project.write("torchgate.yaml", SPEC.replace("eager}", "eager, tf32: true}"))
+    assert project.torchgate("run", "--only=product").exit_code == 0

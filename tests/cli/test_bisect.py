@@ -61,3 +61,11 @@ def test_it_finds_a_wrong_result(history, project):
 def test_it_names_no_commit_that_it_cannot_prove(history, project, states, answer):
     outcome = project.torchgate("bisect", "m", "--good", history(*states)[0])
     assert outcome.exit_code == 3 and answer in outcome.output
+
+
+def test_it_finds_where_stored_outputs_changed_up_to_a_given_commit(history, project):
+    commits = history(FINE, FINE, "1, 2", "1, 2", BROKEN)
+    project.write("torchgate.yaml", SPEC.replace("{fac", "{stored_outputs: true, fac"))
+    project.edit("torchgate.yaml", "version: 1", "version: 1, baseline: b.csv")
+    outcome = project.torchgate("bisect", "m", "--good", commits[0], "--bad", commits[3])
+    assert outcome.exit_code == 0 and f"The first bad commit is {commits[2]}" in outcome.output

@@ -1,5 +1,7 @@
 """`--changed` runs whatever a change could reach."""
 
+import py_compile
+
 import pytest
 
 FACTORY = """
@@ -12,6 +14,11 @@ FACTORY = """
             importlib.import_module("parts." + "edited")
         if how == "reads":
             Path("NOTES.md").read_text()
+        if how == "globs":
+            list(Path("prompts").glob("*.md"))
+        if how == "loads":
+            spec = importlib.util.spec_from_file_location("settings", "config.py")
+            spec.loader.exec_module(importlib.util.module_from_spec(spec))
         if how == "spawns":
             subprocess.run(["true"])
         return torch.nn.Tanh(), torch.ones(2)
@@ -88,9 +95,10 @@ def test_a_change_that_reaches_no_case_passes(work):
 def test_data_and_deletions_cast_doubt_on_everything(work):
     work.write("weights.bin", "native code may read this")
     (work.folder / "parts/spare.py").unlink()
+    (work.folder / "NOTES.md").unlink()
     run = changed(work, "--only=apart")
     assert run.case("apart")["status"] == "pass"
-    assert "no telling what depends on `parts/spare.py`, `weights.bin`" in run.output
+    assert "no telling what depends on `NOTES.md`, `parts/spare.py`, `weights.bin`" in run.output
 
 
 def test_a_file_that_git_ignores_may_have_been_made_by_the_changed_code(work):
@@ -100,3 +108,19 @@ def test_a_file_that_git_ignores_may_have_been_made_by_the_changed_code(work):
     work.write("parts/spare.py", "EDITED = True")
     run = changed(work, "--only=apart", "--only=reads")
     assert (run.case("apart")["status"], run.case("reads")["status"]) == ("unchanged", "pass")
+
+
+def test_a_listed_folder_and_a_file_behind_a_fresh_pyc_count(work):
+    py_compile.compile(work.write("config.py", "SIZE = 1"))
+    work.write("prompts/a.md", "")
+    work.write(".gitignore", "__pycache__")
+    more = (
+        "  globs: {<<: *apart, params: {how: globs}}\n  loads: {<<: *apart, params: {how: loads}}"
+    )
+    work.write("torchgate.yaml", work.read("torchgate.yaml") + more)
+    work.commit()
+    py_compile.compile(work.write("config.py", "SIZE = 22"))
+    work.write("prompts/b.md", "")
+    run = changed(work, "--only=apart", "--only=globs", "--only=loads")
+    statuses = {case["name"]: case["status"] for case in run.results["cases"]}
+    assert statuses == {"apart": "unchanged", "globs": "pass", "loads": "pass"}

@@ -56,7 +56,9 @@ def check(project):
 )
 def test_check_perf_prints_pytorchs_lines_byte_for_byte_however_the_file_was_saved(check, saved):
     outcome = check("perf -f perf.csv -t 1.0", saved)
-    assert (outcome.exit_code, outcome.output) == (1, PYTORCHS_OUTPUT)
+    lines, _, note = outcome.output.partition("`perf.csv` is not UTF-8")  # on standard error
+    assert (outcome.exit_code, lines) == (1, PYTORCHS_OUTPUT)
+    assert bool(note) == (isinstance(saved, bytes) and "\ufffd" in saved.decode(errors="replace"))
 
 
 def test_a_speedup_at_its_target_passes_and_neither_torch_nor_pandas_is_imported(check):
@@ -174,3 +176,27 @@ def test_pandas_reads_our_baseline_in_pytorchs_columns_and_units():
     wanted |= {"abs_latency": 10, "compilation_latency": 4.2, "compression_ratio": 2}
     wanted |= {"eager_peak_mem": 0.02, "dynamo_peak_mem": 0.01, "graph_breaks": 0}
     assert wanted.items() <= row.items()
+
+
+def test_one_shards_file_can_be_checked_and_flaky_models_exempted(project):
+    project.write("expected.csv", "name,accuracy\na,pass\nb,pass\nyolo,pass\n")
+    project.write("shard.csv", "name,accuracy\na,pass\nyolo,fail_accuracy\n")
+
+    def check(*flags):
+        return project.torchgate(
+            "check-accuracy", "--actual=shard.csv", "--expected=expected.csv", *flags
+        )
+
+    assert check("--partial").exit_code == check("--flaky=yo*").exit_code == 1
+    both = check("--partial", "--flaky=yo*", "--out=torchgate-out")
+    assert both.exit_code == 0 and "1 flaky model(s) failed" in both.output
+    assert both.case("yolo")["verdict"] == "known"
+
+
+@pytest.mark.parametrize("scale", ["2", "0.5"])
+def test_a_scale_loosens_a_latency_either_way_as_in_pytorchs_script(project, scale):
+    project.write("perf.csv", "name,abs_latency\na,19\nb,21\n")
+    outcome = project.torchgate(
+        "check-perf", "-fperf.csv", "--metric=abs_latency", "-t10", "-s", scale
+    )
+    assert "1 model(s) performance regressed\n    b" in outcome.output

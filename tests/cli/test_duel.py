@@ -74,7 +74,7 @@ def start(project, models=OWN):
     project.write("models.py", MODELS)
     project.write("torchgate.yaml", f"{HEADER}models:\n{models}")
     project.write("baseline.csv", "id,machine\n")
-    project.write(".gitignore", "torchgate-out\n*.bin\n")
+    project.write(".gitignore", "torchgate-out\n*.bin\n*.onnx\n")
     return project.commit()
 
 
@@ -89,13 +89,13 @@ def run(shared_project, tmp_path_factory):
         "stale": "packages/stale/__init__.py",
     }
     models = OWN + "".join(entry(n.split(".")[0], "imported", module=n) for n in sources)
-    models += entry("untracked", "read", file="weights.bin")
+    models += entry("untracked", "read", file="weights.onnx")
     models += entry("shared", "read", file="data/shared.bin")
     models += entry("absolute", "read", file="$HEAD/cost.txt")
     models += entry("built", "imported", module="generated") + entry("crash", "crashing_in_duels")
     for file in sources.values():
         project.write(file, "COST = 1.0\n")
-    for file in ("weights.bin", "data/shared.bin", "data/tracked.txt", "cost.txt"):
+    for file in ("weights.onnx", "data/shared.bin", "data/tracked.txt", "cost.txt"):
         project.write(file, "1.0")
     project.write("packages/copied/__init__.py", "")
     start(project, models)
@@ -133,12 +133,16 @@ def test_the_base_runs_its_own_code_however_the_project_is_installed(run, name):
         ("untracked", "model_fail_to_load: FileNotFoundError"),
         ("built", "No module named 'generated'"),
         ("absolute", "it read `cost.txt` from the working tree"),
-        ("stale", "not from `packages/stale/__init__.py`"),
     ],
 )
 def test_a_duel_that_would_prove_nothing_says_so(run, name, cause):
     assert run.case(name)["duel"] is None
     assert cause in duel_finding(run, name) and "no duel" in duel_finding(run, name)
+
+
+def test_a_stale_installed_copy_is_missing_evidence(run):
+    assert run.case("stale")["verdict"] == "error"
+    assert "not from `packages/stale/__init__.py`" in run.message("stale")
 
 
 def test_untracked_files_can_be_shared(run):

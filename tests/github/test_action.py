@@ -196,13 +196,14 @@ def test_a_fork_gets_its_verdict_and_its_comment_through_a_second_workflow(
     assert step.exit_code == 1 and SLOWER in step.summary
     assert "A fork's token is read-only" in step.log and not github.bodies()
 
-    def relay(sha):
+    def relay(sha, title="torchgate"):
         source = {
             "head_sha": sha,
             "head_branch": "topic",
             "head_repository": {"full_name": github.source},
         }
-        payload = {"workflow_run": {"id": 100, "run_attempt": 1, "name": "torchgate"} | source}
+        payload = {"workflow_run": {"id": 100, "run_attempt": 1, "name": title} | source}
+        payload["workflow"] = {"name": "torchgate"}
         return job("workflow_run", payload).container(comment_from="torchgate-out")
 
     work.write("models.py", "raise SystemExit('the fork\\'s code ran')")
@@ -222,7 +223,10 @@ def test_a_fork_gets_its_verdict_and_its_comment_through_a_second_workflow(
     ]:
         work.edit("torchgate-out/results.json", old, new)
         assert relay(origin.topic).exit_code == 2
-    assert github.bodies() == [comment]
+    (work.folder / "torchgate-out/results.json").unlink()  # as after a broken spec
+    relay(origin.topic, title="what `run-name` made of it")
+    [comment] = github.bodies()
+    assert "could not run" in comment and SLOWER not in comment
 
 
 def test_the_token_reaches_no_worker_no_install_and_no_report(job, work, github):
@@ -323,7 +327,7 @@ def test_shards_are_planned_run_without_comments_and_merged_into_one(job, work, 
     step = job().container(merge="shards/*")
     [comment] = github.bodies()
     assert step.exit_code == 1 and SLOWER in comment and "(shard" not in comment
-    step = job().container(merge="shards/2")
+    step = job().container(merge="shards/2/*")  # as a lone artifact is downloaded
     assert step.exit_code == 3 and "Missing of 2 shards: 1" in github.bodies()[0]
 
 
@@ -334,3 +338,40 @@ def test_result_csvs_get_the_same_summary_and_comment_in_place_of_a_spec(job, wo
     assert (step.exit_code, step.outputs["regressed"]) == (1, '["slow"]')
     assert all("-10.0% from target" in text for text in (step.summary, github.bodies()[0]))
     assert job().container(csv="perf.csv", check="accuracy").exit_code == 2
+
+
+def test_the_remaining_inputs_reach_the_run(job, work):
+    work.write("other.yaml", work.read("torchgate.yaml"))
+    step = job().container(
+        spec="other.yaml",
+        baseline="other.csv",
+        only="-",
+        base="previous-tag",
+        release_tags="v*",
+        changed="true",
+        time_limit="1h",
+        compile_cache="cache",
+        base_python="old",
+        artifact="mine",
+        comment_key="k",
+        matrix="{}",
+    )
+    given = results(work)["invocation"]
+    assert (
+        step.exit_code == 3 and results(work)["base_commit"] and given["ci"]["artifact"] == "mine"
+    )
+    names = ("spec", "baseline", "changed", "time_limit", "compile_cache", "base_python")
+    assert [given[name] for name in names] == [
+        "other.yaml",
+        "other.csv",
+        True,
+        3600,
+        "cache",
+        "old",
+    ]
+
+    work.write("perf.csv", "name,speedup\nslow,0.9\nodd,0.1\n")
+    work.write("targets.csv", "name,speedup\nslow,1\nodd,1\nelsewhere,1\n")
+    inputs = {"csv": "perf.csv", "baseline": "targets.csv", "partial": "true", "flaky": "odd"}
+    assert job().container(**inputs).exit_code == 1
+    assert job().container(**inputs, threshold_scale="0.9").exit_code == 0

@@ -11,11 +11,12 @@ from gate.records import (
     Effect,
     FailOn,
     Kind,
+    Omission,
     Operator,
     Sampling,
     Verdict,
 )
-from support import make_duel, make_evidence, make_row
+from support import make_case, make_duel, make_evidence, make_row
 
 NOISY = [0.9, 1.0, 1.1, 1.25]
 
@@ -106,7 +107,7 @@ def test_when_only_eager_got_faster_it_says_so():
 
 
 def test_an_obstacle_is_never_shown_as_unchanged():
-    result = judge([make_row()], duel=make_duel(obstacle="it is new"))
+    result = judge([make_row()], duel=make_duel(obstacle="it is new", is_new=True))
     assert result.duel is None and result.metrics.duel_ratio is None
     assert result.findings[0].message == "no duel, so only the baseline can gate it: it is new"
 
@@ -156,3 +157,16 @@ def test_a_count_that_was_accepted_elsewhere_and_merged_blames_no_later_change()
 def test_a_strict_run_needs_a_duel_of_every_case_that_is_not_new(is_new, verdict):
     duel = make_duel(obstacle="why", is_new=is_new)
     assert judge(duel=duel, fail_on=[FailOn.INCONCLUSIVE]).verdict is verdict
+
+
+def test_an_allowance_is_at_most_the_threshold_past_the_estimate():
+    [finding] = judge([make_row()], duel=make_duel([1.8, 1.85, 2.0, 2.05])).findings
+    assert finding.allowance == pytest.approx(1.92 * 1.05, 0.01)
+
+
+@pytest.mark.parametrize(("version", "verdict"), [(1, Verdict.PASS), (2, Verdict.ERROR)])
+def test_whatever_a_worker_omits_reaches_the_verdict(version, verdict):
+    for lack in ({"omissions": (Omission("a", "b"),)}, {"duel": make_duel(obstacle="why")}):
+        result = judge(case=make_case(version=version), **lack)
+        assert result.verdict is verdict
+        assert ("`version: 2`" in result.findings[0].message) == (version == 1)

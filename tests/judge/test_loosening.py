@@ -3,9 +3,19 @@ from dataclasses import replace
 import pytest
 
 from gate.judge import judge_case
-from gate.judge.loosening import enforce, in_baseline, in_spec
-from gate.records import Check, KnownFailure, Loosening, OutputRule, Status, Thresholds, Verdict
-from support import make_case, make_evidence, make_row
+from gate.judge.loosening import enforce, in_baseline, in_run, in_spec
+from gate.records import (
+    Backend,
+    Check,
+    DType,
+    KnownFailure,
+    Loosening,
+    OutputRule,
+    Status,
+    Thresholds,
+    Verdict,
+)
+from support import make_case, make_duel, make_evidence, make_row
 
 STRICT = Thresholds(speedup=1.2, flops=0.0, latency_ms=10)
 
@@ -19,16 +29,16 @@ STRICT = Thresholds(speedup=1.2, flops=0.0, latency_ms=10)
         ({"thresholds": replace(STRICT, flops=None)}, "`flops` went from 0 to none"),
         ({"thresholds": replace(STRICT, latency_ms=12)}, "`latency_ms` went from 10 to 12"),
         ({"skip": "flaky"}, "now skipped (flaky)"),
-        ({"checks": (Check.PERFORMANCE,)}, "correctness is no longer checked"),
-        ({"tolerance": {"any": 0.1}}, "`tolerance` went from none to 0.1"),
-        ({"allow_nan": True}, "`allow_nan` was switched on"),
+        ({"version": 0}, "`version` went from 1 to 0"),
+        ({"checks": (Check.PERFORMANCE,)}, "`checks` lost correctness"),
+        ({"allow_nan": True}, "`allow_nan` went from false to true"),
         (
             {"outputs": (OutputRule("a", ignore=True),)},
-            "the rule for `a` in `outputs` is new or changed",
+            "`outputs` gained `a` {ignore: true}",
         ),
         (
             {"known_failures": (KnownFailure("b", Status.OOM),)},
-            "a known failure is new or changed (b)",
+            "`known_failures` gained `b` {status: OOM}",
         ),
     ],
 )
@@ -36,6 +46,31 @@ def test_a_looser_spec_is_listed_and_a_stricter_one_is_not(change, message):
     before = make_case(thresholds=STRICT)
     assert list(in_spec(before, replace(before, **change))) == [message]
     assert list(in_spec(replace(before, **change), before)) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"tolerance": {"any": 0.1}}, "`tolerance` went from none to 0.1"),
+        ({"autocast": DType.BFLOAT16}, "`autocast` went from none to bfloat16"),
+        (
+            {"outputs": (OutputRule("a", {"any": 1e-6}),)},
+            "`outputs` gained `a` {tolerance: 0.000001}",
+        ),
+        ({"backend": Backend("inductor", "dynamo")}, "`use` went from inductor to dynamo"),
+        ({"factory": "a:b"}, "`factory` went from models.py:make to a:b"),
+    ],
+)
+def test_an_edit_that_is_not_provably_stricter_is_listed_either_way(change, message):
+    before = make_case()
+    assert list(in_spec(before, replace(before, **change))) == [message]
+    assert len(list(in_spec(replace(before, **change), before))) == 1
+
+
+def test_a_new_machines_row_cannot_hide_memory():
+    hiding = [make_row("Old"), make_row(dynamo_peak_mem=0.1)]
+    assert "from 0.01 to 0.1" in next(in_baseline(make_case(), hiding[:1], hiding))
+    assert "from 0.01 to 0.1" in next(in_run(make_evidence(hiding[1:], duel=make_duel()), []))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,12 @@ def test_junit_has_each_verdict_and_each_gap_and_keeps_names_as_text():
         for status in (*statuses, None)
     ]
     root = ElementTree.fromstring(render_junit(make_run(*results, gaps=("no baseline",))).encode())
-    assert root.attrib == {"tests": "5", "failures": "1", "errors": "2", "skipped": "1"}
+    assert root.attrib == {
+        "tests": "5",
+        "failures": "1",
+        "errors": "2",
+    }  # as Jenkins' schema has it
+    assert root.find("testsuite").get("skipped") == "1"
     assert root.find("*/testcase").get("classname") == 'a<b>&"]]>??'
     assert "torchgate run" in root.find("*/*/failure").text
 

@@ -62,7 +62,7 @@ def test_the_comment_of_a_duel():
         result("encoder", duel=make_duel()),
         result("ranker", duel=make_duel([1.17, 1.18, 1.18, 1.19])),
         result("decoder", graph_breaks=1, duel=make_duel()),
-        result("tagger", duel=make_duel(obstacle="the case is new since the base")),
+        result("tagger", duel=make_duel(obstacle="the case is new since the base", is_new=True)),
     )
     ci = CiRun("https://github.com", "team/models", 100, "torchgate-out")
     loosened = (Loosening("encoder/cpu", "encoder", "`slowdown` went from 0.05 to 0.2"),)

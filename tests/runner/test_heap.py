@@ -18,7 +18,8 @@ MODELS = """
     def make():
         return model, torch.ones(2)
 
-    print("distance", torch.empty(10**6).data_ptr() - (kept := torch.empty(10**4)).data_ptr())
+    kept = [torch.empty(4**n) for n in range(3, 11)]  # a freed one's place would be taken again
+    print("distance", ",".join(str(t.data_ptr() - kept[0].data_ptr()) for t in kept))
 """
 SPEC = "{version: 1, devices: {cpu: {backends: eager}}, models: {m: {factory: 'models.py:make'}}}"
 

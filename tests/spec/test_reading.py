@@ -148,7 +148,8 @@ def test_anchors_and_merge_keys(load):
 def test_a_spec_saved_on_windows_reads_the_same(project, load, mark, encoding):
     path = project.folder / "windows.yaml"
     path.write_bytes(mark + FULL.replace("\n", "\r\n").encode(encoding))
-    assert load_spec(path) == load(FULL)
+    assert load_spec(path).cases == load(FULL).cases
+    assert ("is not UTF-8" in str(load_spec(path).notes)) == (encoding != "utf-8")
 
 
 def test_no_break_spaces_are_spaces(load):
@@ -216,7 +217,7 @@ def test_a_fault_names_its_line_and_cause(load, settings, cause):
         ("version: 1\nmodels: {m: }", "`factory` is missing"),
         ("version: 1\nmodels: {m: {factory: m.py}}", "must be file.py:function"),
         ("version: 1\nmodels: {m: {factory: 'm.py:f'}}", "there is no file `m.py`"),
-        (with_model("").replace("1", "2"), "Upgrade torchgate"),
+        (with_model("").replace("1", "3"), "Upgrade torchgate"),
         (with_model("") + "devices: {gpu: }", "`gpu` is not valid"),
         (with_model("") + "devices: {cpu: {backends: {fast: }}}", "has no `use` key"),
         (with_model("") + "devices: {cpu: {backends: {eager: {mode: default}}}}", "not apply"),
@@ -270,3 +271,29 @@ def test_the_schema_agrees_with_the_reader():
     validator.validate(yaml.safe_load(FULL))
     for old, new in [("timeout", "timeuot"), ("5%", "5"), ("bfloat16", "int4"), ("xla:", "tpu:")]:
         assert not validator.is_valid(yaml.safe_load(FULL.replace(old, new)))
+
+
+def test_a_no_break_space_in_quotes_stays(project):
+    text = "version: 2\nmodels:\n~~m:~{factory: 'a:b', params: {text: \"1~km\"}}"
+    [case] = load_spec(project.write("spec.yaml", text.replace("~", "\xa0"))).cases
+    assert case.params == {"text": "1\xa0km"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "need"),
+    [
+        ("checks: correctness, thresholds: {latency_ms: 5}", "`performance` among the `checks`"),
+        ("backends: eager, thresholds: {speedup: 1.1}", "a backend other than `eager`"),
+        ("backends: aotinductor, thresholds: {memory_budget: 1GB}", "whose memory torch can see"),
+        ("thresholds: {percentile: 95}", "`latency_ms`"),
+        ("training: {steps: 2}", "`mode: training`"),
+        ("dtype: float32, tolerance: {bfloat16: 0.1}", "one of its dtypes"),
+        ("checks: performance, stored_outputs: true", "`correctness` among the `checks`"),
+    ],
+)
+def test_a_key_that_applies_to_no_case_is_refused_or_in_version_1_warned_of(project, keys, need):
+    text = "baseline: b.csv\ndevices: {cpu: {backends: [eager, aotinductor]}}\n"
+    text += f"models: {{m: {{factory: 'a:b', {keys}}}}}\n"
+    assert need in load_spec(project.write("spec.yaml", f"{text}version: 1")).notes[0]
+    with pytest.raises(InvalidFileError, match=f":3: .*applies to no case.*{need}"):
+        load_spec(project.write("spec.yaml", f"{text}version: 2"))

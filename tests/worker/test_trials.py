@@ -248,3 +248,31 @@ def test_every_sample_and_at_least_three_calls_go_through_one_object(samples, wr
     calls = itertools.count(1)
     found = cause(torch.sin, lambda x: x.sin() + (next(calls) == wrong_call), samples)
     assert f"in call {wrong_call}" in found
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_small_column_is_not_judged_at_the_scale_of_large_ones(axis):
+    torch.manual_seed(0)
+    boxes = torch.rand(100, 5) * torch.tensor([640, 640, 640, 640, 1])
+    kept = torch.tensor([1, 1, 1, 1, 0])
+
+    def run(candidate):
+        return cause(lambda x: (x * 1.1).movedim(1, axis), candidate, boxes, dtype=DType.BFLOAT16)
+
+    assert run(lambda x: (x.float() * 1.1).bfloat16().movedim(1, axis)) is None
+    assert run(lambda x: (x * 1.1 * kept).movedim(1, axis))
+
+
+def test_one_outlier_sets_no_scale_for_the_rest():
+    values, factors = torch.ones(4096), torch.full((4096,), 0.5).bfloat16()
+    values[7], factors[7] = 8000, 1
+    assert cause(torch.clone, lambda x: x * factors, values, dtype=DType.BFLOAT16)
+
+
+def test_a_column_of_rounding_noise_neither_fails_nor_excuses_the_others():
+    def model(x, third=lambda x: x / 3):
+        return torch.stack([x, third(x) * 3 - x, x / 100], 1)
+
+    x = torch.linspace(1, 2, 64)
+    assert cause(model, lambda x: model(x, lambda x: x * (1 / 3)), x) is None
+    assert cause(model, lambda x: model(x) * torch.tensor([1, 1, 1.01]), x)

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -21,6 +23,19 @@ def start_counting() -> None:
     utils.graph_break_reasons.clear()
     utils.clear_compilation_metrics()
     utils.set_compilation_metrics_limit(1_000_000)
+
+
+@contextmanager
+def settings_kept() -> Iterator[None]:
+    """Undoes `start_counting`, in a process that is not ours."""
+    own_init, limit = vars(exc.SkipFrame).get("__init__"), utils._compilation_metrics.maxlen
+    try:
+        yield
+    finally:
+        exc.SkipFrame.__init__ = own_init  # type: ignore[method-assign,assignment]
+        if not own_init:
+            del exc.SkipFrame.__init__
+        utils.set_compilation_metrics_limit(limit or 0)
 
 
 def graph_breaks() -> list[str]:

@@ -1,8 +1,10 @@
 """How far apart two tensors are. Works in chunks, so that it needs little memory."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -58,16 +60,23 @@ def typical_size(tensor: torch.Tensor) -> float:
 def gap(
     actual: torch.Tensor,
     expected: torch.Tensor,
-    scale: float,
+    scale: float | Sequence[torch.Tensor],
     limit: float = math.inf,
     slack: torch.Tensor | None = None,
 ) -> Gap:
-    """`slack` is how far each element may be off before its error starts."""
+    """`slack` is how far each element may be off before its error starts.
+
+    With several scales, which broadcast, each element has the smallest.
+    """
     worst, worst_index, squares, beyond, offset = 0.0, 0, 0.0, 0, 0
     largest = torch.finfo(actual.dtype).max
-    scale = max(scale, torch.finfo(actual.dtype).tiny)  # below this, the dtype loses digits
-    for got, wanted, *free in chunks(actual, expected, *([] if slack is None else [slack])):
-        errors = _relative_errors(got, wanted, scale, *free)
+    tiny = torch.finfo(actual.dtype).tiny  # below this, the dtype loses digits
+    scales = [] if isinstance(scale, float | int) else [s.expand(actual.shape) for s in scale]
+    free = [] if slack is None else [slack]
+    for got, wanted, *rest in chunks(actual, expected, *free, *scales):
+        size: Any = max(scale, tiny) if isinstance(scale, float | int) else None
+        size = size or functools.reduce(torch.minimum, rest[len(free) :]).clamp(min=tiny)
+        errors = _relative_errors(got, wanted, size, *rest[: len(free)])
         if actual.dtype is not expected.dtype:  # a mask may be each dtype's own minimum
             errors[(got.real < -largest / 2) & (wanted.real < -largest / 2)] = 0
         squares += float(errors.square().sum())

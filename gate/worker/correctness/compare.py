@@ -13,6 +13,7 @@ from . import similarity
 from .closeness import gap, slope, typical_size
 from .exact import ABSENT, describe_elements, element_problem, form_problem
 from .rules import Rules
+from .scales import local_scales
 from .ties import rival_of, slope_of
 
 # How many times eager's own rounding error the candidate may have.
@@ -106,7 +107,8 @@ class Comparison:
             check = functools.partial(self._float_problem, actual, number, path)
         if not (problem := check(None)):
             return None
-        slack = _testimony(self.slack, number, path)
+        is_exact = self.rules.tolerance(snapshot.role, path, torch.float32) == 0
+        slack = None if is_exact else _testimony(self.slack, number, path)
         if slack is None or self._is_rescaled(actual, number, path):
             return problem
         if problem := check(slack):
@@ -149,8 +151,11 @@ class Comparison:
     ) -> _Problem | None:
         snapshot = self.expected[number]
         expected = snapshot.leaves[path]
-        allowed = self.rules.tolerance(snapshot.role, path, expected.dtype)
-        found = gap(actual, expected, typical_size(expected), allowed, slack)
+        allowed = tolerance = self.rules.tolerance(snapshot.role, path, expected.dtype)
+        is_result = snapshot.role in (Role.OUTPUT, Role.INPUT)
+        scales = local_scales(expected) if is_result else []
+        whole = typical_size(expected)
+        found = gap(actual, expected, [*scales, _scalar(whole)], allowed, slack)
         if not found.beyond:
             self._note(snapshot, path, found.worst, allowed)
             return None
@@ -161,8 +166,12 @@ class Comparison:
             error, allowed, noise = _arbitrate(actual, expected, exact, snapshot, allowed, slack)
             if noise > _ALL_NOISE:
                 self.drowned.append(path)
+            elif is_result and error <= allowed:
+                scales = local_scales(exact, expected, tolerance)
+                error, allowed = _against_exact(actual, expected, exact, scales, tolerance, slack)
         else:
-            scale = max(typical_size(expected), _NOISE_SHARE * _largest_size(snapshot))
+            scale = min(whole, float(scales[0]) if scales else whole)
+            scale = max(scale, _NOISE_SHARE * _largest_size(snapshot))
             error = gap(actual, expected, scale, slack=slack).worst
         if error <= allowed:
             self._note(snapshot, path, error, allowed)
@@ -202,10 +211,25 @@ def _arbitrate(
         eager = gap(expected, exact, scale)
     elif largest and scale and expected.dtype is not torch.float64:
         tolerance += min(_SUM_SHARE_OF_LARGEST * largest / scale, _SUM_SHARE)
-    candidate = gap(actual, exact, scale, slack=slack)
+    return *_against_exact(actual, expected, exact, scale, tolerance, slack), eager.rms
+
+
+def _against_exact(
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    exact: torch.Tensor,
+    scale: float | list[torch.Tensor],
+    tolerance: float,
+    slack: torch.Tensor | None,
+) -> tuple[float, float]:
+    eager, candidate = gap(expected, exact, scale), gap(actual, exact, scale, slack=slack)
     worst = candidate.worst, tolerance + _WORST_FACTOR * eager.worst
     overall = candidate.rms, tolerance + _RMS_FACTOR * eager.rms
-    return *max(worst, overall, key=lambda pair: pair[0] / pair[1]), eager.rms
+    return max(worst, overall, key=lambda pair: pair[0] / pair[1])
+
+
+def _scalar(value: float) -> torch.Tensor:
+    return torch.tensor(value, dtype=torch.float64)
 
 
 @functools.lru_cache(maxsize=1)  # asked once for each of a snapshot's tensors

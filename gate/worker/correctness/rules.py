@@ -50,6 +50,6 @@ class Rules:
         own = str(dtype.to_real()).removeprefix("torch.")
         name = self.case.autocast or (own if self.case.dtype is DType.DEFAULT else self.case.dtype)
         for table in (self.rule(role, path).tolerance, self.case.tolerance):
-            if tolerance := table.get(name, table.get(ANY_DTYPE)):
+            if (tolerance := table.get(name, table.get(ANY_DTYPE))) is not None:
                 return tolerance
         return self.usual_tolerance(dtype)

@@ -1,0 +1,91 @@
+"""Finds the settings that can apply to no case, and so would gate nothing."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ..records import ANY_DTYPE, Case, Check, DType, Mode
+from .backends import traits
+from .containers import Settings
+from .document import Document
+
+_Need = tuple[Callable[[Case], object], str]
+
+_COMPARED: _Need = (lambda c: Check.CORRECTNESS in c.checks, "`correctness` among the `checks`")
+_TIMED: _Need = (lambda c: Check.PERFORMANCE in c.checks, "`performance` among the `checks`")
+_NOT_EAGER: _Need = (lambda c: not c.is_own_reference, "a backend other than `eager`")
+_MEMORY: _Need = (
+    lambda c: traits(c.backend.use).shows_memory and c.device.name != "xla",
+    "a backend whose memory torch can see",
+)
+_GRAPHS: _Need = (lambda c: traits(c.backend.use).captures, "a `torch.compile` backend")
+_ON_XLA: _Need = (lambda c: c.device.name == "xla", "the device `xla`")
+
+_MODEL_KEYS: dict[str, list[_Need]] = {
+    "training": [(lambda c: c.mode is Mode.TRAINING, "`mode: training`")],
+    "tolerance": [_COMPARED, (lambda c: _has_dtype(c), "a case in one of its dtypes")],
+    "stored_outputs": [_COMPARED],
+}
+# Those that a spec has no default for.
+_TARGETS: dict[str, list[_Need]] = {
+    "speedup": [_TIMED, _NOT_EAGER],
+    "latency_ms": [_TIMED],
+    "percentile": [_TIMED, (lambda c: c.thresholds.latency_ms, "`latency_ms`")],
+    "memory_budget": [_TIMED, _MEMORY],
+    "compile_seconds": [_TIMED, _NOT_EAGER],
+    "flops": [_TIMED],
+    "operators": [_GRAPHS],
+    "recompiles": [_TIMED, (lambda c: _GRAPHS[0](c) or _ON_XLA[0](c), _GRAPHS[1])],
+    "fallbacks": [_TIMED, _ON_XLA],
+}
+_THRESHOLDS: dict[str, list[_Need]] = _TARGETS | {
+    "scale": [_TIMED, (lambda c: c.thresholds.speedup, "`speedup`")],
+    "slowdown": [_TIMED],
+    "memory": [_TIMED, _MEMORY],
+    "block_inconclusive": [_TIMED],
+}
+
+
+def check_model(model: Settings, cases: Sequence[Case], where: str, document: Document) -> None:
+    _check(model, _MODEL_KEYS, cases, f"{where}.", document)
+    if model["thresholds"]:
+        _check(model["thresholds"], _THRESHOLDS, cases, f"{where}.thresholds.", document)
+    for pattern, rule in (model["outputs"] or {}).items():
+        needs = {key: [_COMPARED] for key in ("tolerance", "cosine", "top_k")}
+        _check(rule, needs, cases, f"{where}.outputs.{pattern}.", document)
+
+
+def check_targets(owner: Settings, cases: Sequence[Case], where: str, document: Document) -> None:
+    """For thresholds that several models share, one case is enough."""
+    if owner["thresholds"]:
+        models = [case for case in cases if not case.is_script]
+        _check(owner["thresholds"], _TARGETS, models, f"{where}thresholds.", document)
+
+
+def _check(
+    settings: Settings,
+    needs_by_key: dict[str, list[_Need]],
+    cases: Sequence[Case],
+    where: str,
+    document: Document,
+) -> None:
+    for key, value in settings.given.items():
+        if value is None or value is False or not cases:
+            continue
+        if lack := next(_lacks(needs_by_key.get(key, []), cases), None):
+            cause = (
+                f"{where}{key}: it applies to no case, as it needs {lack}. Add that, or remove it."
+            )
+            if cases[0].version > 1:
+                document.report(settings.entries[key].key, cause)
+            else:
+                document.notes.append(f"{cause} With `version: 2`, this is an error.")
+
+
+def _lacks(needs: list[_Need], cases: Sequence[Case]) -> Iterator[str]:
+    for is_met, description in needs:
+        if not (cases := list(filter(is_met, cases))):
+            yield description
+
+
+def _has_dtype(case: Case) -> bool:
+    dtype = case.autocast or case.dtype
+    return dtype is DType.DEFAULT or bool({dtype, ANY_DTYPE} & case.tolerance.keys())
