@@ -1,4 +1,4 @@
-"""torchgate: a CI gate for PyTorch models. `flow/run.py` is the place to start reading.
+"""torchgate: a CI gate for PyTorch models. `commands/run.py` is the place to start reading.
 
 Imports inside the package are relative, because workers load it under another name.
 """
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     )
     from .api.sweeps import make_dataframe_from_benchmark_data, run_benchmark
     from .api.tolerance import ToleranceResult, check_tolerance, write_tolerance_csv
+    from .compat.sweeps.configs import make_configs, multi_run
+    from .compat.sweeps.machine import get_machine, get_processor_name
     from .errors import BenchmarkError
-    from .sweep.configs import make_configs, multi_run
-    from .sweep.machine import get_machine, get_processor_name
 
 __version__ = "0.1.0"
 
@@ -50,8 +50,8 @@ __all__ = [
 # Searched in order, so that the names which need no torch don't import it.
 _HOMES = (
     "errors",
-    "sweep.configs",
-    "sweep.machine",
+    "compat.sweeps.configs",
+    "compat.sweeps.machine",
     "api.sweeps",
     "api.differences",
     "api.inference",

@@ -11,8 +11,8 @@ import atheris
 with atheris.instrument_imports(include=["gate"]):
     import test_parsers
 
+    from gate.engine.scripts.output import MetricReader
     from gate.errors import GateError
-    from gate.sweep.metrics import MetricReader
 
 
 def read_metrics(path):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from gate.errors import GitError
-from gate.git import Repository
+from gate.repo.git import Repository
 from support import Project
 
 

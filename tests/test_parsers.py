@@ -8,14 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gate import limits
-from gate.baseline import read_baseline
+from gate.compat.checks import check_tables
+from gate.compat.checks.records import COLUMN_OF, Subject, TableCheck
 from gate.errors import GateError
-from gate.flow.publish import REPORTS
-from gate.flow.tables import check_tables
 from gate.judge import judge_case
-from gate.records import COLUMN_OF, Invocation, Subject, TableCheck
-from gate.report.results import read_results, render_results
+from gate.records import Invocation
 from gate.spec import load_spec
+from gate.store.baseline import read_baseline
+from gate.store.reports import REPORTS
+from gate.store.results import read_results, render_results
 from support import make_duel, make_evidence, make_row, make_run
 
 SPEC = """\

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from harness import heading, row, run_parts, scratch_project
 
+from gate.engine.runner import Errand, open_runner
+from gate.engine.workers.environment import variables_for
 from gate.protocol import Task, artifact_folder
 from gate.records import Invocation
-from gate.runner import Errand, open_runner
-from gate.runner.environment import variables_for
 from gate.spec import load_spec
 
 HERE = Path(__file__).resolve().parent

@@ -13,7 +13,7 @@ import yaml
 from harness import TORCHGATE, heading, row, run_parts, scratch_project
 
 from gate.report.html import render_html
-from gate.report.results import read_results
+from gate.store.results import read_results
 
 HERE = Path(__file__).resolve().parent
 CORPUS = HERE.parent / "correctness/faults.yaml"

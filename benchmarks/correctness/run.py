@@ -133,7 +133,7 @@ def compare_large(gigabytes):
     from gate.records import Backend, Case, Device, DType, Mode, Thresholds
     from gate.worker.correctness.compare import Comparison
     from gate.worker.correctness.rules import Rules
-    from gate.worker.snapshot import Role, Snapshot
+    from gate.worker.model.snapshot import Role, Snapshot
 
     def snapshots(tensor):
         return [Snapshot(Role.OUTPUT, "", {"output": tensor})]

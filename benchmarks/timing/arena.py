@@ -9,10 +9,10 @@ from pathlib import Path
 
 import yaml
 
-from gate.flow.base import check_out
-from gate.flow.bench import Bench, Standard
+from gate.engine.runner import Plan, open_runner
 from gate.records import Invocation
-from gate.runner import Errand, open_runner
+from gate.repo.base import check_out
+from gate.store.project import Criteria, Project
 
 MODELS = ("tiny", "transformer", "convnet")
 BACKENDS = ("eager", "inductor")
@@ -42,15 +42,15 @@ def noise(kind):
 
 
 class Arena:
-    def __init__(self, bench, base, runner):
-        self.bench, self._base, self._runner = bench, base, runner
+    def __init__(self, criteria, base, runner):
+        self.criteria, self._base, self._runner = criteria, base, runner
 
     def case(self, model, backend):
-        [case] = self.bench.own.spec.select((f"{model}/cpu/{backend}/*",))
+        [case] = self.criteria.own.spec.select((f"{model}/cpu/{backend}/*",))
         return case
 
     def measure(self, case, wanted):
-        measurement = self._runner.measure(Errand(case, wanted, rival=self._base.rival(case)))
+        measurement = self._runner.measure(Plan(case, wanted, rival=self._base.rival(case)))
         assert not measurement.failure and not measurement.duel.obstacle, measurement
         return measurement
 
@@ -71,9 +71,9 @@ def arena(threads, extra_layers=0):
         models.write_text(edited.replace("[]", "[bytearray(9000) for _ in range(3)]", 1))
 
         invocation = Invocation(f"{folder}/torchgate.yaml", f"{folder}/out", base="HEAD")
-        own = Standard.of(invocation)
+        own = Project.of(invocation)
         with (
             check_out(invocation, own) as base,
             open_runner(Path(folder), invocation) as runner,
         ):
-            yield Arena(Bench(own, own, timed_cases=1), base, runner)
+            yield Arena(Criteria(own, own, timed_cases=1), base, runner)

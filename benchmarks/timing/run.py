@@ -140,8 +140,10 @@ def replay():
 def live_duel(ring, model, backend):
     """The case's result, and the seconds from its first process to its verdict."""
     case, start = ring.case(model, backend), time.monotonic()
-    measurement = ring.measure(case, lambda sofar: next_sampling(ring.bench.evidence(case, sofar)))
-    return judge_case(ring.bench.evidence(case, measurement)), time.monotonic() - start
+    measurement = ring.measure(
+        case, lambda sofar: next_sampling(ring.criteria.evidence(case, sofar))
+    )
+    return judge_case(ring.criteria.evidence(case, measurement)), time.monotonic() - start
 
 
 def live():

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..compat.sweeps.configs import Config
+from ..compat.sweeps.runs import ERROR, INDEX, Row, Sweep
 from ..errors import BenchmarkError
-from ..flow.sweep import ERROR, INDEX, Row, Sweep
-from ..sweep.configs import Config
 
 _LONG = 300
 

@@ -11,25 +11,16 @@ from typing import Any
 import torch
 import torch._inductor.config
 
-from ..baseline.tolerance import ToleranceRow, render_tolerances
-from ..files import write_text
 from ..protocol import Stage
-from ..records import (
-    ANY_DTYPE,
-    Backend,
-    Case,
-    Device,
-    Discrepancy,
-    Measurement,
-    Mode,
-    Status,
-)
+from ..records import ANY_DTYPE, Backend, Case, Device, Discrepancy, Measurement, Mode, Status
+from ..report.tolerance_csv import ToleranceRow, render_tolerances
+from ..system.files import write_text
 from ..worker import devices
 from ..worker.backends import Converted, dynamo
-from ..worker.failures import describe
-from ..worker.randomness import generators_kept
-from ..worker.state import find_state
-from ..worker.trial import Trial
+from ..worker.model.randomness import generators_kept
+from ..worker.model.state import find_state
+from ..worker.process.failures import describe
+from ..worker.tasks.trial import Trial
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import NoReturn
 import click
 
 from .. import __version__
+from ..compat.checks.records import Subject
 from ..errors import ExitCode, GateError
-from ..records import Subject
 from ..report.escaping import for_log
 
 # Each command's file, in the order of `--help`.

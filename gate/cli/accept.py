@@ -2,8 +2,8 @@
 
 import click
 
+from ..commands.accept import accept_run
 from ..errors import ExitCode
-from ..flow.accept import accept_run
 from ..records import Invocation, Verdict
 from ..report.console import Console
 from . import options

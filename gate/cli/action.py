@@ -2,10 +2,10 @@
 
 import click
 
+from ..commands.action import output_shards, run_action
+from ..commands.action.comment import comment_on_finished_run
+from ..commands.action.step import report_error
 from ..errors import ExitCode, GateError
-from ..flow.action import output_shards, run_action
-from ..flow.comment import comment_on_finished_run
-from ..flow.step import report_error
 from ..github.event import Event
 from ..github.inputs import read_inputs, take_token
 from ..report.console import Console

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from ..diagnose import bisect as flow
 from ..errors import ExitCode
-from ..flow import bisect as flow
 from ..records import Invocation
 from ..report.console import Console
 from . import options

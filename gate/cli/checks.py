@@ -9,10 +9,11 @@ from typing import Any
 
 import click
 
+from ..compat.checks import check_tables
+from ..compat.checks.records import COLUMN_OF, Subject, TableCheck
 from ..errors import ExitCode
-from ..flow.publish import claim, publish
-from ..flow.tables import check_tables
-from ..records import COLUMN_OF, DEFAULT_OUT, DEFAULT_SPEC, Invocation, Subject, TableCheck
+from ..records import DEFAULT_OUT, DEFAULT_SPEC, Invocation
+from ..store.reports import claim, publish
 from ..units import snake_case
 from .ending import EXIT_CODES, finish
 from .options import Command

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import click
 
+from ..commands.action.comment import comment_on_finished_run
 from ..errors import ExitCode
-from ..flow.comment import comment_on_finished_run
 from ..github.event import Event
 from ..github.inputs import read_inputs, take_token
 

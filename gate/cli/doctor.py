@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from ..commands.doctor import examine
 from ..errors import ExitCode
-from ..flow.doctor import examine
 from ..records import DEFAULT_SPEC
 from ..report.console import Console
 from . import options

@@ -8,7 +8,7 @@ from ..errors import ExitCode, FileAccessError
 from ..records import Run, Verdict
 from ..report.escaping import for_log
 from ..report.markdown import render_summary
-from ..report.results import append_step_summary
+from ..store.results import append_step_summary
 
 EXIT_CODES = {
     Verdict.PASS: ExitCode.PASSED,

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from ..diagnose import explain as flow
 from ..errors import ExitCode
-from ..flow import explain as flow
 from ..records import Invocation
 from ..report.console import Console
 from . import options

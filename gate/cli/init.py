@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from ..commands.init import Wish, initialise
 from ..errors import ExitCode
-from ..flow.init import Wish, initialise
 from ..report.console import Console
 from ..report.starter import DEFAULT_ACTION
 from . import options

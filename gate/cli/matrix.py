@@ -4,8 +4,8 @@ import json
 
 import click
 
+from ..commands.matrix import plan_shards
 from ..errors import ExitCode
-from ..flow.matrix import plan_shards
 from ..records import DEFAULT_OUT, Invocation
 from ..units import count
 from . import options

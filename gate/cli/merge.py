@@ -2,8 +2,8 @@
 
 import click
 
+from ..commands.merge import merge_runs
 from ..errors import ExitCode
-from ..flow.merge import merge_runs
 from ..report.console import Console
 from . import options
 from .container import container_duties

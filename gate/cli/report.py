@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from ..errors import ExitCode, FileAccessError, NoEvidenceError
-from ..files import write_text
-from ..flow.publish import REPORTS
 from ..records import DEFAULT_OUT
 from ..report.markdown import render_comment
-from ..report.results import CSV, JSON, SUMMARY, read_results
+from ..store.reports import REPORTS
+from ..store.results import CSV, JSON, SUMMARY, read_results
+from ..system.files import write_text
 
 _FORMATS = {
     "markdown": REPORTS[SUMMARY],

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
+from ..commands.run import run_gate, select_cases
 from ..errors import ExitCode, NoEvidenceError
-from ..flow.bench import Standard
-from ..flow.run import run_gate, select_cases
 from ..records import FailOn, Invocation
 from ..report.console import Console
 from ..report.escaping import for_log
+from ..store.project import Project
 from . import options
 from .container import container_duties
 from .ending import end_on_signals, finish
@@ -65,7 +65,7 @@ def run(dry_run: bool, fail_on: tuple[str, ...], **arguments: Any) -> ExitCode:
 
 
 def _list_cases(invocation: Invocation) -> ExitCode:
-    own = Standard.of(invocation)  # a damaged baseline would stop the real run too
+    own = Project.of(invocation)  # a damaged baseline would stop the real run too
     if not (spec := own.spec).select(invocation.only):
         raise NoEvidenceError(spec.why_nothing_selected(invocation.only))
     for case in select_cases(own, invocation)[0]:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
+from ..compat.sweeps.configs import Config, make_configs
+from ..compat.sweeps.runs import ERROR, INDEX, Row, Sweep
 from ..errors import ExitCode, FileAccessError
-from ..flow.sweep import ERROR, INDEX, Row, Sweep
 from ..report.escaping import for_log
-from ..sweep.configs import Config, make_configs
 from ..units import count
 from . import options
 from .ending import end_on_signals

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..files import access
+from ..system.files import access
 from ..units import count
 
 # A step shows no more of one level, and cuts each at 4,096 characters, which escapes count towards.

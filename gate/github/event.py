@@ -8,9 +8,9 @@ from typing import Any
 
 from .. import limits
 from ..errors import ActionError
-from ..files import read_bytes
-from ..git import Repository
 from ..records import CiRun
+from ..repo.git import Repository
+from ..system.files import read_bytes
 
 
 @dataclass(frozen=True)

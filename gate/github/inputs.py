@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from ..compat.checks.records import Subject
 from ..errors import ActionError
-from ..records import DEFAULT_OUT, DEFAULT_SPEC, FailOn, Shard, Subject, Word
+from ..records import DEFAULT_OUT, DEFAULT_SPEC, FailOn, Shard, Word
 from ..units import parse_seconds
 
 T = TypeVar("T")
@@ -72,7 +73,9 @@ INPUTS = {
         "",
         "Tells one job's comment from another's. By default, its workflow, name, matrix and spec.",
     ),
-    "matrix": Input("${{ toJSON(matrix) }}", "Part of that default. There is no need to set it."),
+    "matrix": Input(
+        "${{ toJSON(matrix) }}", "Submodule of that default. There is no need to set it."
+    ),
     "comment-from": Input(
         "", "On `workflow_run`: run nothing, and comment from the results in this folder."
     ),

@@ -20,10 +20,10 @@ from ..records import (
     Verdict,
 )
 from ..stats import LOOKS, keep_sampling
-from . import budgets, counts, coverage, duel, known, missing, outputs, scripts, speed
 from .evidence import Evidence
-from .metrics import defect
-from .status import status_findings, verdict_by_status
+from .figures import defect
+from .rules import budgets, counts, coverage, duel, known, missing, outputs, scripts, speed
+from .rules.status import status_findings, verdict_by_status
 
 __all__ = [
     "Evidence",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..records import Case, FailOn, Measurement, Metrics, Row, Status
 from ..stats import Answer, Estimate, answer
-from . import metrics
+from . import figures
 
 # The counts that are the same on every machine.
 _PORTABLE = ("graph_breaks", "recompiles", "fallbacks", "captured_operators", "flops")
@@ -35,17 +35,17 @@ class Evidence:
 
     @cached_property
     def metrics(self) -> Metrics:
-        return metrics.summarise(self.measurement, self.timed_cases)
+        return figures.summarise(self.measurement, self.timed_cases)
 
     @cached_property
     def speedup(self) -> Estimate | None:
         if self.case.is_own_reference:
             return None
-        return metrics.speedup(self.measurement, self.timed_cases)
+        return figures.speedup(self.measurement, self.timed_cases)
 
     @cached_property
     def duel_ratio(self) -> Estimate | None:
-        return metrics.duel_ratio(self.measurement, self.timed_cases)
+        return figures.duel_ratio(self.measurement, self.timed_cases)
 
     @property
     def duel_answer(self) -> Answer | None:
@@ -120,7 +120,7 @@ class Evidence:
         duel = self.measurement.duel
         if not duel or not duel.environment:
             return None
-        value = getattr(metrics.counts(duel.compilation, duel.memory, duel.flops), name)
+        value = getattr(figures.counts(duel.compilation, duel.memory, duel.flops), name)
         return None if value is None else Target(value, "base", duel.environment.torch)
 
     def target(self, name: str) -> Target | None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from ..records import CaseResult, Effect, FailOn, Finding, Kind, Metrics, Run, Status, Verdict
 from ..stats import Estimate, geometric_mean
 from ..units import count
-from . import metrics, worst_first
+from . import figures, worst_first
 from .loosening import enforce
-from .speed import against
+from .rules.speed import against
 
 _NAME = "geomean_speedup"
 _MAX_NAMED = 3
@@ -21,7 +21,7 @@ def conclude(run: Run) -> Run:
         result.id: speedup
         for result in cases
         if not result.is_own_reference
-        and (speedup := metrics.speedup(result.measurement, run.timed_cases))
+        and (speedup := figures.speedup(result.measurement, run.timed_cases))
     }
     if not run.invocation.shard:
         is_partial = run.invocation.only or any(r.status is Status.UNCHANGED for r in cases)

@@ -1,6 +1,5 @@
 """What crosses folders: cases, measurements and findings. Frozen, and JSON through `codec`."""
 
-from .anatomy import Anatomy, Input, Part
 from .cases import (
     ANY_DTYPE,
     DEFAULT_TIMEOUT,
@@ -17,6 +16,7 @@ from .cases import (
     Thresholds,
     Training,
 )
+from .descriptions import Description, Input, Submodule
 from .findings import (
     BASELINE_REF,
     DEFAULT_OUT,
@@ -53,7 +53,6 @@ from .measurements import (
     StoredOutputs,
     Timing,
 )
-from .tables import COLUMN_OF, JudgedRow, ResultRow, Subject, TableCheck
 from .words import (
     Change,
     Check,
@@ -72,7 +71,6 @@ from .words import (
 __all__ = [
     "ANY_DTYPE",
     "BASELINE_REF",
-    "COLUMN_OF",
     "DEFAULT_OUT",
     "DEFAULT_SPEC",
     "DEFAULT_TIMEOUT",
@@ -83,7 +81,7 @@ __all__ = [
     "TAG",
     "Acceptance",
     "Allowance",
-    "Anatomy",
+    "Description",
     "Backend",
     "Case",
     "CaseResult",
@@ -106,7 +104,6 @@ __all__ = [
     "Input",
     "InputSummary",
     "Invocation",
-    "JudgedRow",
     "Kind",
     "KnownFailure",
     "Loosening",
@@ -118,9 +115,8 @@ __all__ = [
     "Operator",
     "OutputError",
     "OutputRule",
-    "Part",
+    "Submodule",
     "PeakMemory",
-    "ResultRow",
     "Revision",
     "Row",
     "Run",
@@ -129,8 +125,6 @@ __all__ = [
     "Standing",
     "Status",
     "StoredOutputs",
-    "Subject",
-    "TableCheck",
     "Thresholds",
     "Timing",
     "Training",

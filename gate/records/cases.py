@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..codec import UNLESS_DEFAULT
+from .codec import UNLESS_DEFAULT
 from .words import Check, DType, Mode, Status
 
 ANY_DTYPE = "any"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..codec import NEVER_WRITTEN
+from .codec import NEVER_WRITTEN
 from .words import Status
 
 

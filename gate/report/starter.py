@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..records import Anatomy, Hub, Input
+from ..records import Description, Hub, Input
 
 _SPEC = """\
 # What torchgate checks. `torchgate schema` describes every key.
@@ -77,11 +77,11 @@ def render_workflow(action: str, spec: str, install: str) -> str:
     return _WORKFLOW.format(action=_yaml(action), spec=_yaml(spec), install=line)
 
 
-def render_hub_factory(name: str, hub: Hub, anatomy: Anatomy) -> str:
-    model = f"transformers.{anatomy.class_name}.from_pretrained({json.dumps(hub.id)})"
+def render_hub_factory(name: str, hub: Hub, description: Description) -> str:
+    model = f"transformers.{description.class_name}.from_pretrained({json.dumps(hub.id)})"
     if hub.library == "timm":
         model = f"timm.create_model({json.dumps(hub.id.removeprefix('timm/'))}, pretrained=True)"
-    lines = "".join(f'        "{item.name}": {_tensor(item)},\n' for item in anatomy.inputs)
+    lines = "".join(f'        "{item.name}": {_tensor(item)},\n' for item in description.inputs)
     imports = "\n".join(sorted(["import torch", f"import {hub.library}"]))
     return _FACTORY.format(
         imports=imports, name=name, batch=1, model=model, inputs=f"{{\n{lines}    }}"
@@ -89,29 +89,32 @@ def render_hub_factory(name: str, hub: Hub, anatomy: Anatomy) -> str:
 
 
 def render_class_factory(
-    name: str, anatomy: Anatomy, params: Mapping[str, Any], source: str
+    name: str, description: Description, params: Mapping[str, Any], source: str
 ) -> str:
-    imported = anatomy.class_name.partition(".")[0]
-    imports = f"import torch\n\nfrom {anatomy.module} import {imported}"
+    imported = description.class_name.partition(".")[0]
+    imports = f"import torch\n\nfrom {description.module} import {imported}"
     # A spec's own folder and its `src` are on the import path, but a script's folder is not.
     found_from = (
-        Path(source).resolve().parents[anatomy.module.count(".")]
+        Path(source).resolve().parents[description.module.count(".")]
         if source.endswith(".py")
         else Path.cwd()
     )
-    if anatomy.module.startswith("_spec_") or found_from not in (Path.cwd(), Path.cwd() / "src"):
+    if description.module.startswith("_spec_") or found_from not in (
+        Path.cwd(),
+        Path.cwd() / "src",
+    ):
         folder = json.dumps(os.path.relpath(found_from))
         found = f"runpy.run_path({json.dumps(source)})[{json.dumps(imported)}]"
         imports = "import runpy\nimport sys\n\nimport torch\n\n"
         imports += f"sys.path.append({folder})\n{imported} = {found}"
     arguments = ", ".join(f"{key}={value!r}" for key, value in params.items())
-    tensors = ", ".join(map(_tensor, anatomy.inputs))
+    tensors = ", ".join(map(_tensor, description.inputs))
     return _FACTORY.format(
         imports=imports,
         name=name,
-        batch=anatomy.inputs[0].shape[0],
-        model=f"{anatomy.class_name}({arguments})",
-        inputs=tensors if len(anatomy.inputs) == 1 else f"({tensors})",
+        batch=description.inputs[0].shape[0],
+        model=f"{description.class_name}({arguments})",
+        inputs=tensors if len(description.inputs) == 1 else f"({tensors})",
     )
 
 

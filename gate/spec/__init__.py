@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from .. import codec
 from ..errors import FileAccessError, InvalidFileError, SelectionError
-from ..files import slug
 from ..globs import is_selected
-from ..records import TAG, Case
+from ..records import TAG, Case, codec
+from ..system.files import slug
 from ..units import some
-from .backends import BACKENDS
 from .cases import check_size, expand, name_nodes
-from .document import Document, line_of, suggest
 from .keys import SPEC
-from .scalars import Schema, read_or_report
+from .keys.backends import BACKENDS
+from .syntax.document import Document, line_of, suggest
+from .syntax.scalars import Schema, read_or_report
 
 __all__ = ["BACKENDS", "Spec", "json_schema", "load_spec"]
 

@@ -13,13 +13,14 @@ from .. import limits
 from ..errors import Fault, InvalidFileError
 from ..records import Backend, Case, Check, DType, Hub, Mode, Thresholds
 from ..units import some
-from . import correctness, unused
-from .backends import conflict
-from .containers import Settings
-from .document import Document, Entry, line_of
+from . import unused
 from .hub import read_source
+from .keys import correctness
+from .keys.backends import conflict
+from .keys.scripts import metric_rules
 from .references import check_files
-from .scripts import metric_rules
+from .syntax.containers import Settings
+from .syntax.document import Document, Entry, line_of
 from .targets import Target, choose, read_targets, thresholds_in
 
 

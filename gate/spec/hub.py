@@ -3,8 +3,8 @@
 from yaml import Node
 
 from ..records import Hub
-from .containers import Settings
-from .document import Document, suggest
+from .syntax.containers import Settings
+from .syntax.document import Document, suggest
 
 _SHAPES = {
     "transformers": ("batch_size", "length", "image_size"),

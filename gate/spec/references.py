@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from .containers import Settings
-from .document import Document
+from .syntax.containers import Settings
+from .syntax.document import Document
 
 
 def check_files(settings: Settings, key: str, where: str, document: Document) -> None:

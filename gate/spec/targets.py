@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..records import Backend, Device, OutputRule
-from . import correctness
-from .backends import BACKEND, backend_options
-from .containers import Settings
-from .document import Document, suggest
-from .keys import DEVICE
+from .keys import DEVICE, correctness
+from .keys.backends import BACKEND, backend_options
 from .references import check_files
+from .syntax.containers import Settings
+from .syntax.document import Document, suggest
 
 _KEYS_OF_ONE_DEVICE = {"pjrt_device": "xla", "tf32": "cuda"}
 

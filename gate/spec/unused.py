@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ..records import ANY_DTYPE, Case, Check, DType, Mode
-from .backends import traits
-from .containers import Settings
-from .document import Document
+from .keys.backends import traits
+from .syntax.containers import Settings
+from .syntax.document import Document
 
 _Need = tuple[Callable[[Case], object], str]
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gate.baseline import Baseline, read_baseline
 from gate.errors import GateError, InvalidFileError
 from gate.judge import judge_case
+from gate.store.baseline import Baseline, read_baseline
 from support import MACHINE, make_case, make_evidence
 
 CLEAN = """\

@@ -5,8 +5,8 @@ import io
 import pandas
 import pytest
 
-from gate.baseline import Baseline
 from gate.judge import judge_case
+from gate.store.baseline import Baseline
 from support import make_evidence
 
 PERF = """\

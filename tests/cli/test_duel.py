@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from gate.flow.run import run_gate
+from gate.commands.run import run_gate
+from gate.engine.workers import memory_guard
 from gate.records import Invocation
 from gate.report.console import Console
-from gate.runner import memory_guard
 from support import Project, is_running
 
 MODELS = """

@@ -3,13 +3,7 @@ import random
 
 import pytest
 
-from gate.judge import (
-    decide,
-    judge_case,
-    judge_orphan,
-    next_sampling,
-    worst_first,
-)
+from gate.judge import decide, judge_case, judge_orphan, next_sampling, worst_first
 from gate.records import Check, Decision, Device, Effect, Failure, Kind, Status, Verdict
 from support import make_case, make_evidence, make_row, make_run
 

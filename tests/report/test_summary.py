@@ -11,9 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from gate import codec
 from gate.judge import judge_case, judge_orphan
-from gate.records import CiRun, Failure, Invocation, Loosening, Run, Status
+from gate.records import CiRun, Failure, Invocation, Loosening, Run, Status, codec
 from gate.report.console import Console
 from gate.report.escaping import prose
 from gate.report.markdown import render_comment, render_summary

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gate
-from gate.sweep.metrics import MetricReader
+from gate.engine.scripts.output import MetricReader
 from support import is_running, wait_until
 
 SCRIPT = """

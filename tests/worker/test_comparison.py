@@ -11,7 +11,7 @@ from gate.records import ANY_DTYPE, OutputRule
 from gate.worker.correctness.closeness import discrepancy
 from gate.worker.correctness.compare import Comparison
 from gate.worker.correctness.rules import Rules
-from gate.worker.snapshot import Recorder, Role
+from gate.worker.model.snapshot import Recorder, Role
 from support import make_case
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)

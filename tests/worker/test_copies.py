@@ -7,12 +7,12 @@ import torch
 from torch import nn
 
 from gate.records import DType, Mode
-from gate.worker.copies import Copies
 from gate.worker.devices import Hardware
-from gate.worker.failures import CaseFailed
-from gate.worker.samples import copy_samples, parse_samples
-from gate.worker.side import Side
-from gate.worker.snapshot import Role
+from gate.worker.model.copies import Copies
+from gate.worker.model.samples import copy_samples, parse_samples
+from gate.worker.model.snapshot import Role
+from gate.worker.process.failures import CaseFailed
+from gate.worker.workloads.base import Workload
 from support import make_case
 
 
@@ -60,7 +60,7 @@ def uncopyable():
 
 
 def outputs(copies):
-    snapshots = Side(copies.reference(), make_case()).observe()
+    snapshots = Workload(copies.reference(), make_case()).observe()
     return [s.leaves["output"].tolist() for s in snapshots if s.role is Role.OUTPUT]
 
 
@@ -127,7 +127,7 @@ def gradients(head):
         layer = nn.Linear(3, 3)
         return (lambda x: head(layer(x))), torch.ones(3)
 
-    side = Side(
+    side = Workload(
         copies_of(factory, make_case(mode=Mode.TRAINING)).reference(), make_case(mode=Mode.TRAINING)
     )
     return [s.leaves["layer.bias"] for s in side.observe() if s.role is Role.GRADIENT]

@@ -13,9 +13,9 @@ from torch import nn
 from gate.records import Backend, Dimension, DType, Mode, OutputRule, Status, Training
 from gate.worker.backends import Converted
 from gate.worker.devices import Hardware
-from gate.worker.failures import describe
-from gate.worker.sample_files import load_samples
-from gate.worker.trial import Trial
+from gate.worker.model.sample_files import load_samples
+from gate.worker.process.failures import describe
+from gate.worker.tasks.trial import Trial
 from support import make_case
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)

@@ -9,8 +9,7 @@ import string
 from collections.abc import Sequence
 from importlib import resources
 
-from ... import codec
-from ...records import CaseResult, Run, Timing
+from ...records import CaseResult, Run, Timing, codec
 from .. import wording
 from ..grid import Grid, cell_text
 

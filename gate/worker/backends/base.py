@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ...records import Case, Compilation
-from ..copies import Copy, Model
-from ..snapshot import Role
+from ..model.copies import Copy, Model
+from ..model.snapshot import Role
 
 
 class Candidate:

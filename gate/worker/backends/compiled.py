@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from ...records import Case, Compilation, Operator, Status
-from ..copies import Copy, Model
-from ..factories import find_factory
-from ..failures import CaseFailed
-from ..shapes import dynamic_axes
-from ..state import find_state
+from ..model.copies import Copy, Model
+from ..model.factories import find_factory
+from ..model.shapes import dynamic_axes
+from ..model.state import find_state
+from ..process.failures import CaseFailed
 from . import dynamo, toolchain
 from .base import Candidate
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ...records import Case, Compilation, Status
-from ..copies import Copy, Model
-from ..failures import CaseFailed
-from ..loading import load_function
-from ..samples import copy_samples
-from ..state import find_state
+from ..model.copies import Copy, Model
+from ..model.loading import load_function
+from ..model.samples import copy_samples
+from ..model.state import find_state
+from ..process.failures import CaseFailed
 from . import dynamo
 from .base import Candidate
 

@@ -10,7 +10,7 @@ import torch
 from torch._dynamo import exc, utils
 
 from ...records import Status
-from ..failures import CaseFailed
+from ..process.failures import CaseFailed
 
 _UNTRACEABLE = ("Unsupported", "UserError")
 _LOOP_SKIP = re.compile(r"a for/while loop\n<FrameSummary file (.*), line (\d+) in (.*)>")

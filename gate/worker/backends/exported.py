@@ -9,13 +9,13 @@ import torch
 from torch import nn
 
 from ...records import Case, Compilation, Status
-from ..copies import Copy
-from ..failures import CaseFailed
-from ..samples import Sample
-from ..shapes import dynamic_axes, named_inputs
-from ..side import autocast
-from ..snapshot import Flattened, Role, leaves, tensors_in
-from ..state import find_state
+from ..model.copies import Copy
+from ..model.samples import Sample
+from ..model.shapes import dynamic_axes, named_inputs
+from ..model.snapshot import Flattened, Role, leaves, tensors_in
+from ..model.state import find_state
+from ..process.failures import CaseFailed
+from ..workloads.base import autocast
 from .base import Candidate
 
 

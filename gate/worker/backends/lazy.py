@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ...records import Case, Compilation, Status
-from ..copies import Copy
-from ..failures import CaseFailed
+from ..model.copies import Copy
+from ..process.failures import CaseFailed
 from .base import Candidate
 
 

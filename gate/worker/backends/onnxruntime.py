@@ -11,8 +11,8 @@ import torch
 
 from ...records import Case, Status
 from ...units import count, some
-from ..failures import CaseFailed, pip_install
-from ..snapshot import SIDE_EFFECTS, Flattened
+from ..model.snapshot import SIDE_EFFECTS, Flattened
+from ..process.failures import CaseFailed, pip_install
 from .exported import Exported
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

@@ -3,7 +3,7 @@
 import functools
 
 from ...records import Case, Status
-from ..failures import CaseFailed
+from ..process.failures import CaseFailed
 
 
 @functools.cache

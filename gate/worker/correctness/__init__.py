@@ -12,9 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...records import Case, Discrepancy, Failure, OutputError, Status
 from ...units import some
-from ..copies import Copies
-from ..side import Side
-from ..snapshot import SIDE_EFFECTS, Opaque, Role, Snapshot, is_inexact
+from ..model.copies import Copies
+from ..model.snapshot import SIDE_EFFECTS, Opaque, Role, Snapshot, is_inexact
+from ..workloads.base import Workload
 from .closeness import discrepancy
 from .compare import Comparison
 from .draws import SameDraws
@@ -29,7 +29,7 @@ _MAX_ERRORS = 24
 
 class Checker:
     def __init__(
-        self, rules: Rules, copies: Copies, reference: Side, expected: list[Snapshot]
+        self, rules: Rules, copies: Copies, reference: Workload, expected: list[Snapshot]
     ) -> None:
         self._case, self._copies, self._expected = rules.case, copies, expected
         self._reference = reference
@@ -117,7 +117,7 @@ class Checker:
     ) -> list[Snapshot]:
         self._has_rerun = True
         case = replace(self._case, autocast=None) if precision else self._case
-        side = Side(self._copies.reference(precision), case)
+        side = Workload(self._copies.reference(precision), case)
         with mode or nullcontext():
             return side.observe(leader=self._expected) + side.observe_boundaries()
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ...records import Failure, OutputError, Status
-from ..snapshot import Role, Snapshot, is_inexact
+from ..model.snapshot import Role, Snapshot, is_inexact
 from . import similarity
 from .closeness import gap, slope, typical_size
 from .exact import ABSENT, describe_elements, element_problem, form_problem
@@ -27,7 +27,7 @@ _SUM_SHARE_OF_LARGEST, _SUM_SHARE = 3e-5, 3e-3
 _ALL_NOISE = 0.25
 _SHARED_SCALE = (Role.GRADIENT, Role.PARAMETER)
 
-Witness = Callable[[], list[Snapshot] | None]
+Rerun = Callable[[], list[Snapshot] | None]
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Comparison:
 
     expected: list[Snapshot]
     rules: Rules
-    precise: Witness
-    slack: Witness
+    precise: Rerun
+    slack: Rerun
     excused: list[str] = field(default_factory=list)  # the paths that passed by their slack
     drowned: list[str] = field(default_factory=list)  # those that eager itself barely gets right
     errors: dict[str, OutputError] = field(default_factory=dict)  # of the first judged
@@ -108,7 +108,7 @@ class Comparison:
         if not (problem := check(None)):
             return None
         is_exact = self.rules.tolerance(snapshot.role, path, torch.float32) == 0
-        slack = None if is_exact else _testimony(self.slack, number, path)
+        slack = None if is_exact else _leaf_of(self.slack, number, path)
         if slack is None or self._is_rescaled(actual, number, path):
             return problem
         if problem := check(slack):
@@ -131,17 +131,17 @@ class Comparison:
     ) -> _Problem | None:
         """In a tie of two, only the other will do. A wider tie has too many outcomes to list."""
         if slack is not None:
-            slack = (slack > 1) | (actual == _testimony(self.slack, number, rival_of(path)))
+            slack = (slack > 1) | (actual == _leaf_of(self.slack, number, rival_of(path)))
         text = element_problem(actual, self.expected[number].leaves[path], slack=slack)
         return _Problem(text) if text else None
 
     def _is_rescaled(self, actual: torch.Tensor, number: int, path: str) -> bool:
         """A ReLU's kinks give a gradient enough slack to hide a wrong factor, so look for that."""
         expected = self.expected[number].leaves[path]
-        tipped = _testimony(self.slack, number, slope_of(path))
+        tipped = _leaf_of(self.slack, number, slope_of(path))
         if tipped is None:
             return False
-        exact = _testimony(self.precise, number, path)
+        exact = _leaf_of(self.precise, number, path)
         eager = 0.0 if exact is None else _WORST_FACTOR * slope(exact, expected)
         allowed = self.rules.tolerance(Role.GRADIENT, path, expected.dtype) + _SUM_SHARE
         return slope(actual, expected) > allowed + float(tipped) + eager
@@ -161,7 +161,7 @@ class Comparison:
             return None
         # Whoever asks for less than the usual tolerance means it, whatever eager's own error.
         is_strict = allowed < self.rules.usual_tolerance(expected.dtype)
-        exact = None if is_strict else _testimony(self.precise, number, path)
+        exact = None if is_strict else _leaf_of(self.precise, number, path)
         if exact is not None and _is_credible(exact, expected, snapshot.role):
             error, allowed, noise = _arbitrate(actual, expected, exact, snapshot, allowed, slack)
             if noise > _ALL_NOISE:
@@ -180,8 +180,8 @@ class Comparison:
         return _Problem(text, error, allowed, covering_tolerance=found.worst)
 
 
-def _testimony(witness: Witness, number: int, path: str) -> torch.Tensor | None:
-    snapshots = witness()
+def _leaf_of(rerun: Rerun, number: int, path: str) -> torch.Tensor | None:
+    snapshots = rerun()
     leaf = snapshots[number].leaves.get(path) if snapshots else None
     return leaf if is_inexact(leaf) else None
 

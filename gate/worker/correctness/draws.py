@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map, tree_map_only
 
-from ..randomness import generator_state
+from ..model.randomness import generator_state
 
 
 class SameDraws(TorchDispatchMode):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy
 import torch
 
-from ..snapshot import is_inexact
+from ..model.snapshot import is_inexact
 from .closeness import chunks
 
 ABSENT: Any = object()

@@ -7,7 +7,7 @@ import torch
 
 from ...globs import expression
 from ...records import ANY_DTYPE, Case, DType, OutputRule
-from ..snapshot import Role
+from ..model.snapshot import Role
 
 # Relative to an element's size plus its tensor's typical size.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3}

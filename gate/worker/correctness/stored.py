@@ -14,10 +14,10 @@ from typing import Any
 import numpy
 import torch
 
-from ...files import write_bytes
 from ...records import Failure, Status, StoredOutputs
-from ..failures import headline
-from ..snapshot import Role, Snapshot, Structure
+from ...system.files import write_bytes
+from ..model.snapshot import Role, Snapshot, Structure
+from ..process.failures import headline
 from . import Checker
 from .compare import Comparison
 from .rules import Rules

@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from ..snapshot import Role, Snapshot, is_inexact
+from ..model.snapshot import Role, Snapshot, is_inexact
 from .closeness import distance, slope, typical_size
 from .rules import default_tolerance
 
@@ -52,12 +52,12 @@ def find_slack(
     """Snapshots that match `expected`, with a leaf for each tensor that has any slack."""
     slack = [replace(snapshot, leaves={}) for snapshot in expected]
     for trial in range(2 * _PAIRS):
-        tipping = _Tipping(seed=trial // 2, direction=(-1) ** trial)
+        perturbation = _Perturbation(seed=trial // 2, direction=(-1) ** trial)
         try:
-            tipped = rerun(tipping)
+            tipped = rerun(perturbation)
         except Exception:  # a tipped decision may lead nowhere, which shows nothing
             continue
-        if not tipping.decisions:
+        if not perturbation.decisions:
             break
         for found, original, moved in zip(slack, expected, tipped, strict=True):
             for path, leaf in original.leaves.items():
@@ -103,7 +103,7 @@ def _can_subtract(one: object, other: object) -> bool:
     return (one.shape, one.dtype) == (other.shape, other.dtype)
 
 
-class _Tipping(TorchDispatchMode):
+class _Perturbation(TorchDispatchMode):
     def __init__(self, seed: int, direction: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.decisions = 0

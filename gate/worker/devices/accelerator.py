@@ -3,7 +3,7 @@
 import torch
 
 from ...records import Device, Status
-from ..failures import CaseFailed, pip_install
+from ..process.failures import CaseFailed, pip_install
 from .base import Hardware, Work
 
 

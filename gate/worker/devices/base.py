@@ -8,8 +8,8 @@ from collections.abc import Callable
 import torch
 from torch.autograd import profiler
 
-from ...host import processor
 from ...records import Device, Environment
+from ...system.host import processor
 from ...units import count
 
 Work = Callable[[], object]

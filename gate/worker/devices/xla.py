@@ -5,7 +5,7 @@ import importlib
 import torch
 
 from ...records import Device, Status
-from ..failures import CaseFailed, headline, pip_install
+from ..process.failures import CaseFailed, headline, pip_install
 from .base import Hardware, Work
 
 

@@ -1,0 +1,110 @@
+"""Writes a finished run into the baseline."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import GitError, NoEvidenceError, NotAcceptableError
+from ..globs import is_selected
+from ..judge import decide, judge_case
+from ..protocol import new_outputs_name
+from ..records import CaseResult, Decision, Invocation, Run, Status
+from ..repo.git import Repository
+from ..report.console import Console
+from ..spec import Spec
+from ..store.baseline import Baseline
+from ..store.project import Criteria, Project
+from ..store.results import read_results
+from ..system.files import access, locked, write_bytes, write_text
+from ..units import some
+
+
+def accept_run(invocation: Invocation, console: Console) -> list[CaseResult]:
+    """Returns the cases that could not be accepted."""
+    if (baseline := Project.of(invocation).spec.baseline) is None:
+        raise NotAcceptableError(
+            f"{invocation.spec}: it names no baseline. Add `baseline: baseline.csv`, and try again."
+        )
+    run = read_results(Path(invocation.out))
+    with locked(baseline.resolve().parent, wait=True):
+        # Read again, since another `accept` may have written it meanwhile.
+        return _accept(run, Project.of(invocation), invocation, console)
+
+
+def _accept(run: Run, own: Project, invocation: Invocation, console: Console) -> list[CaseResult]:
+    spec = own.spec
+    assert spec.baseline
+    _check_origin(run, spec, invocation)
+    criteria = Criteria(own, own, run.timed_cases)
+
+    # Judged anew, since the baseline may have changed since the run.
+    measurements = {r.id: r.measurement for r in run.cases if r.status is not Status.REMOVED}
+    evidence = [
+        criteria.evidence(case, measurements[case.id])
+        for case in spec.select(invocation.only)
+        if case.id in measurements
+    ]
+    decided = [(decide(item), judge_case(item)) for item in evidence] + [
+        (Decision.REMOVE, orphan)
+        for orphan in own.orphans()
+        if is_selected(invocation.only, orphan.name, orphan.id)
+    ]
+    if not decided:
+        raise NoEvidenceError(
+            f"{invocation.out}: the run has no case to accept. Check --only, here and in that run."
+        )
+
+    def having(*decisions: Decision) -> list[CaseResult]:
+        return [result for decision, result in decided if decision in decisions]
+
+    written, removed = having(Decision.ADD, Decision.UPDATE), having(Decision.REMOVE)
+    _store_outputs(spec, Path(invocation.out), written, removed)
+    if written or removed:
+        baseline, gone = own.baseline or Baseline.empty(), {result.id for result in removed}
+        mark = f"m{secrets.token_hex(4)}"  # the letter keeps a spreadsheet from reading a number
+        write_text(spec.baseline, baseline.render(written, gone, mark))
+    console.show_acceptance(spec.baseline, decided)
+    if ignored := _ignored_by_git(spec):
+        remedy = "Commit with `git add --force`, or change `.gitignore`."
+        console.warn(f"git ignores {some(ignored)}, which CI would then lack. {remedy}")
+    return having(Decision.REFUSE)
+
+
+def _ignored_by_git(spec: Spec) -> list[str]:
+    files = [spec.baseline, *(spec.stored_outputs(c.id) for c in spec.cases if c.stored_outputs)]
+    with suppress(GitError):
+        repository = Repository.around(spec.folder)
+        return [str(file) for file in files if file and file.exists() and repository.ignores(file)]
+    return []
+
+
+def _store_outputs(
+    spec: Spec, out: Path, written: list[CaseResult], removed: list[CaseResult]
+) -> None:
+    files: dict[str, bytes | None] = dict.fromkeys(result.id for result in removed)
+    for result in written:  # all are read before any is written
+        stored = result.measurement.stored_outputs
+        if stored and (stored.change or not stored.found):
+            with access(source := out / new_outputs_name(result.id), "read"):
+                files[result.id] = source.read_bytes()
+    for case_id, data in files.items():
+        path = spec.stored_outputs(case_id)
+        assert path
+        if data is None:
+            with access(path, "remove"):
+                path.unlink(missing_ok=True)
+        else:
+            write_bytes(path, data)
+
+
+def _check_origin(run: Run, spec: Spec, invocation: Invocation) -> None:
+    if not run.complete:
+        problem = "was cut short"
+    elif run.spec_digest != spec.digest:
+        problem = f"was made from another spec than {invocation.spec}, or before its last edit"
+    else:
+        return
+    remedy = "Run the gate again."
+    if run.invocation.ci and run.complete:
+        remedy = "CI runs a pull request merged with its base branch, so merge that branch first."
+    raise NotAcceptableError(f"{invocation.out}: this run {problem}. {remedy}")

@@ -1,0 +1,75 @@
+"""What a workflow's step shows: its summary, outputs and annotations."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ...errors import FileAccessError, GateError, InvalidFileError
+from ...github import commands
+from ...github.commands import Annotation
+from ...records import Run, Verdict
+from ...report import wording
+from ...report.escaping import printable
+from ...report.markdown import render_error, render_summary
+from ...spec import load_spec
+from ...store import results
+
+
+def report_run(run: Run) -> None:
+    _report(lambda room: render_summary(run, room), _outputs(run))
+    level = "warning" if run.invocation.report_only else "error"
+    commands.annotate(level, list(_annotations(run)))
+
+
+def report_error(error: GateError) -> None:
+    _report(lambda _: render_error(str(error)), {"verdict": Verdict.ERROR.value, "regressed": "[]"})
+    annotations = [Annotation(printable(str(error)))]
+    if isinstance(error, InvalidFileError):
+        annotations = [
+            Annotation(printable(f.cause), file=error.path, line=f.line) for f in error.faults
+        ]
+    commands.annotate("error", annotations)
+
+
+def _report(summary: Callable[[int], str], outputs: dict[str, str]) -> None:
+    with _warning_on_failure():
+        results.append_step_summary(summary)
+    with _warning_on_failure():
+        commands.set_outputs(outputs)
+
+
+@contextmanager
+def _warning_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except FileAccessError as error:
+        commands.warn(str(error))
+
+
+def _outputs(run: Run) -> dict[str, str]:
+    out = Path(run.invocation.out)
+    return {
+        "verdict": run.verdict.value,
+        "regressed": json.dumps(wording.regressed_models(run)),
+        "out": commands.in_workspace(out),
+        "results-json": commands.in_workspace(out / results.JSON),
+        "results-csv": commands.in_workspace(out / results.CSV),
+        "summary": commands.in_workspace(out / results.SUMMARY),
+    }
+
+
+def _annotations(run: Run) -> Iterator[Annotation]:
+    """One on each model's line, the worst first."""
+    spec, places = None, {}
+    with suppress(GateError):  # a job that merges or checks CSVs need have none
+        if not run.invocation.check:
+            places, spec = load_spec(Path(run.invocation.spec)).lines, Path(run.invocation.spec)
+    lines_by_model: dict[str, list[str]] = {}
+    for result in wording.with_verdict(run, Verdict.FAIL, Verdict.ERROR):
+        lines = lines_by_model.setdefault(result.name, [])
+        lines += [f"{result.id}: {finding.message}" for finding in result.blocking]
+    for name, lines in lines_by_model.items():
+        message, title = printable("\n".join(lines)), printable(f"torchgate: {name}")
+        yield Annotation(message, title, spec, places.get(name))
+    yield from (Annotation(printable(gap)) for gap in run.gaps)

@@ -1,0 +1,158 @@
+"""spec -> cases -> measurements -> findings -> reports."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from .. import __version__
+from ..errors import FileAccessError, GateError
+from ..judge.shards import split
+from ..judge.suite import conclude
+from ..records import RESULTS_FORMAT, Case, Check, FailOn, Invocation, Run, Status, Verdict
+from ..repo.base import Base, NoEarlierRelease, check_out, find_base
+from ..repo.history import with_history
+from ..repo.identity import identify
+from ..report.console import Console
+from ..store.project import Criteria, Project
+from ..store.reports import claim, publish
+from ..store.results import CSV
+from ..system.files import digest, locked, make_ignored_folder
+from ..units import count
+from .session import Session
+
+
+def run_gate(invocation: Invocation, console: Console, lacks: Sequence[str] = ()) -> Run:
+    """`lacks` is what the caller was asked for, but could not do."""
+    out = Path(invocation.out)
+    deadline = invocation.time_limit and time.monotonic() + invocation.time_limit
+    make_ignored_folder(out)
+    with locked(out):
+        run = conclude(_gather(open_project(invocation), invocation, console, [*lacks], deadline))
+        publish(run, out)
+    console.show_run(run)
+    return run
+
+
+def open_project(invocation: Invocation) -> Project:
+    """Also removes the last run's reports, even if the spec is broken."""
+    out, spec = Path(invocation.out), Path(invocation.spec)
+    try:
+        own = Project.of(invocation)
+    except GateError:
+        # The baseline that it names can't be told, and may be the last run's table.
+        may_be_named = spec.is_file() and CSV.encode() in spec.read_bytes()
+        with suppress(FileAccessError):
+            claim(out, [spec, invocation.baseline, out / CSV if may_be_named else None])
+        raise
+    claim(out, [spec, own.spec.baseline])
+    return own
+
+
+def select_cases(own: Project, invocation: Invocation) -> tuple[list[Case], str]:
+    """This shard's, and a digest of how they were shared out."""
+    cases, shard = own.spec.select(invocation.only), invocation.shard
+    plan = split(own.durations(cases), shard.count if shard else 1)
+    mine = set(plan[shard.index - 1 if shard else 0])
+    return [case for case in cases if case.id in mine], digest(plan)
+
+
+def _gather(
+    own: Project,
+    invocation: Invocation,
+    console: Console,
+    lacks: list[str],
+    deadline: float | None,
+) -> Run:
+    cases, plan = select_cases(own, invocation)
+    code = identify(own.spec, Path(invocation.out))
+    notes = [
+        *own.spec.left_out,
+        *own.spec.notes,
+        *(own.baseline.table.notes if own.baseline else ()),
+    ]
+    try:
+        commit = find_base(invocation, own)
+    except NoEarlierRelease as absence:
+        commit = None
+        (notes if absence.is_first else lacks).append(f"No duel was run, since {absence}")
+    with check_out(commit, invocation, own) as bases:
+        base = bases.usual if bases else None
+        reference = _reference(invocation, own, base)
+        criteria = Criteria(own, reference, _count_timed(own, invocation), invocation.fail_on)
+        session = Session(criteria, bases, code, invocation, console)
+        lacks += _lacks(criteria, invocation, base)
+        notes += session.notes()
+        if own.spec.version < 2:
+            notes += [f"{lack} This blocks with `version: 2` in the spec." for lack in lacks]
+            lacks = []
+        for note in notes:
+            console.warn(note)
+        results = session.judge(cases, deadline)
+        loosened = [*base.loosened(invocation.only), *session.loosened] if base else []
+
+    is_first_shard = not invocation.shard or invocation.shard.index == 1
+    orphans = own.orphans() if is_first_shard and not invocation.only else []
+    unfinished = [r for r in results if r.status is Status.NOT_RUN and not r.measurement.log]
+    is_late = bool(unfinished and deadline and time.monotonic() > deadline)
+    return Run(
+        format=RESULTS_FORMAT,
+        verdict=Verdict.ERROR,  # until it is concluded
+        torchgate=__version__,
+        invocation=invocation,
+        spec_digest=own.spec.digest,
+        complete=all(result.status is not Status.NOT_RUN for result in results),
+        gaps=(*lacks, *_gaps(criteria, invocation, base), *_cut_short(len(unfinished), is_late)),
+        cases=(*with_history(results, own.spec), *orphans),
+        timed_cases=criteria.timed_cases,
+        base_commit=base.commit if base else None,
+        loosened=tuple(loosened),
+        notes=tuple(notes),
+        geomean_floor=own.spec.geomean_speedup,
+        commit=code.commit,
+        code_digest=code.digest,
+        plan_digest=plan,
+        was_interrupted=bool(unfinished) and not is_late,
+    )
+
+
+def _count_timed(own: Project, invocation: Invocation) -> int:
+    """In all shards together, since one false alarm in any of them blocks."""
+    cases = (case for case in own.spec.select(invocation.only) if not case.skip)
+    return sum(len(c.script_metrics) or Check.PERFORMANCE in c.checks for c in cases) or 1
+
+
+def _reference(invocation: Invocation, own: Project, base: Base | None) -> Project:
+    if not (invocation.base_baseline and base and base.standard and base.standard.baseline):
+        return own
+    return Project(replace(own.spec, baseline=base.standard.spec.baseline), base.standard.baseline)
+
+
+def _lacks(criteria: Criteria, invocation: Invocation, base: Base | None) -> Iterator[str]:
+    """What the run as a whole was asked for, and can't do."""
+    own = criteria.own
+    if invocation.base_baseline and criteria.reference is own and base:
+        yield "The base has no baseline, so this tree's own baseline was used."
+    for pattern in invocation.only if own.spec.select(invocation.only) else ():
+        if not own.spec.select((pattern,)):
+            yield f"`--only {pattern}` matches no case."
+    # A workflow has one set of inputs for all its events, and some bring no change to judge.
+    if FailOn.LOOSENED in invocation.fail_on and not invocation.base and not invocation.ci:
+        yield "Without a base, nothing can show whether the spec or baseline was loosened."
+
+
+def _gaps(criteria: Criteria, invocation: Invocation, base: Base | None) -> Iterator[str]:
+    spec = criteria.reference.spec
+    if not spec.select(invocation.only):
+        yield spec.why_nothing_selected(invocation.only)
+    if spec.baseline and not criteria.reference.baseline:
+        yield f"The baseline `{spec.baseline}` isn't there yet. `torchgate accept` writes it."
+    if base and base.fault and (FailOn.LOOSENED in invocation.fail_on or invocation.base_baseline):
+        yield f"The base's spec and baseline are needed, but {base.fault}"
+
+
+def _cut_short(unfinished: int, is_late: bool) -> Iterator[str]:
+    if unfinished:
+        cause = "ran out of its time limit" if is_late else "was interrupted"
+        yield f"The run {cause} with {count(unfinished, 'case')} to go. `--resume` runs the rest."

@@ -1,0 +1,1 @@
+"""The tools that torchgate replaces: their CSV checks and sweeps."""

@@ -1,0 +1,1 @@
+"""A script over many values, as in `bench_run`."""

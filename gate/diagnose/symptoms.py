@@ -1,0 +1,80 @@
+"""What is wrong at the end of a range of commits, and whether a commit has it too."""
+
+import math
+from dataclasses import dataclass
+
+from ..judge import judge_case, next_sampling
+from ..judge.evidence import Evidence
+from ..judge.rules import duel
+from ..records import Effect, Kind, Sampling, Status
+from ..stats import keep_sampling
+
+_AGAINST_THE_BASE = (
+    Kind.GRAPH_BREAKS,
+    Kind.RECOMPILES,
+    Kind.FALLBACKS,
+    Kind.MEMORY,
+    Kind.FLOPS,
+    Kind.OPERATORS,
+    Kind.METRIC,
+)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    description: str
+    status: Status = Status.PASS
+    kind: Kind | None = None
+    ratio: float | None = None  # of a slowdown
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Symptom | None":
+        """A slowdown comes before a count, which may only be its cause."""
+        result = judge_case(evidence)
+        if evidence.measurement.failure:
+            return cls(result.findings[0].message, result.status)
+        blocking = {finding.kind: finding for finding in reversed(result.having(Effect.BLOCKS))}
+        if changed := blocking.get(Kind.STORED_OUTPUTS):
+            return cls(changed.message, kind=changed.kind)
+        if (slower := blocking.get(Kind.DUEL)) and slower.actual:
+            return cls(slower.message, ratio=slower.actual)
+        kind = next((kind for kind in _AGAINST_THE_BASE if kind in blocking), None)
+        return cls(blocking[kind].message, kind=kind) if kind else None
+
+    def is_in(self, evidence: Evidence) -> bool | None:
+        """None for a commit that can't tell."""
+        measurement = evidence.measurement
+        if self.status is not Status.PASS:
+            return {self.status: True, Status.PASS: False}.get(measurement.status)
+        if self.kind is Kind.STORED_OUTPUTS:
+            stored = measurement.stored_outputs
+            return bool(stored.change) if stored else None
+        if measurement.failure or not measurement.duel or measurement.duel.obstacle:
+            return None
+        if self.kind:
+            return any(f.kind is self.kind for f in judge_case(evidence).having(Effect.BLOCKS))
+        ratio = evidence.duel_ratio
+        return ratio.value > math.sqrt(self.ratio or 1) if ratio else None
+
+    def sampling(self, evidence: Evidence) -> Sampling | None:
+        """A commit is as fast as the good one or as slow as the bad, and need only tell which."""
+        if evidence.case.is_script:
+            return next_sampling(evidence)
+        if not self.ratio:
+            return None
+        ratio = evidence.duel_ratio
+        return _duel_until(evidence, bool(ratio and (ratio.low > 1) != (ratio.high < self.ratio)))
+
+
+def full_duel(evidence: Evidence) -> Sampling | None:
+    if evidence.case.is_script:
+        return next_sampling(evidence)
+    return _duel_until(evidence, duel.is_settled(evidence))
+
+
+def _duel_until(evidence: Evidence, is_clear: bool) -> Sampling | None:
+    rival = evidence.measurement.duel
+    if not rival or rival.obstacle:
+        return None
+    out_of_time = rival.seconds > evidence.case.timing_budget
+    return Sampling.DUEL if keep_sampling(len(rival.pairs), is_clear, out_of_time) else None

@@ -1,0 +1,1 @@
+"""Runs cases: schedules them, starts workers, and takes samples until each is decided."""

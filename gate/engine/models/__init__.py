@@ -1,0 +1,1 @@
+"""A model's workers: its check, its duel, and the search for a fault's stage."""

@@ -1,0 +1,48 @@
+"""Whether each side ran its own tree's code, and which files that took."""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ..protocol import Usage
+from ..records import Duel, Measurement, Omission
+from .workers.launch import Launch
+
+_REINSTALL = "Install the project in editable mode, or install it again before the gate runs."
+
+
+def with_usage(found: Measurement, head: Launch, usage: Usage | None) -> Measurement:
+    if not usage:
+        return found
+    passing = (str(Path(head.job.cache).parents[1]), f"{tempfile.gettempdir()}/torchinductor_")
+    found = replace(found, reads=tuple(f for f in usage.files if not f.startswith(passing)))
+    if stale := head.stale_copy(usage.packages):
+        omission = Omission(f"it did not run this tree's code: {stale}", _REINSTALL, since=1)
+        found = replace(found, omissions=tuple({*found.omissions, omission}))
+    return found
+
+
+def with_wrong_source(duel: Duel, base: Launch, usage: Usage | None) -> Duel:
+    if usage and usage.foreign:
+        cause = f"it read `{usage.foreign}` from the working tree"
+        remedy = "Have the factory find that file by a relative path."
+    elif usage and (stale := base.stale_copy(usage.packages)):
+        cause, remedy = stale, _REINSTALL
+    else:
+        return duel
+    return replace(duel, obstacle=f"the base did not run its code: {cause}", remedy=remedy)
+
+
+def sharing_advice(found: Measurement, head: Launch, base: Launch) -> str:
+    """For a base that can't run: the line that gives it the files that only this tree has."""
+    if not (sources := base.job.sources):
+        return ""
+    inside = (Path(f) for f in found.reads if Path(f).is_relative_to(sources.head))
+    lacking = sorted(
+        os.path.relpath(file, head.job.folder)
+        for file in inside
+        if file.is_file() and not Path(sources.tree, file.relative_to(sources.head)).exists()
+    )
+    line = f"`untracked: [{', '.join(lacking[:5])}]`"
+    return f"If both sides may share what the base lacks, add {line} to the spec." * bool(lacking)

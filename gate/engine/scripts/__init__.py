@@ -1,0 +1,1 @@
+"""A script's runs, and what it printed."""

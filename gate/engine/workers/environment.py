@@ -1,0 +1,117 @@
+"""The Python and the environment variables that a device's workers get."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from ...records import Device, Invocation
+from ...system.modules import import_roots
+
+# A model has no business with the job's tokens, or with the files that steer later steps.
+_WITHHELD = {
+    "GITHUB_TOKEN",
+    "GITHUB_ENV",
+    "GITHUB_OUTPUT",
+    "GITHUB_PATH",
+    "GITHUB_STATE",
+    "GITHUB_STEP_SUMMARY",
+}
+_WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_GITHUB")
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC")
+
+_ANSWER_SECONDS = 60
+
+# Some miscompiles only show with caches on, and a remote one would not be empty.
+_COMPILE_CACHES = {
+    "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "0",
+    "TORCH_COMPILE_FORCE_DISABLE_CACHES": "0",
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "1",
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "1",
+    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
+    "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",
+}
+
+# By the luck of its heap's layout, glibc may hand a model's temporaries back to the kernel after
+# each call, which can make the same code five times slower. These keep all under 32 MiB.
+_STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+
+
+def locate_python(name: str, folder: Path) -> str:
+    # Not resolved: a virtual environment's Python is a link, and only works as that link.
+    return str(folder / Path(name).expanduser()) if "/" in name else name
+
+
+def default_python(device: str, on_command_line: str | None) -> str:
+    """For a device that names none. The image sets these variables, and so can anyone."""
+    names = (os.environ.get(f"TORCHGATE_{device.upper()}_PYTHON"), on_command_line)
+    name = next(filter(None, (*names, os.environ.get("TORCHGATE_PYTHON"))), sys.executable)
+    return locate_python(name, Path.cwd())
+
+
+def python_for(device: Device, folder: Path, on_command_line: str | None) -> str:
+    if device.python:
+        return locate_python(device.python, folder)
+    return default_python(device.name, on_command_line)
+
+
+def base_python_for(device: Device, folder: Path, invocation: Invocation) -> str:
+    """`--base-python` stands in for any Python but one that the spec names."""
+    if device.base_python:
+        return locate_python(device.base_python, folder)
+    if invocation.base_python and not device.python:
+        return locate_python(invocation.base_python, Path.cwd())
+    return python_for(device, folder, invocation.python)
+
+
+def installed_packages(python: str) -> str:
+    """With their versions, found without importing any."""
+    code = (
+        "import glob, os, sys; print(sys.version, sorted(os.path.basename(found) for entry in "
+        "sys.path for found in glob.glob(glob.escape(entry) + '/*-info')))"
+    )
+    try:
+        done = subprocess.run(
+            [python, "-c", code],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+            cwd="/",
+            timeout=_ANSWER_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return os.fsdecode(done.stdout)
+
+
+def inherited_variables() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in _WITHHELD and not name.startswith(_WITHHELD_PREFIXES)
+    }
+
+
+def variables_for(threads: int) -> dict[str, str]:
+    inherited = inherited_variables()
+    if search_path := inherited.get("PYTHONPATH"):  # workers run in another folder
+        entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
+        inherited["PYTHONPATH"] = os.pathsep.join(entries)
+    return (
+        {"PYTHONHASHSEED": "0", "KINETO_LOG_LEVEL": "6"}  # 6 keeps the profiler out of the logs
+        | _STEADY_HEAP
+        | inherited
+        | dict.fromkeys(_THREAD_COUNTS, str(threads))
+        | _COMPILE_CACHES
+        | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+    )
+
+
+def script_variables(device: Device, folder: Path, cache: str) -> dict[str, str]:
+    """With what a worker sets for itself once it has started."""
+    variables = variables_for(device.threads)
+    roots = (str(root) for root in import_roots(folder) if root.is_dir())
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, (*roots, variables.get("PYTHONPATH"))))
+    if device.pjrt_device:
+        variables["PJRT_DEVICE"] = device.pjrt_device
+    return variables | {"TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": "1"}

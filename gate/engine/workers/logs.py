@@ -1,0 +1,48 @@
+"""Each case's log: all that its workers printed."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from ... import limits
+from ...records import Failure, Status
+from ...system.files import access, slug
+
+FLOOD = Failure(
+    Status.FAIL_TO_RUN,
+    f"it printed more than the limit of {limits.LOG_BYTES // 2**20} MiB",
+    remedy="Have it print less. Timing calls a model many times.",
+)
+
+_FOLDER = "logs"
+_TAIL_LINES, _TAIL_BYTES = 20, 8000
+# What the stack dump of a crash or a hang says about us and Python, rather than the model.
+_CLUTTER = re.compile(r'  File ".*/gate/worker/.*", line \d+ in |Extension modules: ')
+
+
+def log_name(case_id: str) -> str:
+    """Relative to `--out`."""
+    return f"{_FOLDER}/{slug(case_id)}.log"
+
+
+@contextmanager
+def open_log(out: Path, case_id: str) -> Iterator[IO[bytes]]:
+    path = out / log_name(case_id)
+    with access(path, "write"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        log = path.open("a+b", buffering=0)
+    with log:
+        log.truncate(0)
+        yield log
+
+
+def tail(log: IO[bytes]) -> str:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    lines = log.read().decode(errors="replace").split("\n")
+    lines = [line for line in lines if not _CLUTTER.match(line)]
+    # A progress bar redraws its line, and only the last drawing was ever seen.
+    shown = [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
+    return "\n".join(shown[-_TAIL_LINES:])

@@ -1,0 +1,87 @@
+"""Findings about what happened to a case."""
+
+from collections.abc import Iterator
+
+from ...records import Effect, Failure, Finding, Kind, Status, Verdict
+from ...units import from_target
+from ..evidence import Evidence
+from ..figures import defect
+from .known import excuse, why_not_excused
+
+_MAX_OTHERS = 3
+_REMEDIES = {
+    Status.FAIL_ACCURACY: "Fix it, or list it under the model's `known_failures`.",
+    Status.FAIL_TO_RUN: "The model runs in eager, so look for the cause in the backend's error.",
+    Status.EAGER_FAIL_TO_RUN: "Check that the model runs on its samples, in this mode and dtype.",
+    Status.MODEL_FAIL_TO_LOAD: "Fix the factory, or install what it needs in the workers' Python.",
+    Status.EAGER_TWO_RUNS_DIFFER: (
+        "The model disagrees with itself. Seed its randomness, and keep its state off globals."
+    ),
+    Status.OOM: "Use a smaller batch, or allow more memory.",
+    Status.TIMEOUT: "If the model is slow rather than stuck, raise its `timeout`.",
+    Status.NOT_COMPILED: (
+        'TORCH_LOGS="graph_breaks" shows what stops Dynamo. A model that isn\'t meant to compile '
+        "belongs on the `eager` backend."
+    ),
+    Status.UNAVAILABLE: "To skip a device or backend where it is absent, give it `optional: true`.",
+}
+
+
+def verdict_by_status(evidence: Evidence) -> Verdict:
+    match evidence.measurement.status:
+        case Status.PASS:
+            return Verdict.PASS
+        case Status.SKIPPED | Status.UNCHANGED:
+            return Verdict.SKIPPED
+        case Status.UNAVAILABLE if evidence.case.is_optional:
+            return Verdict.SKIPPED
+        case _ if excuse(evidence):
+            return Verdict.KNOWN
+        case Status.UNAVAILABLE | Status.EAGER_TWO_RUNS_DIFFER | Status.NOT_RUN:
+            return Verdict.ERROR
+    return Verdict.FAIL
+
+
+def status_findings(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.measurement.status is Status.UNCHANGED:
+        return
+    if failure := evidence.measurement.failure:
+        blocks = verdict_by_status(evidence) in (Verdict.FAIL, Verdict.ERROR)
+        message = f"{failure.status}: {with_distance(failure)}"
+        if known := excuse(evidence):
+            message = f"known failure ({known.reason}): {message}"
+        yield Finding(
+            Kind.ACCURACY if failure.status is Status.FAIL_ACCURACY else Kind.STATUS,
+            Effect.BLOCKS if blocks else Effect.INFORMS,
+            message,
+            failure.error,
+            failure.allowed,
+            detail="\n".join(_details(evidence, failure)),
+            remedy=(failure.remedy or _REMEDIES.get(failure.status, "")) if blocks else "",
+        )
+    elif problem := defect(evidence.measurement):
+        remedy = "Check whether the model's code patches `time.perf_counter`."
+        yield Finding(Kind.MEASUREMENT, Effect.BLOCKS, problem, remedy=remedy)
+    elif evidence.stored_status not in (None, Status.PASS):
+        message = f"passes, and was {evidence.stored_status} in the baseline"
+        yield Finding(Kind.STATUS, Effect.IMPROVES, message, acceptable=True)
+
+
+def with_distance(failure: Failure) -> str:
+    if not failure.error or not failure.allowed:
+        return failure.cause
+    distance = from_target(failure.error, failure.allowed)
+    return f"{failure.cause}: error {failure.error:.2g} (> {failure.allowed:.2g}; {distance})"
+
+
+def _details(evidence: Evidence, failure: Failure) -> Iterator[str]:
+    if culprit := evidence.measurement.culprit:
+        yield f"The stage that introduces it: {culprit}."
+    yield from (f"Also {cause}." for cause in failure.others[:_MAX_OTHERS])
+    if len(failure.others) > _MAX_OTHERS:
+        yield f"And {len(failure.others) - _MAX_OTHERS} more, in results.json."
+    if artifact := evidence.measurement.artifact:
+        yield f"The exported model is in `{artifact}`, in the run's folder."
+    yield from why_not_excused(evidence)
+    if evidence.stored_status is Status.PASS:
+        yield "It passed in the baseline."

@@ -1,0 +1,1 @@
+"""The user's repository: the base's tree, changed files and history."""

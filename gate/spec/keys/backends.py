@@ -1,0 +1,149 @@
+"""A device's backends: their keys, and where each one can work."""
+
+import difflib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from yaml import MappingNode, Node, ScalarNode
+
+from ...records import Case, DType, Mode
+from ..syntax import scalars
+from ..syntax.containers import Arguments, Key, Named, OneOrMore, Section, Settings
+from ..syntax.document import Document, suggest
+from ..syntax.scalars import Refused, Scalar, Schema, choice, read_or_report
+from .correctness import OUTPUT
+from .thresholds import THRESHOLDS
+
+DEVICE_NAMES = ("cpu", "cuda", "xla", "mps", "xpu")
+
+_NATIVE = ("cpu", "cuda", "mps", "xpu")
+_COMPILE_OPTIONS = ("mode", "fullgraph", "dynamic", "options")
+_OF_THE_VARIANT = ("use", "optional", "outputs", "thresholds")  # the worker has no use for these
+
+
+class Traits(NamedTuple):
+    options: tuple[str, ...] = ()
+    devices: tuple[str, ...] = DEVICE_NAMES
+    trains: bool = True
+    shows_memory: bool = True
+
+    @property
+    def captures(self) -> bool:
+        return "fullgraph" in self.options
+
+
+BACKENDS = {
+    "eager": Traits(),
+    "inductor": Traits(_COMPILE_OPTIONS, _NATIVE),
+    "export": Traits(("keep",), _NATIVE, trains=False),
+    "aotinductor": Traits(("options", "keep"), _NATIVE, False, False),
+    "onnxruntime": Traits(("exporter", "opset", "providers", "keep"), _NATIVE, False, False),
+    "lazy": Traits(devices=("xla",)),
+    "openxla": Traits(("fullgraph", "dynamic"), ("xla",)),
+    "dynamo": Traits(_COMPILE_OPTIONS),
+    "aot_eager": Traits(_COMPILE_OPTIONS),
+    "cudagraphs": Traits(_COMPILE_OPTIONS, ("cuda",)),
+}
+
+
+def traits(use: str) -> Traits:
+    """Any other name is a backend that is registered with `torch.compile`."""
+    return BACKENDS.get(use) or Traits(() if ":" in use else _COMPILE_OPTIONS)
+
+
+def conflict(case: Case) -> str | None:
+    """Why a combination can't work, if it can't."""
+    use, device = case.backend.use, case.device.name
+    if device not in traits(use).devices:
+        return f"`{use}` does not run on `{device}`"
+    if case.mode is Mode.TRAINING and not traits(use).trains:
+        return f"`{use}` does not train"
+    if use == "onnxruntime" and DType.BFLOAT16 in (case.dtype, case.autocast):
+        return "`onnxruntime` takes no bfloat16"
+    if (
+        use == "onnxruntime"
+        and device in ("mps", "xpu")
+        and "providers" not in case.backend.options
+    ):
+        return f"`onnxruntime` needs `providers` on `{device}`"
+    return None
+
+
+def _use(node: ScalarNode) -> str:
+    if ":" in node.value:
+        return str(scalars.REFERENCE.convert(node))
+    name = str(scalars.TEXT.convert(node))
+    if name not in BACKENDS and difflib.get_close_matches(name.lower(), BACKENDS, cutoff=0.85):
+        raise Refused(f"`{name}` is not a backend. {suggest(name, BACKENDS)}")
+    return name
+
+
+BACKEND = Section(
+    {
+        "use": Key(
+            Scalar("a backend's name, or file.py:function", scalars.TEXT.schema, _use),
+            "What this variant runs: a backend of ours, one that is registered with "
+            "`torch.compile`, or your own `convert(model, samples)`. By default, the backend of "
+            "the variant's name.",
+        ),
+        "mode": Key(
+            choice(["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]),
+            "As in `torch.compile`.",
+        ),
+        "fullgraph": Key(scalars.BOOLEAN, "As in `torch.compile`."),
+        "dynamic": Key(scalars.BOOLEAN, "As in `torch.compile`."),
+        "options": Key(Arguments(), "As in `torch.compile`, or AOTInductor's `inductor_configs`."),
+        "exporter": Key(choice(["dynamo", "torchscript"]), "For `onnxruntime`: the exporter."),
+        "opset": Key(scalars.COUNT, "For `onnxruntime`: the opset. By default, the exporter's."),
+        "providers": Key(
+            OneOrMore(scalars.TEXT),
+            "For `onnxruntime`: the execution providers, in order. By default, the device's.",
+        ),
+        "keep": Key(scalars.BOOLEAN, "Keep the exported model in `--out` after a pass too.", False),
+        "functional": Key(
+            scalars.BOOLEAN,
+            "The backend changes no input or buffer by design, like an exported graph. Those, "
+            "and aliasing, are reported as not checked.",
+            False,
+        ),
+        "optional": Key(scalars.BOOLEAN, "Skip the backend, visibly, where it is absent.", False),
+        "outputs": Key(Named(OUTPUT), "Rules for every model's outputs. A model's own come first."),
+        "thresholds": Key(THRESHOLDS, "Thresholds for this backend."),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Backends:
+    """A list of built-in backends, or a mapping that names variants."""
+
+    short = OneOrMore(choice(BACKENDS))
+    long = Named(BACKEND)
+    summary = "a list of backends, or a mapping of names to settings"
+
+    @property
+    def schema(self) -> Schema:
+        return {"anyOf": [self.short.schema, self.long.schema]}
+
+    def read(self, node: Node, where: str, document: Document) -> dict[str, Settings]:
+        if not isinstance(node, MappingNode):
+            return {name: Settings(BACKEND.keys) for name in self.short.read(node, where, document)}
+        variants: dict[str, Settings] = read_or_report(self.long, node, where, document) or {}
+        for name, settings in variants.items():
+            if "use" not in settings.entries and name not in BACKENDS:
+                cause = f"`{name}` is not a backend, and has no `use` key."
+                hint = suggest(name, BACKENDS)
+                document.report(document.entries(node)[name].key, f"{where}: {cause} {hint}")
+            elif use := settings.given.get("use", name):
+                _check_options(settings, use, f"{where}.{name}", document)
+        return variants
+
+
+def backend_options(settings: Settings) -> dict[str, object]:
+    return {key: value for key, value in settings.given.items() if key not in _OF_THE_VARIANT}
+
+
+def _check_options(settings: Settings, use: str, where: str, document: Document) -> None:
+    for option in backend_options(settings).keys() - {"functional", *traits(use).options}:
+        cause = f"`{option}` does not apply to `{use}`. Remove it."
+        document.report(settings.entries[option].key, f"{where}: {cause}")

@@ -1,0 +1,146 @@
+"""A model's keys that shape its correctness check, and their way into its cases."""
+
+from dataclasses import replace
+
+from ...globs import is_selected
+from ...records import ANY_DTYPE, Case, Dimension, DType, KnownFailure, OutputRule, Status, Training
+from ..syntax import scalars
+from ..syntax.containers import Key, Lookup, Named, OneOrMore, Section, Sections, Settings
+from ..syntax.document import Document
+from ..syntax.scalars import Scalar, choice
+
+_EXCUSABLE = (
+    Status.FAIL_ACCURACY,
+    Status.FAIL_TO_RUN,
+    Status.EAGER_FAIL_TO_RUN,
+    Status.MODEL_FAIL_TO_LOAD,
+    Status.EAGER_TWO_RUNS_DIFFER,
+    Status.NOT_COMPILED,
+    Status.OOM,
+    Status.TIMEOUT,
+)
+
+
+_SAMPLE_FILE = scalars.file(".pt", ".pth", ".npz", ".safetensors")
+_NAME = Scalar("a name", scalars.TEXT.schema, lambda node: node.value)  # `0` is a name here
+_TOLERANCE = Lookup(
+    choice(["float64", "float32", "bfloat16", "float16"]),
+    scalars.POSITIVE,
+    "a number above 0, or a mapping of dtypes to such numbers",
+    otherwise=ANY_DTYPE,
+)
+
+OUTPUT = Section(
+    {
+        "tolerance": Key(_TOLERANCE, "In place of the model's."),
+        "cosine": Key(scalars.PROPORTION, "Judge by cosine similarity: the least allowed."),
+        "top_k": Key(scalars.COUNT, "Judge by the k largest entries along the last axis."),
+        "agreement": Key(
+            scalars.PROPORTION,
+            "With `top_k`: the share of them that must agree.",
+            OutputRule.agreement,
+        ),
+        "allow_nan": Key(scalars.BOOLEAN, "Allow NaN where eager has it too.", False),
+        "ignore": Key(scalars.BOOLEAN, "Don't compare these outputs.", False),
+    }
+)
+
+TRAINING = Section(
+    {
+        "steps": Key(
+            scalars.COUNT, "Optimizer steps. Every sample gets at least one.", Training.steps
+        ),
+        "loss": Key(scalars.REFERENCE, "`loss(output, inputs)` returns a scalar tensor."),
+        "optimizer": Key(scalars.REFERENCE, "`optimizer(parameters)` returns an optimizer."),
+    }
+)
+
+DIMENSION = Section(
+    {
+        "min": Key(scalars.COUNT, "The smallest size.", required=True),
+        "max": Key(scalars.COUNT, "The largest size.", required=True),
+        "axes": Key(
+            Lookup(_NAME, scalars.INTEGER, "a mapping of inputs to axes"),
+            "Its axis in each input, which is named by parameter, position or glob.",
+            required=True,
+        ),
+    }
+)
+
+KNOWN_FAILURE = Section(
+    {
+        "reason": Key(scalars.REASON, "Shown with the failure.", required=True),
+        "status": Key(choice(_EXCUSABLE), "Any other status still blocks.", required=True),
+        "match": Key(OneOrMore(scalars.TEXT), "Text that each of the failure's causes must hold."),
+        "cases": Key(OneOrMore(scalars.TEXT), "Globs of case ids. By default, all the model's."),
+        "torch": Key(scalars.VERSION_RANGE, "The torch versions that it applies to."),
+        "expires": Key(scalars.DATE, "The last day, in UTC, on which it applies."),
+    }
+)
+
+CORRECTNESS_KEYS = {
+    "samples": Key(OneOrMore(_SAMPLE_FILE), "Recorded calls, in place of the factory's samples."),
+    "autocast": Key(choice([DType.BFLOAT16, DType.FLOAT16]), "Run both sides under autocast."),
+    "training": Key(TRAINING, "Your own loss, optimizer and number of steps."),
+    "dynamic": Key(Named(DIMENSION), "Dimensions whose size varies, under names of your choice."),
+    "tolerance": Key(
+        _TOLERANCE, "Allowed error, relative to each tensor's size. By default, by the dtype."
+    ),
+    "outputs": Key(Named(OUTPUT), "Rules for single outputs, by path. The first match applies."),
+    "allow_nan": Key(scalars.BOOLEAN, "Allow NaN wherever eager has it too.", False),
+    "stored_outputs": Key(scalars.BOOLEAN, "Compare eager's outputs with accepted ones.", False),
+    "known_failures": Key(Sections(KNOWN_FAILURE), "Failures that are shown but don't block."),
+}
+
+
+def apply(model: Settings, cases: list[Case], where: str, document: Document) -> list[Case]:
+    rules = output_rules(model, where, document)
+    dynamic = _dimensions(model, where, document)
+    known = model["known_failures"] or []
+    for entry in known:
+        if entry["cases"] and not any(is_selected(entry["cases"], case.id) for case in cases):
+            cause = "it matches none of the model's case ids. `torchgate run --dry-run` lists them."
+            document.report(entry.entries["cases"].value, f"{where}.known_failures.cases: {cause}")
+    return [
+        replace(
+            case,
+            samples=tuple(map(str, model["samples"] or ())),
+            autocast=model["autocast"],
+            training=Training(**model["training"].given) if model["training"] else Training(),
+            dynamic=dynamic,
+            tolerance=model["tolerance"] or {},
+            outputs=rules + case.outputs,
+            allow_nan=model["allow_nan"],
+            stored_outputs=model["stored_outputs"],
+            known_failures=tuple(
+                KnownFailure(e["reason"], e["status"], e["match"] or (), e["torch"], e["expires"])
+                for e in known
+                if is_selected(e["cases"] or (), case.id)
+            ),
+        )
+        for case in cases
+    ]
+
+
+def output_rules(owner: Settings, where: str, document: Document) -> tuple[OutputRule, ...]:
+    rules = []
+    for pattern, rule in (owner["outputs"] or {}).items():
+        ways = [key for key in ("tolerance", "cosine", "top_k", "ignore") if rule[key]]
+        if len(ways) > 1 and ways != ["cosine", "top_k"]:
+            cause = f"`{ways[0]}` and `{ways[-1]}` exclude each other. Keep one."
+            document.report(rule.entries[ways[-1]].key, f"{where}.outputs.{pattern}: {cause}")
+        if "agreement" in rule.entries and "top_k" not in rule.entries:
+            cause = "`agreement` is about `top_k`. Add that."
+            document.report(rule.entries["agreement"].key, f"{where}.outputs.{pattern}: {cause}")
+        rules.append(OutputRule(pattern, **rule.given))
+    return tuple(rules)
+
+
+def _dimensions(model: Settings, where: str, document: Document) -> tuple[Dimension, ...]:
+    dimensions = []
+    for name, sizes in (model["dynamic"] or {}).items():
+        if sizes["min"] and sizes["max"] and sizes["min"] >= sizes["max"]:
+            cause = "`max` is not above `min`. Raise it."
+            document.report(sizes.entries["max"].value, f"{where}.dynamic.{name}: {cause}")
+        dimensions.append(Dimension(name, sizes["min"], sizes["max"], sizes["axes"]))
+    return tuple(dimensions)

@@ -1,0 +1,32 @@
+"""The keys under `thresholds`."""
+
+from ...records import Thresholds
+from ..syntax import scalars
+from ..syntax.containers import Key, Section
+
+THRESHOLDS = Section(
+    {
+        "speedup": Key(
+            scalars.POSITIVE_OR_NULL,
+            "MachineLock for eager time / candidate time. `null` lifts a floor set further up.",
+        ),
+        "scale": Key(scalars.POSITIVE, "Multiplies that floor.", Thresholds.scale),
+        "slowdown": Key(
+            scalars.FRACTION, "Allowed slowdown against the base or baseline.", Thresholds.slowdown
+        ),
+        "memory": Key(scalars.FRACTION, "Allowed growth of peak memory.", Thresholds.memory),
+        "flops": Key(scalars.FRACTION, "Allowed growth of FLOPs. Without it, they only explain."),
+        "operators": Key(scalars.FRACTION, "The same, for the operators that Dynamo captures."),
+        "recompiles": Key(scalars.TALLY, "The most compilations after warm-up."),
+        "fallbacks": Key(scalars.TALLY, "The most operators that XLA may leave to the CPU."),
+        "latency_ms": Key(scalars.POSITIVE_OR_NULL, "Budget for the candidate's latency."),
+        "percentile": Key(
+            scalars.PERCENTILE, "Which latency that budget is for. By default, the median."
+        ),
+        "memory_budget": Key(scalars.SIZE, "Budget for the candidate's peak memory."),
+        "compile_seconds": Key(scalars.POSITIVE_OR_NULL, "Budget for the compile time."),
+        "block_inconclusive": Key(
+            scalars.BOOLEAN, "Fail a timing that ends undecided.", Thresholds.block_inconclusive
+        ),
+    }
+)

@@ -1,0 +1,149 @@
+"""YAML text to nodes that know their lines, with duplicate and merge keys dealt with."""
+
+import difflib
+import gc
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from ... import limits
+from ...errors import Fault, InvalidFileError
+from ...system.text import read_text
+
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+_QUICK_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Entry(NamedTuple):
+    key: Node
+    value: Node
+
+
+class Document:
+    """A spec's nodes, and the faults found in them so far."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.faults: list[Fault] = []
+        text, notes = read_text(path, limits.SPEC_BYTES)
+        self.notes = list(notes)
+        self.root = _compose(path, text)
+
+    def report(self, node: Node, cause: str) -> None:
+        self.faults.append(Fault(line_of(node), cause))
+
+    def entries(self, mapping: MappingNode) -> dict[str, Entry]:
+        """A mapping's own keys, over those that `<<` brings in."""
+        merged: dict[str, Entry] = {}
+        own: dict[str, Entry] = {}
+        for key, value in mapping.value:
+            if not isinstance(key, ScalarNode):
+                self.report(key, "a key must be text, not a list or a mapping. Put it in quotes.")
+            elif key.tag == _MERGE_TAG:
+                for source in value.value if isinstance(value, SequenceNode) else [value]:
+                    if isinstance(source, MappingNode):
+                        merged = self.entries(source) | merged
+                    else:
+                        self.report(key, "`<<` merges mappings. Write it as `<<: *anchor`.")
+            elif key.value in own:
+                first = line_of(own[key.value].key)
+                self.report(key, f"duplicate key `{key.value}`, also on line {first}. Keep one.")
+            else:
+                own[key.value] = Entry(key, value)
+        return merged | own
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The nearest valid word, or all of them when none is near."""
+    choices = list(choices)
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean `{nearest[0]}`?"
+    return f"Use one of: {', '.join(choices)}."
+
+
+def line_of(node: Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def _compose(path: Path, text: str) -> Node:
+    try:
+        root = _parse(_with_plain_spaces(text))
+        if root is not None:
+            return root
+        fault = Fault(1, "the spec is empty. It needs `version: 2` and `models`.")
+    except yaml.MarkedYAMLError as error:
+        fault = _syntax_fault(error)
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        fault = Fault(line, f"YAML allows no control character U+{error.character:04X}. Remove it.")
+    except OverflowError:
+        cause = (
+            f"the spec has over {limits.SPEC_NODES:,} values or {limits.SPEC_DEPTH} levels, "
+            "which is too large or deep, or an alias contains itself. Simplify it."
+        )
+        fault = Fault(1, cause)
+    raise InvalidFileError(path, [fault])
+
+
+def _parse(text: str) -> Node | None:
+    def parse(loader: Any) -> Node | None:
+        _check_size(iter(loader(text).get_event, None))
+        return yaml.compose(text, loader)
+
+    gc.disable()  # scanning the nodes again and again would triple the time
+    try:
+        return parse(_QUICK_LOADER)
+    except yaml.YAMLError:  # libyaml is quick, but PyYAML's own errors say more
+        return parse(yaml.SafeLoader)
+    finally:
+        gc.enable()
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Text that is pasted from a web page has no-break spaces. Those in quotes are meant."""
+    if (plain := text.replace("\N{NO-BREAK SPACE}", " ")) == text:
+        return text
+    characters = list(plain)
+    for token in yaml.scan(plain, yaml.SafeLoader):
+        if isinstance(token, yaml.ScalarToken) and token.style in ("'", '"'):
+            quoted = slice(token.start_mark.index, token.end_mark.index)
+            characters[quoted] = text[quoted]
+    return "".join(characters)
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
+    cause = error.problem or ""
+    if error.context and error.context_mark:
+        cause = f"{error.context} from line {error.context_mark.line + 1}, {cause}"
+    remedy = "Indent with spaces." if "'\\t'" in cause else "Check indents, brackets and quotes."
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    return Fault(line, f"not valid YAML: {cause}. {remedy}")
+
+
+def _check_size(events: Iterable[Any]) -> None:
+    """Counts values with aliases expanded, before any is built, so that readers may recurse."""
+    total, sizes = 0.0, dict[str | None, float]()
+    weights, opened = [1.0], list[tuple[str | None, float]]()
+    for event in events:
+        if (kind := type(event)) is yaml.ScalarEvent:
+            total += weights[-1]
+        elif kind is yaml.AliasEvent:
+            total += sizes.get(event.anchor, weights[-1])
+        elif kind in (yaml.SequenceStartEvent, yaml.MappingStartEvent):
+            if len(opened) > limits.SPEC_DEPTH:
+                raise OverflowError
+            opened.append((event.anchor, total))
+            total += weights[-1]
+            # A key doesn't count, so a mapping's scalars weigh half.
+            weights.append(0.5 if kind is yaml.MappingStartEvent else 1.0)
+            sizes[event.anchor] = math.inf  # until it ends
+        elif kind in (yaml.SequenceEndEvent, yaml.MappingEndEvent):
+            weights.pop()
+            anchor, start = opened.pop()
+            sizes[anchor] = total - start
+        if total > limits.SPEC_NODES:
+            raise OverflowError

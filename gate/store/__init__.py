@@ -1,0 +1,1 @@
+"""What outlives a run: the baseline, results, reports and the journal."""

@@ -1,0 +1,90 @@
+"""The reports in `--out`."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ..errors import FileAccessError
+from ..records import CaseResult, Kind, Run, Status
+from ..report.html import render_html
+from ..report.junit import render_junit
+from ..report.markdown import render_summary
+from ..report.tolerance_csv import ToleranceRow, render_tolerances
+from ..report.xla_csv import render_xla
+from ..system.files import access, is_ignored_folder, make_ignored_folder, write_text
+from .baseline import Baseline
+from .results import CSV, JSON, SUMMARY, render_results
+
+
+def _cases(run: Run) -> list[CaseResult]:
+    """Without what only stands in for a case."""
+    return [
+        result
+        for result in sorted(run.cases, key=lambda result: result.id)
+        if result.status is not Status.REMOVED and result.id != Kind.GEOMEAN_SPEEDUP
+    ]
+
+
+def _tolerances(run: Run) -> str:
+    return render_tolerances(
+        ToleranceRow(r.dev, r.name, r.measurement.batch_size, r.measurement.discrepancy, r.id)
+        for r in _cases(run)
+    )
+
+
+# `results.json` is the last, so that where it is, all are.
+REPORTS: dict[str, Callable[[Run], str | None]] = {
+    CSV: lambda run: Baseline.empty().render(_cases(run)),
+    "tolerance.csv": _tolerances,
+    "xla.csv": lambda run: render_xla(_cases(run)),
+    "junit.xml": render_junit,
+    "report.html": render_html,
+    SUMMARY: render_summary,
+    JSON: render_results,
+}
+
+
+# How each of those starts, so that a user's file of the same name is never taken for ours.
+_OURS = re.compile(
+    rb"id,machine,dev,name,batch_size,accuracy,speedup,speedup_low,|dev,name,batch_size,[\w,]*,id\n"
+    rb'|<\?xml.*<testsuite name="torchgate"|<!doctype html>.*<title>torchgate<|## \S+ torchgate '
+    rb'|\{\s*("format": \d+,\s*)?"verdict"|dev,name,batch_size,max,mean,std\n\Z',
+    re.DOTALL,
+)
+
+
+def claim(out: Path, inputs: Iterable[str | Path | None] = ()) -> None:
+    """Removes the last run's reports, so that no old green outlives a run that dies.
+
+    Refuses the folder if a report would replace an input, or a file that we didn't write.
+    """
+    make_ignored_folder(out)
+    read = [Path(name) for name in inputs if name and Path(name).exists()]
+    clashes = []
+    with access(out, "write"):
+        for file in filter(Path.exists, (out / name for name in reversed(REPORTS))):
+            if any(map(file.samefile, read)):
+                clashes.append(f"{file}: this command reads it")
+            elif is_ignored_folder(out) or _is_report(file):
+                file.unlink()
+            else:
+                clashes.append(f"{file}: torchgate did not write it")
+    if clashes:
+        remedy = "Give another --out, or move the file."
+        raise FileAccessError(f"{clashes[0]}, and a report would replace it. {remedy}")
+
+
+def _is_report(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return bool(_OURS.match(stream.read(1000)))
+
+
+def publish(run: Run, out: Path) -> None:
+    """Into a claimed folder: all the reports, or none."""
+    try:
+        for name, render in REPORTS.items():
+            if text := render(run):
+                write_text(out / name, text)
+    except BaseException:
+        claim(out)
+        raise

@@ -1,0 +1,1 @@
+"""This machine's files, text, processes and Python modules."""

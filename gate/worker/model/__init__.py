@@ -1,0 +1,1 @@
+"""From a factory to copies of a model, its samples, and its values."""

@@ -1,0 +1,91 @@
+"""For `explain`: a model's submodules, each with the inputs that it really gets."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...records import Case, Description, Submodule
+from ..backends.dynamo import place
+from ..devices import Hardware, open_base
+from ..model.copies import Copies, Model
+from ..model.samples import Sample, copy_samples
+from ..model.shapes import boundaries
+from ..model.state import find_state
+from ..workloads.base import Workload
+from .describe import project_import_path
+
+_MAX_CALLS = 6
+INPUTS, MODEL = "inputs.pt", "model.pt"
+
+
+def list_submodules(
+    factory: Callable[..., Any], case: Case, hardware: Hardware, out: Path
+) -> Description:
+    """Saves the calls of the model or its `focus`, for a script to replay."""
+    copies = Copies(factory, case, open_base(hardware))
+    parts, calls = _watch(copies, case)
+    whole = copies.reference()
+    if not case.focus:
+        calls = whole.samples + [sample for _, sample in boundaries(whole, case.dynamic)]
+    torch.save([tuple(call) for call in calls], out / INPUTS)
+    if case.hub:  # it has no factory for a script to call
+        torch.save(whole.model, out / MODEL)
+    module = getattr(factory, "__module__", "")
+    return Description(module, project_import_path(), parts=tuple(parts.values()))
+
+
+def focused(
+    factory: Callable[..., Any], case: Case, hardware: Hardware
+) -> tuple[Callable[..., Any], Case]:
+    """A factory of the case's `focus` alone, and the case that fits it."""
+    assert case.focus
+    copies = Copies(factory, case, open_base(hardware))
+    _, calls = _watch(copies, case)
+    module = find_state(copies.reference().model).modules[case.focus]
+    training = replace(case.training, loss=None)
+    alone = replace(case, samples=(), dynamic=(), outputs=(), training=training)
+    return (lambda **_: (module, calls)), alone
+
+
+def _watch(copies: Copies, case: Case) -> tuple[dict[str, Submodule], list[Sample]]:
+    copy = copies.reference()
+    parts: dict[str, Submodule] = {}
+    calls: list[Sample] = []
+    callers = [""]
+
+    def enter(path: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        parts.setdefault(
+            path, Submodule(path, callers[-1], type(module).__name__, _source(module.forward))
+        )
+        callers.append(path)
+        if path == case.focus and len(calls) < _MAX_CALLS:
+            calls.extend(copy_samples([Sample(args, kwargs)]))
+
+    def leave(*_: object) -> None:
+        callers.pop()
+
+    hooks = []
+    for path, module in find_state(copy.model).modules.items():
+        if path and not isinstance(module, torch.jit.ScriptModule):
+            hooks.append(
+                module.register_forward_pre_hook(functools.partial(enter, path), with_kwargs=True)
+            )
+            hooks.append(module.register_forward_hook(leave, always_call=True))
+    Workload(copy, case).observe(keep=False)
+    for hook in hooks:
+        hook.remove()
+    return parts, calls
+
+
+def _source(function: Model) -> str:
+    with suppress(AttributeError):
+        code = inspect.unwrap(function).__code__
+        return place(code.co_filename, code.co_firstlineno)
+    return ""
