@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup setup-xla test test-oldest-torch lint fuzz demo examples benchmark docs image
+.PHONY: setup setup-xla test test-main test-xla check lint fuzz demo examples benchmark docs image
 
 setup: .venv/.installed
 
@@ -42,14 +42,23 @@ HAS_XLA := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 	  && tar --extract --file "$$archive" --strip-components 2 package/generated/$(@F) \
 	  && rm "$$archive"; fi
 
+# The second environment installs while the tests that don't need it run.
 test:
-	$(MAKE) --jobs 3 lint $(if $(HAS_XLA),setup-xla) \
-	  .venv/bin/chromium .venv/bin/actionlint .venv/api.github.com.json
-	$(if $(HAS_XLA),$(MAKE) test-oldest-torch)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(MAKE) --jobs 4 lint .venv/bin/chromium .venv/bin/actionlint .venv/api.github.com.json
+	$(MAKE) --jobs 2 test-main $(if $(HAS_XLA),test-xla)
 
-test-oldest-torch: setup-xla
-	.venv-xla/bin/pytest --numprocesses 2 --dist loadfile tests/worker --ignore tests/worker/test_inductor.py
+test-main: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not xla"
+
+# XLA, and the worker's tests on the oldest torch.
+test-xla: setup setup-xla
+	.venv-xla/bin/pytest -p no:cacheprovider tests/worker --ignore tests/worker/backends
+	$(BIN)/pytest -p no:cacheprovider -m xla
+
+# The lint, and the tests that need no torch.
+check: lint
+	$(BIN)/pytest --numprocesses 2 --quiet tests/compat/test_checks.py tests/github tests/judge \
+	  tests/repo/test_git.py tests/report/test_summary.py tests/spec tests/stats tests/store/test_baseline.py tests/test_parsers.py
 
 lint: setup
 	$(BIN)/ruff check .

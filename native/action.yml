@@ -80,7 +80,7 @@ inputs:
     description: Tells one job's comment from another's. By default, its workflow, name, matrix and spec.
     default: ''
   matrix:
-    description: Part of that default. There is no need to set it.
+    description: Submodule of that default. There is no need to set it.
     default: ${{ toJSON(matrix) }}
   comment-from:
     description: 'On `workflow_run`: run nothing, and comment from the results in this folder.'
@@ -88,9 +88,6 @@ inputs:
   artifact:
     description: The name that you upload `out` under, for the reports' commands.
     default: torchgate-out
-  github-token:
-    description: Used for the comment, and for nothing else.
-    default: ${{ github.token }}
   install:
     description: 'Container only: arguments for `pip install`, such as `-r requirements.txt` or `-e .`.'
     default: ''
@@ -100,6 +97,9 @@ inputs:
   base-python:
     description: The Python of the duel's base. By default, the same.
     default: ''
+  github-token:
+    description: Used for the comment, and for nothing else.
+    default: ${{ github.token }}
 outputs:
   verdict:
     description: '`pass`, `fail` or `error`, also with `report-only`.'
@@ -160,10 +160,10 @@ runs:
       INPUT_MATRIX: ${{ inputs.matrix }}
       INPUT_COMMENT_FROM: ${{ inputs.comment-from }}
       INPUT_ARTIFACT: ${{ inputs.artifact }}
-      INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}
       INPUT_INSTALL: ${{ inputs.install }}
       INPUT_PYTHON: ${{ steps.install.outputs.python }}
       INPUT_BASE_PYTHON: ${{ inputs.base-python }}
+      INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}
       CONTROLLER: ${{ steps.install.outputs.controller }}
       TORCHGATE_NATIVE: '1'
     run: exec "$CONTROLLER/bin/python" -I "$CONTROLLER/bin/torchgate" action

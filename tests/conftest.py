@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 from github_server import GitHub
-from support import Project
+from support import XLA_PYTHON, Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,3 +24,8 @@ def github():
     server = GitHub()
     yield server
     server.close()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("xla") and not XLA_PYTHON.exists():
+        pytest.skip("no torch_xla: `make setup-xla`")

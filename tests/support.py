@@ -21,7 +21,7 @@ from gate.judge.suite import conclude
 TORCHGATE = str(Path(sys.executable).with_name("torchgate"))
 REPOSITORY = Path(__file__).parent.parent
 XLA_PYTHON = REPOSITORY / ".venv-xla/bin/python"
-needs_xla = pytest.mark.skipif(not XLA_PYTHON.exists(), reason="no torch_xla: `make setup-xla`")
+needs_xla = pytest.mark.xla
 needs_cuda = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="no CUDA device")
 MACHINE = "Test CPU / 1 thread"
 
@@ -121,7 +121,7 @@ def make_case(name="ranker", use="inductor", **changes):
         params={},
         device=records.Device("cpu", threads=1, python=None, optional=False),
         backend=records.Backend(use, use),
-        mode=records.Mode.INFERENCE,
+        mode="inference",
         dtype=records.DType.DEFAULT,
         checks=tuple(records.Check),
         thresholds=records.Thresholds(),

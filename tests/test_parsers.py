@@ -65,7 +65,7 @@ def read_run(path):
 
 
 def render_all(run):
-    return [render(run) for render in REPORTS.values()]
+    return [render(run) for _, render in REPORTS.values()]
 
 
 READERS = [(read_spec, SPEC), (read_table, TABLE), (read_run, RESULTS)]

@@ -71,7 +71,7 @@ def arena(threads, extra_layers=0):
         models.write_text(edited.replace("[]", "[bytearray(9000) for _ in range(3)]", 1))
 
         invocation = Invocation(f"{folder}/torchgate.yaml", f"{folder}/out", base="HEAD")
-        own = Project.of(invocation)
+        own = Project.load(invocation.spec, invocation.baseline)
         with (
             check_out(invocation, own) as base,
             open_runner(Path(folder), invocation) as runner,

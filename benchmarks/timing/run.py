@@ -19,7 +19,7 @@ from scipy.stats import binomtest
 
 from gate.judge import judge_case, next_sampling
 from gate.records import Change, Sampling, Verdict
-from gate.stats import LOOKS, Answer, paired_ratio
+from gate.stats import LOOKS, paired_ratio
 
 RECORDING = Path(__file__).with_name("pairs.json")
 PAIRS = {1: 60, os.cpu_count(): LOOKS[-1]}  # for each model, backend and noise, by threads
@@ -127,8 +127,8 @@ def replay():
                 if pool["model"] != "tiny" and name == "Unchanged":
                     waits.setdefault((kind, pool["backend"]), []).extend(t[1] for t in found)
             answers, _, by_peer = zip(*trials, strict=True)
-            blocked = [answer is Answer.SLOWER for answer in answers]
-            undecided = f"{answers.count(Answer.INCONCLUSIVE) / len(answers):.1%}"
+            blocked = [answer is Change.SLOWER for answer in answers]
+            undecided = f"{answers.count(Change.INCONCLUSIVE) / len(answers):.1%}"
             row(name, kind, rate(blocked), undecided, *map(rate, zip(*by_peer, strict=True)))
             ok &= threads > 1 or meets(name, kind, blocked)
         heading("Median time of an unchanged 10 ms model's duel", "Backend", "Seconds")

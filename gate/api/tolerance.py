@@ -11,12 +11,14 @@ from typing import Any
 import torch
 import torch._inductor.config
 
+from ..catalog.workloads import INFERENCE, TRAINING
 from ..protocol import Stage
-from ..records import ANY_DTYPE, Backend, Case, Device, Discrepancy, Measurement, Mode, Status
-from ..report.tolerance_csv import ToleranceRow, render_tolerances
+from ..records import ANY_DTYPE, Backend, Case, Device, Measurement, Status
+from ..report.pytorch_csv import TOLERANCE, render_figures
 from ..system.files import write_text
 from ..worker import devices
-from ..worker.backends import Converted, dynamo
+from ..worker.backends import dynamo
+from ..worker.backends.converted import Converted
 from ..worker.model.randomness import generators_kept
 from ..worker.model.state import find_state
 from ..worker.process.failures import describe
@@ -74,7 +76,7 @@ def check_tolerance(
             base_device=None if base_device == dev else base_device,
         ),
         backend=Backend("optimize_ctx", "optimize_ctx"),
-        mode=Mode.TRAINING if training else Mode.INFERENCE,
+        mode=TRAINING if training else INFERENCE,
         tolerance={} if tolerance is None else {ANY_DTYPE: tolerance},
     )
     found = _try(case, lambda: (model, example_inputs), optimize_ctx)
@@ -85,13 +87,7 @@ def check_tolerance(
 
 def write_tolerance_csv(path: str | os.PathLike[str], results: Iterable[ToleranceResult]) -> None:
     """Writes PyTorch's `dev,name,batch_size,max,mean,std`."""
-
-    def row(result: ToleranceResult) -> ToleranceRow:
-        figures = [figure for figure in (result.max, result.mean, result.std) if figure is not None]
-        discrepancy = Discrepancy(*figures) if figures else None
-        return ToleranceRow(result.dev, result.name, result.batch_size, discrepancy)
-
-    write_text(Path(path), render_tolerances(map(row, results)))
+    write_text(Path(path), render_figures(TOLERANCE, map(vars, results)))
 
 
 def _try(case: Case, factory: Callable[[], Any], optimize: Callable[[Any], Any]) -> Measurement:

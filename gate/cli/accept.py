@@ -1,11 +1,14 @@
 """`torchgate accept`."""
 
+from pathlib import Path
+
 import click
 
 from ..commands.accept import accept_run
 from ..errors import ExitCode
-from ..records import Invocation, Verdict
+from ..records import Verdict
 from ..report.console import Console
+from ..store.project import Project
 from . import options
 from .container import container_duties
 
@@ -21,7 +24,7 @@ def accept(spec: str, out: str, only: tuple[str, ...], baseline: str | None) -> 
     Wrong results and crashes are left out, and make the exit code nonzero.
     """
     with container_duties():
-        refused = accept_run(Invocation(spec, out, only, baseline), Console())
+        refused = accept_run(Project.load(spec, baseline), Path(out), only, Console())
     if any(result.verdict is Verdict.FAIL for result in refused):
         return ExitCode.FAILED
     return ExitCode.NO_EVIDENCE if refused else ExitCode.PASSED

@@ -22,7 +22,7 @@ def action() -> ExitCode:
         try:
             inputs, event = read_inputs(), Event.current()
             if inputs.shard_budget:
-                output_shards(inputs, event, inputs.shard_budget)
+                output_shards(inputs, inputs.shard_budget)
                 return ExitCode.PASSED
         except GateError as error:
             report_error(error)

@@ -1,13 +1,14 @@
 """`torchgate explain`."""
 
-from typing import Any
+from pathlib import Path
 
 import click
 
-from ..diagnose import explain as flow
+from ..diagnose.explain import explain_case
+from ..engine.plan import Options
 from ..errors import ExitCode
-from ..records import Invocation
 from ..report.console import Console
+from ..store.project import Project
 from . import options
 from .container import container_duties
 from .ending import end_on_signals
@@ -16,12 +17,14 @@ from .ending import end_on_signals
 @click.command()
 @options.one_case
 @click.option("--base", metavar="REF", help="Profile against this commit, not against eager.")
-def explain(case: str, **arguments: Any) -> ExitCode:
+def explain(case: str, base: str | None, spec: str, out: str, python: str | None) -> ExitCode:
     """Find the cause of CASE's wrong result, or profile it if it has none.
 
     CASE is an id, or a name or glob that matches one case.
     """
     with container_duties():
         end_on_signals()
-        is_right = flow.explain(case, Invocation(**arguments), Console())
+        is_right = explain_case(
+            case, Project.load(spec), base, Options(Path(out), python), Console()
+        )
     return ExitCode.PASSED if is_right else ExitCode.FAILED

@@ -6,7 +6,7 @@ import click
 
 from ..commands.matrix import plan_shards
 from ..errors import ExitCode
-from ..records import DEFAULT_OUT, Invocation
+from ..store.project import Project
 from ..units import count
 from . import options
 
@@ -18,7 +18,7 @@ from . import options
 @options.baseline
 def matrix(spec: str, budget: float, only: tuple[str, ...], baseline: str | None) -> ExitCode:
     """Print the job matrix that fits SPEC into a time budget."""
-    shards, seconds = plan_shards(Invocation(spec, DEFAULT_OUT, only, baseline), budget)
+    shards, seconds = plan_shards(Project.load(spec, baseline), only, budget)
     click.echo(json.dumps({"shard": list(map(str, shards))}))
     caveat = ", which is over the budget: a case can't be split" * (seconds > budget)
     click.echo(f"{count(len(shards), 'shard')}, the longest of {seconds:.0f} s{caveat}.", err=True)

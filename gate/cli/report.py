@@ -8,19 +8,10 @@ from ..errors import ExitCode, FileAccessError, NoEvidenceError
 from ..records import DEFAULT_OUT
 from ..report.markdown import render_comment
 from ..store.reports import REPORTS
-from ..store.results import CSV, JSON, SUMMARY, read_results
+from ..store.results import JSON, read_results
 from ..system.files import write_text
 
-_FORMATS = {
-    "markdown": REPORTS[SUMMARY],
-    "comment": render_comment,
-    "html": REPORTS["report.html"],
-    "junit": REPORTS["junit.xml"],
-    "csv": REPORTS[CSV],
-    "tolerance": REPORTS["tolerance.csv"],
-    "xla": REPORTS["xla.csv"],
-    "json": REPORTS[JSON],
-}
+_FORMATS = {kind: render for kind, (_, render) in REPORTS.items()} | {"comment": render_comment}
 
 
 @click.command()

@@ -65,11 +65,13 @@ def run(dry_run: bool, fail_on: tuple[str, ...], **arguments: Any) -> ExitCode:
 
 
 def _list_cases(invocation: Invocation) -> ExitCode:
-    own = Project.of(invocation)  # a damaged baseline would stop the real run too
+    own = Project.load(
+        invocation.spec, invocation.baseline
+    )  # a damaged baseline would stop the real run too
     if not (spec := own.spec).select(invocation.only):
         raise NoEvidenceError(spec.why_nothing_selected(invocation.only))
-    for case in select_cases(own, invocation)[0]:
+    for case in select_cases(own, invocation.only, invocation.shard)[0]:
         click.echo(for_log(case.id + (f"  (skipped: {case.skip})" if case.skip else "")))
-    for note in (*spec.left_out, *spec.notes):
+    for note in own.notes:
         click.echo(for_log(note), err=True)
     return ExitCode.PASSED

@@ -8,7 +8,7 @@ from ..errors import GitError, NoEvidenceError, NotAcceptableError
 from ..globs import is_selected
 from ..judge import decide, judge_case
 from ..protocol import new_outputs_name
-from ..records import CaseResult, Decision, Invocation, Run, Status
+from ..records import CaseResult, Decision, Run, Status
 from ..repo.git import Repository
 from ..report.console import Console
 from ..spec import Spec
@@ -19,46 +19,50 @@ from ..system.files import access, locked, write_bytes, write_text
 from ..units import some
 
 
-def accept_run(invocation: Invocation, console: Console) -> list[CaseResult]:
+def accept_run(
+    own: Project, out: Path, only: tuple[str, ...], console: Console
+) -> list[CaseResult]:
     """Returns the cases that could not be accepted."""
-    if (baseline := Project.of(invocation).spec.baseline) is None:
+    if own.spec.baseline is None:
         raise NotAcceptableError(
-            f"{invocation.spec}: it names no baseline. Add `baseline: baseline.csv`, and try again."
+            f"{own.path}: it names no baseline. Add `baseline: baseline.csv`, and try again."
         )
-    run = read_results(Path(invocation.out))
-    with locked(baseline.resolve().parent, wait=True):
+    run = read_results(out)
+    with locked(own.spec.baseline.resolve().parent, wait=True):
         # Read again, since another `accept` may have written it meanwhile.
-        return _accept(run, Project.of(invocation), invocation, console)
+        return _accept(run, Project.load(own.path, own.given_baseline), out, only, console)
 
 
-def _accept(run: Run, own: Project, invocation: Invocation, console: Console) -> list[CaseResult]:
+def _accept(
+    run: Run, own: Project, out: Path, only: tuple[str, ...], console: Console
+) -> list[CaseResult]:
     spec = own.spec
     assert spec.baseline
-    _check_origin(run, spec, invocation)
+    _check_origin(run, own, out)
     criteria = Criteria(own, own, run.timed_cases)
 
     # Judged anew, since the baseline may have changed since the run.
     measurements = {r.id: r.measurement for r in run.cases if r.status is not Status.REMOVED}
     evidence = [
         criteria.evidence(case, measurements[case.id])
-        for case in spec.select(invocation.only)
+        for case in spec.select(only)
         if case.id in measurements
     ]
     decided = [(decide(item), judge_case(item)) for item in evidence] + [
         (Decision.REMOVE, orphan)
         for orphan in own.orphans()
-        if is_selected(invocation.only, orphan.name, orphan.id)
+        if is_selected(only, orphan.name, orphan.id)
     ]
     if not decided:
         raise NoEvidenceError(
-            f"{invocation.out}: the run has no case to accept. Check --only, here and in that run."
+            f"{out}: the run has no case to accept. Check --only, here and in that run."
         )
 
     def having(*decisions: Decision) -> list[CaseResult]:
         return [result for decision, result in decided if decision in decisions]
 
     written, removed = having(Decision.ADD, Decision.UPDATE), having(Decision.REMOVE)
-    _store_outputs(spec, Path(invocation.out), written, removed)
+    _store_outputs(spec, out, written, removed)
     if written or removed:
         baseline, gone = own.baseline or Baseline.empty(), {result.id for result in removed}
         mark = f"m{secrets.token_hex(4)}"  # the letter keeps a spreadsheet from reading a number
@@ -97,14 +101,14 @@ def _store_outputs(
             write_bytes(path, data)
 
 
-def _check_origin(run: Run, spec: Spec, invocation: Invocation) -> None:
+def _check_origin(run: Run, own: Project, out: Path) -> None:
     if not run.complete:
         problem = "was cut short"
-    elif run.spec_digest != spec.digest:
-        problem = f"was made from another spec than {invocation.spec}, or before its last edit"
+    elif run.spec_digest != own.spec.digest:
+        problem = f"was made from another spec than {own.path}, or before its last edit"
     else:
         return
     remedy = "Run the gate again."
     if run.invocation.ci and run.complete:
         remedy = "CI runs a pull request merged with its base branch, so merge that branch first."
-    raise NotAcceptableError(f"{invocation.out}: this run {problem}. {remedy}")
+    raise NotAcceptableError(f"{out}: this run {problem}. {remedy}")

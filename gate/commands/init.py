@@ -2,7 +2,7 @@
 
 import os
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,11 +78,9 @@ def _describe(wish: Wish) -> Description:
         raise SelectionError("A model's id takes no --param or --input. Edit its factory.")
     params = {"arguments": wish.params, "inputs": wish.inputs}
     case = Case.outside_a_spec(wish.model, factory=wish.model, params=params, hub=wish.hub)
-    [(_, _, report)] = probe([case], Path.cwd(), wish.python, Task.DESCRIBE)
-    if not report.description:
-        failure = report.measurement.failure
-        raise SelectionError(f"`{wish.model}` can't be used: {failure and failure.cause}.")
-    return report.description
+    launches = probe([case], Path.cwd(), wish.python, Task.DESCRIBE)
+    with closing(launches):
+        return next(launches).describe(f"`{wish.model}` can't be used", SelectionError)
 
 
 def _name(model: str) -> str:

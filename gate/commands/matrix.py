@@ -4,17 +4,16 @@ import math
 
 from ..errors import NoEvidenceError
 from ..judge.shards import longest
-from ..records import Invocation, Shard
+from ..records import Shard
 from ..store.project import Project
 
 _MOST_JOBS = 256  # in one of GitHub's matrices
 
 
-def plan_shards(invocation: Invocation, budget: float) -> tuple[list[Shard], float]:
+def plan_shards(own: Project, only: tuple[str, ...], budget: float) -> tuple[list[Shard], float]:
     """The fewest that fit, or that more would not improve on, and the seconds of the longest."""
-    own = Project.of(invocation)
-    if not (cases := own.spec.select(invocation.only)):
-        raise NoEvidenceError(own.spec.why_nothing_selected(invocation.only))
+    if not (cases := own.spec.select(only)):
+        raise NoEvidenceError(own.spec.why_nothing_selected(only))
     durations = own.durations(cases)
     reachable = max(budget, *durations.values())
     shards = min(_MOST_JOBS, math.ceil(sum(durations.values()) / reachable) or 1)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import FileAccessError, NoEvidenceError, NotAcceptableError
 from ..judge.shards import reconcile
 from ..judge.suite import conclude
-from ..records import CiRun, Kind, Run
+from ..records import CiRun, Run
 from ..report.console import Console
 from ..store.journal import PER_CASE
 from ..store.reports import claim, publish
@@ -42,7 +42,7 @@ def merge_runs(
             invocation=invocation,
             complete=not gaps and all(run.complete for run in runs),
             gaps=_once([*gaps, *(gap for run in runs for gap in run.gaps)]),
-            cases=tuple(r for run in runs for r in run.cases if r.id != Kind.GEOMEAN_SPEEDUP),
+            cases=tuple(r for run in runs for r in run.cases),
             notes=_once(note for run in runs for note in run.notes),
             loosened=tuple(dict.fromkeys(item for run in runs for item in run.loosened)),
             was_interrupted=False,

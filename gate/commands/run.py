@@ -2,19 +2,22 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from .. import __version__
+from ..engine.plan import Options
+from ..engine.workers.environment import base_python_for, installed_packages, python_for
 from ..errors import FileAccessError, GateError
 from ..judge.shards import split
 from ..judge.suite import conclude
-from ..records import RESULTS_FORMAT, Case, Check, FailOn, Invocation, Run, Status, Verdict
-from ..repo.base import Base, NoEarlierRelease, check_out, find_base
+from ..records import RESULTS_FORMAT, Case, Check, FailOn, Invocation, Run, Shard, Status, Verdict
+from ..repo.base import Base, NoEarlierRelease, check_out
 from ..repo.history import with_history
 from ..repo.identity import identify
 from ..report.console import Console
+from ..store.journal import Journal, Origin
 from ..store.project import Criteria, Project
 from ..store.reports import claim, publish
 from ..store.results import CSV
@@ -39,7 +42,7 @@ def open_project(invocation: Invocation) -> Project:
     """Also removes the last run's reports, even if the spec is broken."""
     out, spec = Path(invocation.out), Path(invocation.spec)
     try:
-        own = Project.of(invocation)
+        own = Project.load(invocation.spec, invocation.baseline)
     except GateError:
         # The baseline that it names can't be told, and may be the last run's table.
         may_be_named = spec.is_file() and CSV.encode() in spec.read_bytes()
@@ -50,47 +53,58 @@ def open_project(invocation: Invocation) -> Project:
     return own
 
 
-def select_cases(own: Project, invocation: Invocation) -> tuple[list[Case], str]:
+def select_cases(
+    own: Project, only: tuple[str, ...], shard: Shard | None
+) -> tuple[list[Case], str]:
     """This shard's, and a digest of how they were shared out."""
-    cases, shard = own.spec.select(invocation.only), invocation.shard
+    cases = own.spec.select(only)
     plan = split(own.durations(cases), shard.count if shard else 1)
     mine = set(plan[shard.index - 1 if shard else 0])
     return [case for case in cases if case.id in mine], digest(plan)
 
 
 def _gather(
-    own: Project,
-    invocation: Invocation,
-    console: Console,
-    lacks: list[str],
-    deadline: float | None,
+    own: Project, invocation: Invocation, console: Console, lacks: list[str], deadline: float | None
 ) -> Run:
-    cases, plan = select_cases(own, invocation)
-    code = identify(own.spec, Path(invocation.out))
-    notes = [
-        *own.spec.left_out,
-        *own.spec.notes,
-        *(own.baseline.table.notes if own.baseline else ()),
-    ]
-    try:
-        commit = find_base(invocation, own)
-    except NoEarlierRelease as absence:
-        commit = None
-        (notes if absence.is_first else lacks).append(f"No duel was run, since {absence}")
-    with check_out(commit, invocation, own) as bases:
+    options = Options(
+        Path(invocation.out),
+        invocation.python,
+        invocation.base_python,
+        invocation.jobs,
+        invocation.compile_cache,
+    )
+    cases, plan = select_cases(own, invocation.only, invocation.shard)
+    code, notes = identify(own.spec, options.out), own.notes
+    with ExitStack() as stack:
+        try:
+            ref, tags = invocation.base, invocation.release_tags
+            bases = stack.enter_context(check_out(ref, own, options.written, tags)) if ref else None
+        except NoEarlierRelease as absence:
+            bases = None
+            (notes if absence.is_first else lacks).append(f"No duel was run, since {absence}")
         base = bases.usual if bases else None
-        reference = _reference(invocation, own, base)
-        criteria = Criteria(own, reference, _count_timed(own, invocation), invocation.fail_on)
-        session = Session(criteria, bases, code, invocation, console)
+        reference = _reference(own, base if invocation.base_baseline else None)
+        criteria = Criteria(own, reference, _count_timed(own, invocation.only), invocation.fail_on)
+        session = Session(criteria, bases, options, invocation.changed)
+        how = digest(base and base.commit, invocation.base_baseline, invocation.changed)
+        origin = Origin(own.spec.digest, digest(code), how, _packages(own, options))
+        journal = Journal(options.out, origin, own.spec, invocation.resume)
+
         lacks += _lacks(criteria, invocation, base)
         notes += session.notes()
+        if invocation.resume and not journal.is_resumed:
+            notes.append("There was no run to resume, so every case runs.")
+        if invocation.changed and not base:
+            notes.append("Without a base, no case can be shown to be unchanged, so every one runs.")
         if own.spec.version < 2:
             notes += [f"{lack} This blocks with `version: 2` in the spec." for lack in lacks]
             lacks = []
         for note in notes:
             console.warn(note)
-        results = session.judge(cases, deadline)
-        loosened = [*base.loosened(invocation.only), *session.loosened] if base else []
+        results = session.judge(cases, journal, console, deadline)
+        loosened = (
+            [*base.loosened(invocation.only), *session.loosened(cases, results)] if base else []
+        )
 
     is_first_shard = not invocation.shard or invocation.shard.index == 1
     orphans = own.orphans() if is_first_shard and not invocation.only else []
@@ -117,16 +131,25 @@ def _gather(
     )
 
 
-def _count_timed(own: Project, invocation: Invocation) -> int:
+def _packages(own: Project, options: Options) -> str:
+    folder, devices = own.spec.folder, {case.device for case in own.spec.cases}
+    pythons = {python_for(device, folder, options.python) for device in devices}
+    pythons |= {base_python_for(d, folder, options.python, options.base_python) for d in devices}
+    return digest(*map(installed_packages, sorted(pythons)))
+
+
+def _count_timed(own: Project, only: tuple[str, ...]) -> int:
     """In all shards together, since one false alarm in any of them blocks."""
-    cases = (case for case in own.spec.select(invocation.only) if not case.skip)
+    cases = (case for case in own.spec.select(only) if not case.skip)
     return sum(len(c.script_metrics) or Check.PERFORMANCE in c.checks for c in cases) or 1
 
 
-def _reference(invocation: Invocation, own: Project, base: Base | None) -> Project:
-    if not (invocation.base_baseline and base and base.standard and base.standard.baseline):
+def _reference(own: Project, base: Base | None) -> Project:
+    """With the base's baseline, if it has one."""
+    if not (before := base and base.project) or not before.baseline:
         return own
-    return Project(replace(own.spec, baseline=base.standard.spec.baseline), base.standard.baseline)
+    spec = replace(own.spec, baseline=before.spec.baseline)
+    return replace(own, spec=spec, baseline=before.baseline)
 
 
 def _lacks(criteria: Criteria, invocation: Invocation, base: Base | None) -> Iterator[str]:

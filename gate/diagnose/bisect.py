@@ -6,12 +6,13 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from ..engine.runner import Plan, Runner, Side, open_runner
+from ..engine.plan import Options, Plan, Rule
+from ..engine.runner import Runner, open_runner
 from ..errors import NoEvidenceError
 from ..judge import Evidence
 from ..protocol import new_outputs_name
-from ..records import Case, Check, Failure, Invocation, Kind, Measurement, Sampling, Status
-from ..repo.base import check_out
+from ..records import Case, Check, Duel, Failure, Kind, Measurement, Status
+from ..repo.base import Side, check_out
 from ..repo.git import Repository
 from ..report.console import Console
 from ..store.project import Project
@@ -22,17 +23,18 @@ from .symptoms import Symptom, full_duel
 _VERDICTS = {True: "bad", False: "good", None: "skip"}
 
 
-def bisect(pattern: str, good: str, bad: str, invocation: Invocation, console: Console) -> None:
-    own = Project.of(invocation)
+def bisect_case(
+    pattern: str, good: str, bad: str, own: Project, options: Options, console: Console
+) -> None:
     case = own.spec.find_one(pattern)
     repository = Repository.around(own.spec.folder)
     good, bad = repository.commit(good), repository.commit(bad)
     commits = [good, *repository.path(good, bad)]
-    make_ignored_folder(Path(invocation.out))
-    invocation = replace(invocation, out=str(Path(invocation.out, "bisect")))
+    make_ignored_folder(options.out)
+    options = replace(options, out=options.out / "bisect")
     console.tell(f"{case.id}: {count(len(commits) - 1, 'commit')} to search.")
-    with open_runner(own.spec.folder, invocation) as runner:
-        trials = _Trials(case, own, invocation, runner)
+    with open_runner(own.spec.folder, options) as runner:
+        trials = _Trials(case, own, options.out, runner)
         symptom = trials.symptom(good, bad)
         console.tell(f"At {bad[:12]}: {symptom.description}\n")
 
@@ -69,17 +71,17 @@ def _search(commits: list[str], is_bad: Callable[[str], bool | None]) -> list[st
 
 
 class _Trials:
-    def __init__(self, case: Case, own: Project, invocation: Invocation, runner: Runner) -> None:
-        self._case, self._own, self._invocation, self._runner = case, own, invocation, runner
-        self._outputs = Path(invocation.out, "good.npz") if case.stored_outputs else None
+    def __init__(self, case: Case, own: Project, out: Path, runner: Runner) -> None:
+        self._case, self._own, self._out, self._runner = case, own, out, runner
+        self._outputs = out / "good.npz" if case.stored_outputs else None
 
     def symptom(self, good: str, bad: str) -> Symptom:
-        if failure := self._measure(good, None, _once).measurement.failure:
+        if failure := self._measure(good).measurement.failure:
             cause = f"{failure.status}: {failure.cause}"
             raise NoEvidenceError(f"{good[:12]} is not good: {cause}. Name another `--good`.")
         if self._outputs:  # the good commit's own, whatever has been accepted since
             with access(self._outputs, "write"):
-                Path(self._invocation.out, new_outputs_name(self._case.id)).replace(self._outputs)
+                Path(self._out, new_outputs_name(self._case.id)).replace(self._outputs)
         evidence = self._measure(bad, good, full_duel)
         if not (symptom := Symptom.of(evidence)):
             cause = f"{bad[:12]} is not shown to be worse than {good[:12]}{_gist(evidence)}"
@@ -88,58 +90,48 @@ class _Trials:
 
     def compare(self, commit: str, good: str, symptom: Symptom) -> Evidence:
         if symptom.status is not Status.PASS or symptom.kind is Kind.STORED_OUTPUTS:
-            return self._measure(commit, None, _once)
+            return self._measure(commit)
         return self._measure(commit, good, symptom.sampling)
 
     def confirm(self, commit: str, parent: str, symptom: Symptom) -> str | None:
         """In a fresh trial, as the search's own answers were picked for pointing here."""
         if symptom.status is Status.PASS:
             found = Symptom.of(self._measure(commit, parent, full_duel))
-        elif self._measure(parent, None, _once).measurement.failure:
+        elif self._measure(parent).measurement.failure:
             return None
         else:
-            found = Symptom.of(self._measure(commit, None, _once))
+            found = Symptom.of(self._measure(commit))
         return found.description if found and found.status is symptom.status else None
 
     def _measure(
-        self, commit: str, against: str | None, wanted: Callable[[Evidence], Sampling | None]
+        self, commit: str, against: str | None = None, rule: Rule = lambda _: None
     ) -> Evidence:
-        with ExitStack() as checkouts:
-            side = self._side(commit, checkouts)
-            if not side.case:
-                obstacle = (side.duel.obstacle or "").replace("the base", "this commit")
-                cause = "it has no such case" if side.duel.is_new else obstacle
-                return self._evidence(Measurement(failure=Failure(Status.NOT_RUN, cause)))
-            is_timed = against and Check.PERFORMANCE in self._case.checks
-            rival = self._side(against, checkouts) if against and is_timed else None
-            plan = Plan(
-                replace(
-                    side.case,
-                    id=self._case.id,
-                    checks=self._case.checks,
-                    stored_outputs=bool(self._outputs),
-                ),
-                stored_outputs=self._outputs,
-                stale_copy=side.stale_copy,
-                wanted=lambda sofar: wanted(self._evidence(sofar)),
-                rival=rival,
-                stand_in=side,
-            )
-            return self._evidence(self._runner.measure(plan))
-
-    def _side(self, commit: str, checkouts: ExitStack) -> Side:
-        bases = checkouts.enter_context(check_out(commit, self._invocation, self._own))
-        assert bases
-        return bases.usual.side(self._case)
-
-    def _evidence(self, measurement: Measurement) -> Evidence:
         """With no baseline, so that only the other commit is the measure."""
-        return Evidence(self._case, measurement, rows=None, today=date.min)
+        evidence = Evidence(self._case, Measurement(), rows=None, today=date.min)
+        with ExitStack() as checkouts:
+            head, absence = self._side(commit, checkouts)
+            if not head:
+                obstacle = (absence.obstacle or "").replace("the base", "this commit")
+                cause = "it has no such case" if absence.is_new else obstacle
+                return replace(
+                    evidence, measurement=Measurement(failure=Failure(Status.NOT_RUN, cause))
+                )
+            is_timed = against and Check.PERFORMANCE in self._case.checks
+            base, duel = self._side(against, checkouts) if against and is_timed else (None, None)
+            plan = Plan(
+                evidence,
+                replace(head, case=replace(head.case, stored_outputs=bool(self._outputs))),
+                base,
+                duel,
+                stored_outputs=self._outputs,
+                rule=rule,
+                finds_stage=False,
+            )
+            return replace(evidence, measurement=self._runner.measure(plan))
 
-
-def _once(evidence: Evidence) -> Sampling | None:
-    is_unrun = evidence.case.is_script and not evidence.measurement.printed
-    return Sampling.SCRIPT if is_unrun else None
+    def _side(self, commit: str, checkouts: ExitStack) -> tuple[Side | None, Duel]:
+        bases = checkouts.enter_context(check_out(commit, self._own, [self._out.parent]))
+        return bases.usual.side(self._case)
 
 
 def _gist(evidence: Evidence) -> str:

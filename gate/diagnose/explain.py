@@ -2,11 +2,13 @@
 
 import math
 import shutil
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from ..engine.models.stages import find_culprit, for_checking, is_backends_fault, is_same_fault
-from ..engine.runner import Plan, open_runner
+from ..engine.plan import Options, Plan
+from ..engine.runner import open_runner
 from ..engine.scripts.process import run_script
 from ..engine.workers.environment import script_variables
 from ..engine.workers.launch import Launch
@@ -14,10 +16,11 @@ from ..engine.workers.logs import log_name, tail
 from ..errors import NoEvidenceError, SelectionError
 from ..judge.rules.status import with_distance
 from ..protocol import Task, artifact_folder
-from ..records import Case, Description, Failure, Invocation, Status, Submodule
-from ..repo.base import check_out, find_base
+from ..records import Case, Description, Failure, Measurement, Status, Submodule
+from ..repo.base import Side, check_out
+from ..repo.installed import SourceTree
 from ..report.console import Console
-from ..store.project import Project
+from ..store.project import Criteria, Project
 from ..system.files import access, locked, make_ignored_folder, slug, write_text
 from .profiles import side_by_side
 from .reproducer import render_reproducer
@@ -25,22 +28,27 @@ from .reproducer import render_reproducer
 _SCRIPT = "repro.py"
 
 
-def explain(pattern: str, invocation: Invocation, console: Console) -> bool:
+def explain_case(
+    pattern: str, own: Project, ref: str | None, options: Options, console: Console
+) -> bool:
     """Whether the case passes its checks. If so, its time is what gets explained."""
-    own = Project.of(invocation)
     case = own.spec.find_one(pattern)
     if case.is_script:
         raise SelectionError(f"`{case.id}` is a script, which can't be looked into. Try `bisect`.")
-    plan = Plan(case, lambda _: None, own.spec.stored_outputs(case.id))
-    make_ignored_folder(Path(invocation.out))
-    folder = Path(invocation.out, "explain", slug(case.id))
-    with (
-        locked(folder),
-        check_out(find_base(invocation, own), invocation, own) as bases,
-        open_runner(own.spec.folder, replace(invocation, out=str(folder))) as runner,
-        runner.launches(replace(plan, rival=bases.of(case).side(case) if bases else None)) as sides,
-    ):
-        head, rival = sides
+    make_ignored_folder(options.out)
+    folder = options.out / "explain" / slug(case.id)
+    with locked(folder), ExitStack() as stack:
+        bases = stack.enter_context(check_out(ref, own, options.written)) if ref else None
+        other, duel = bases.of(case).side(case) if bases else (None, None)
+        plan = Plan(
+            Criteria(own, own, 1).evidence(case, Measurement()),
+            Side(case, own.spec.folder, SourceTree.around(own.spec.folder)),
+            other,
+            duel,
+            stored_outputs=own.spec.stored_outputs(case.id),
+        )
+        runner = stack.enter_context(open_runner(own.spec.folder, replace(options, out=folder)))
+        head, base = stack.enter_context(runner.launches(plan))
         _clear(folder)
         console.tell(f"{case.id}\nRunning it ...")
         found = head.run().measurement
@@ -50,10 +58,9 @@ def explain(pattern: str, invocation: Invocation, console: Console) -> bool:
             )
             return False
         if not (failure := found.failure):
-            if bases and not rival:
-                obstacle = bases.of(case).side(case).duel.obstacle
-                raise NoEvidenceError(f"It passes its checks, and {obstacle}.")
-            _explain_time(head, rival, folder, console)
+            if plan.duel and not base:
+                raise NoEvidenceError(f"It passes its checks, and {plan.duel.obstacle}.")
+            _explain_time(head, base, folder, console)
             return True
         console.tell(f"\n{failure.status}: {with_distance(failure)}")
         if failure.status is Status.UNAVAILABLE:
@@ -92,11 +99,8 @@ def _explain_fault(head: Launch, failure: Failure, folder: Path, console: Consol
 
 
 def _submodules(head: Launch, focus: str | None) -> Description:
-    report = for_checking(head, focus=focus).doing(task=Task.LIST_SUBMODULES).run()
-    if not report.description:
-        failure = report.measurement.failure
-        raise NoEvidenceError(f"The model can't be taken apart: {failure and failure.cause}")
-    return report.description
+    launch = for_checking(head, focus=focus).doing(task=Task.LIST_SUBMODULES)
+    return launch.describe("The model can't be taken apart")
 
 
 def _smallest_faulty_part(
@@ -131,7 +135,7 @@ def _write_script(head: Launch, focus: str | None, failure: Failure, folder: Pat
     run = run_script([head.python, _SCRIPT], case.timeout, variables, sinks, folder)
     if failure.status is Status.FAIL_ACCURACY and "MISMATCH" in run.stdout:
         return True
-    is_crash = failure.status is Status.FAIL_TO_RUN or "died of" in (run.failure or "")
+    is_crash = failure.status is Status.FAIL_TO_RUN or run.exit_code > 128
     return is_crash and "Running the candidate" in run.stdout and bool(run.failure)
 
 
@@ -140,19 +144,11 @@ def _explain_time(head: Launch, base: Launch | None, folder: Path, console: Cons
     traces = {name: folder / f"{name}.trace.json" for name in ("eager", "candidate", "base")}
     before = None
     if base:
-        before = _profile(base).profile
+        before = base.doing(task=Task.PROFILE).describe("The base can't be profiled").profile
         with access(traces["base"], "write"):
             traces["candidate"].replace(traces["base"])
-    now = _profile(head)
+    now = head.doing(task=Task.PROFILE).describe("It can't be profiled")
     names = ("base", "this tree") if base else ("eager", head.job.case.backend.name)
     console.tell("\n".join(side_by_side(names, before or now.reference_profile, now.profile)))
     console.tell("\nEach is one profiled iteration, and so a hint. These open in Perfetto:")
     console.tell("\n".join(f"  {trace}" for trace in traces.values() if trace.exists()))
-
-
-def _profile(launch: Launch) -> Description:
-    report = launch.doing(task=Task.PROFILE).run()
-    if not report.description:
-        failure = report.measurement.failure
-        raise NoEvidenceError(f"It can't be profiled: {failure and failure.cause}")
-    return report.description

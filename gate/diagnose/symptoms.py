@@ -3,21 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from ..catalog.metrics import METRICS
 from ..judge import judge_case, next_sampling
 from ..judge.evidence import Evidence
 from ..judge.rules import duel
 from ..records import Effect, Kind, Sampling, Status
-from ..stats import keep_sampling
 
-_AGAINST_THE_BASE = (
-    Kind.GRAPH_BREAKS,
-    Kind.RECOMPILES,
-    Kind.FALLBACKS,
-    Kind.MEMORY,
-    Kind.FLOPS,
-    Kind.OPERATORS,
-    Kind.METRIC,
-)
+_AGAINST_THE_BASE = (*(metric.kind for metric in METRICS), Kind.METRIC)
 
 
 @dataclass(frozen=True)
@@ -58,23 +50,22 @@ class Symptom:
 
     def sampling(self, evidence: Evidence) -> Sampling | None:
         """A commit is as fast as the good one or as slow as the bad, and need only tell which."""
-        if evidence.case.is_script:
-            return next_sampling(evidence)
         if not self.ratio:
-            return None
+            return _duel_until(evidence, None)
         ratio = evidence.duel_ratio
         return _duel_until(evidence, bool(ratio and (ratio.low > 1) != (ratio.high < self.ratio)))
 
 
 def full_duel(evidence: Evidence) -> Sampling | None:
-    if evidence.case.is_script:
-        return next_sampling(evidence)
     return _duel_until(evidence, duel.is_settled(evidence))
 
 
-def _duel_until(evidence: Evidence, is_clear: bool) -> Sampling | None:
-    rival = evidence.measurement.duel
-    if not rival or rival.obstacle:
-        return None
-    out_of_time = rival.seconds > evidence.case.timing_budget
-    return Sampling.DUEL if keep_sampling(len(rival.pairs), is_clear, out_of_time) else None
+def _duel_until(evidence: Evidence, is_clear: bool | None) -> Sampling | None:
+    """None wants no pair at all. A script's runs are all the evidence that it has."""
+    if evidence.measurement.printed:
+        return next_sampling(evidence)
+    return (
+        Sampling.DUEL
+        if is_clear is not None and duel.needs_another_pair(evidence, is_clear)
+        else None
+    )

@@ -17,7 +17,7 @@ def with_usage(found: Measurement, head: Launch, usage: Usage | None) -> Measure
         return found
     passing = (str(Path(head.job.cache).parents[1]), f"{tempfile.gettempdir()}/torchinductor_")
     found = replace(found, reads=tuple(f for f in usage.files if not f.startswith(passing)))
-    if stale := head.stale_copy(usage.packages):
+    if head.code and (stale := head.code.stale_copy(usage.packages)):
         omission = Omission(f"it did not run this tree's code: {stale}", _REINSTALL, since=1)
         found = replace(found, omissions=tuple({*found.omissions, omission}))
     return found
@@ -27,7 +27,7 @@ def with_wrong_source(duel: Duel, base: Launch, usage: Usage | None) -> Duel:
     if usage and usage.foreign:
         cause = f"it read `{usage.foreign}` from the working tree"
         remedy = "Have the factory find that file by a relative path."
-    elif usage and (stale := base.stale_copy(usage.packages)):
+    elif usage and base.code and (stale := base.code.stale_copy(usage.packages)):
         cause, remedy = stale, _REINSTALL
     else:
         return duel

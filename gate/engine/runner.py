@@ -1,72 +1,45 @@
-"""Starts, feeds and ends workers."""
+"""Measures cases until each is decided."""
 
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from ..protocol import Job, Sources, Task, Usage
-from ..records import Case, Duel, Failure, Invocation, Measurement, Sampling, Status
+from ..judge import judge_case
+from ..protocol import Job, Task
+from ..records import Case, Check, Failure, Measurement, Status, Verdict
 from ..system.files import scratch_folder, slug
 from . import schedule
 from .machine import Cancelled, MachineLock
 from .models.artifacts import keep_artifact
-from .models.sampler import Sampler
+from .models.sampler import ModelSampler
 from .models.stages import find_culprit, is_backends_fault
+from .plan import Options, Plan
 from .provenance import with_usage
 from .scripts.sampler import ScriptSampler
 from .workers import memory_guard
 from .workers.environment import base_python_for, python_for
-from .workers.launch import Launch, StaleCopy
+from .workers.launch import Launch
 from .workers.logs import log_name, open_log, tail
 from .workers.server import ForkServers
-
-__all__ = ["Plan", "Side", "Runner", "open_runner"]
 
 _USUAL_PEAK = 2 * 2**30
 
 
-@dataclass(frozen=True)
-class Side:
-    """A case as the base has it."""
-
-    duel: Duel  # what is known of it before anything runs
-    case: Case | None  # None if that is an obstacle
-    folder: Path
-    sources: Sources
-    stale_copy: StaleCopy
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What it takes to measure a case."""
-
-    case: Case
-    wanted: Callable[[Measurement], Sampling | None]  # what it needs further processes for
-    stored_outputs: Path | None = None
-    rival: Side | None = None
-    is_unchanged: Callable[[Measurement, Usage], bool] | None = None  # asked of a trace
-    wants_culprit: Callable[[Measurement], bool] = lambda measurement: False
-    stand_in: Side | None = None  # another commit, in the working tree's place
-    stale_copy: StaleCopy = lambda packages: None
-
-
 @contextmanager
-def open_runner(folder: Path, invocation: Invocation) -> Iterator["Runner"]:
+def open_runner(folder: Path, options: Options) -> Iterator["Runner"]:
+    """`folder` is that of the working tree's spec."""
     with scratch_folder() as scratch, closing(ForkServers(MachineLock(scratch))) as servers:
-        yield Runner(folder, invocation, servers, scratch)
+        yield Runner(folder, options, servers, scratch)
 
 
 class Runner:
-    def __init__(
-        self, folder: Path, invocation: Invocation, servers: ForkServers, scratch: Path
-    ) -> None:
-        self._folder, self._invocation = folder, invocation
+    def __init__(self, folder: Path, options: Options, servers: ForkServers, scratch: Path) -> None:
+        self._folder, self._options = folder, options
         self._servers, self._machine, self._scratch = servers, servers.machine, scratch
-        self._out = Path(invocation.out)
         self._largest_peak = 0
 
     def measure_all(
@@ -79,7 +52,7 @@ class Runner:
         """As many at a time as fit, and then the rest alone. An interruption just cuts it short."""
         alone = [case for case in cases if schedule.needs_the_machine(case)]
         shared = [case for case in cases if not schedule.needs_the_machine(case)]
-        jobs = min(len(shared), self._invocation.jobs or schedule.usual_jobs(shared))
+        jobs = min(len(shared), self._options.jobs or schedule.usual_jobs(shared))
 
         def share(case: Case) -> None:
             oom_kills = memory_guard.kernel_oom_kills()
@@ -102,96 +75,103 @@ class Runner:
 
     @contextmanager
     def launches(self, plan: Plan) -> Iterator[tuple[Launch, Launch | None]]:
-        """This tree's and the base's, for a caller that has its own plans."""
-        with self._machine.turn(), open_log(self._out, plan.case.id) as log:
-            temp = Path(tempfile.mkdtemp(dir=self._scratch))
-            head = self._head(plan, temp, log)
-            yield head, self._base(head, plan.rival, temp)[0] if plan.rival else None
+        """This tree's and the base's, for a caller that has tasks of its own."""
+        with self._machine.turn(), open_log(self._options.out, plan.head.case.id) as log:
+            yield self._launches(plan, Path(tempfile.mkdtemp(dir=self._scratch)), log)
 
     def _has_room(self, cases: int) -> bool:
         """Those of them that are running already may still have all their growing to do."""
         return memory_guard.has_room_for(cases * (self._largest_peak or _USUAL_PEAK))
 
     def _measure(self, plan: Plan) -> Measurement:
-        case, start = plan.case, self._machine.clock()
-        with open_log(self._out, case.id) as log:
+        case, start = plan.head.case, self._machine.clock()
+        with open_log(self._options.out, case.id) as log:
             if case.skip:
                 measurement = Measurement(failure=Failure(Status.SKIPPED, case.skip))
             else:
                 temp = Path(tempfile.mkdtemp(dir=self._scratch))
-                head = self._head(plan, temp, log)
-                measurement = self._trace(plan, head) or self._sample(plan, head, temp)
+                head, base = self._launches(plan, temp, log)
+                measurement = _unchanged(plan, head) or self._sample(plan, head, base)
                 shutil.rmtree(temp, ignore_errors=True)
             failure, seconds = measurement.failure, self._machine.clock() - start
-            measurement = replace(measurement, seconds=seconds, log=log_name(case.id))
             outcome = f"{failure.status}: {failure.cause}" if failure else Status.PASS
             log.write(f"torchgate: {case.id}: {outcome}\n".encode(errors="backslashreplace"))
-        return measurement
+        return replace(measurement, seconds=seconds, log=log_name(case.id))
 
-    def _trace(self, plan: Plan, head: Launch) -> Measurement | None:
-        """The measurement of a case that turns out to need no other."""
-        if not plan.is_unchanged:
-            return None
-        report = replace(head, family=f"{head.family} in eager").doing(task=Task.TRACE).run()
-        found, usage = report.measurement, report.usage
-        if found.failure or not usage or not plan.is_unchanged(found, usage):
-            return None
-        if head.stale_copy(usage.packages):
-            return None
-        failure = Failure(Status.UNCHANGED, "nothing that it uses differs from the base")
-        return with_usage(Measurement(found.environment, failure), head, usage)
-
-    def _sample(self, plan: Plan, head: Launch, temp: Path) -> Measurement:
-        """Runs one process, and then more for as long as they are wanted."""
-        sampler = ScriptSampler(head) if plan.case.is_script else Sampler(head)
+    def _sample(self, plan: Plan, head: Launch, base: Launch | None) -> Measurement:
+        """Runs each side once, and then takes samples for as long as the judge is in doubt."""
+        duel = plan.duel
+        if duel and base and base.python != head.python:
+            duel = replace(duel, unseen=())
+        sampler = (ScriptSampler if plan.head.case.is_script else ModelSampler)(head, base, duel)
         self._largest_peak = max(self._largest_peak, sampler.peak_resident)
-        if plan.rival and not sampler.measurement.failure:
-            sampler.meet_base(*self._base(head, plan.rival, temp))
-        while not sampler.measurement.failure and (what := plan.wanted(sampler.measurement)):
-            sampler.sample(what)
-        measurement, case = sampler.measurement, plan.case
-        if (failure := measurement.failure) or case.backend.options.get("keep"):
-            log_tail = tail(head.log) if failure else ""
-            measurement = replace(measurement, artifact=keep_artifact(head.job), log_tail=log_tail)
-        if failure and is_backends_fault(failure) and plan.wants_culprit(measurement):
-            with suppress(Cancelled):  # the failure stands, also without its stage
-                culprit = find_culprit(head, failure, case.timing_budget)
-                measurement = replace(measurement, culprit=culprit)
-        return measurement
+        while not (found := sampler.measurement).failure:
+            if not (wanted := plan.rule(replace(plan.evidence, measurement=found))):
+                break
+            sampler.sample(wanted)
+        return _with_causes(found, plan, head)
 
-    def _head(self, plan: Plan, temp: Path, log: IO[bytes]) -> Launch:
-        case, rival, outputs = plan.case, plan.rival, plan.stored_outputs
+    def _launches(self, plan: Plan, temp: Path, log: IO[bytes]) -> tuple[Launch, Launch | None]:
+        side, case, options = plan.head, plan.head.case, self._options
+        shared = plan.base.sources if plan.base else None
         # A budget for the compile time is about a cold one.
-        kernels = case.thresholds.compile_seconds is None and self._invocation.compile_cache
+        kernels = case.thresholds.compile_seconds is None and options.compile_cache
         job = Job(
             Task.CHECK,
             case,
-            folder=str(self._folder),
+            folder=str(side.folder),
             cache=str(temp / "head"),
-            out=str(self._out.absolute()),
-            stored_outputs=str(outputs.absolute()) if outputs else None,
-            sources=replace(rival.sources, tree=rival.sources.head) if rival else None,
+            out=str(options.out.absolute()),
+            stored_outputs=str(plan.stored_outputs.absolute()) if plan.stored_outputs else None,
+            sources=side.sources or (shared and replace(shared, tree=shared.head)),
             pauses=str(self._machine.pauses),
             kernels=str(Path(kernels, slug(case.id)).absolute()) if kernels else None,
         )
-        if other := plan.stand_in:
-            job = replace(job, folder=str(other.folder), sources=other.sources)
-        python = python_for(case.device, self._folder, self._invocation.python)
-        family = f"{case.factory} {case.device.name} {case.backend.use}"
-        family += f" {other.folder}" if other else ""
-        return Launch(self._servers, python, job, log, family, plan.stale_copy)
-
-    def _base(self, head: Launch, rival: Side, temp: Path) -> tuple[Launch | None, Duel]:
-        if not rival.case:
-            return None, rival.duel
-        device = head.job.case.device
-        python = base_python_for(device, self._folder, self._invocation)
-        base = replace(head, python=python, stale_copy=rival.stale_copy).doing(
+        python = python_for(case.device, self._folder, options.python)
+        family = f"{case.factory} {case.device.name} {case.backend.use} {side.folder}"
+        head = Launch(self._servers, python, job, log, family, side.code)
+        if not plan.base:
+            return head, None
+        python = base_python_for(case.device, self._folder, options.python, options.base_python)
+        return head, replace(head, python=python, code=plan.base.code).doing(
             task=Task.COUNT,
-            case=replace(rival.case, checks=head.job.case.checks),
-            folder=str(rival.folder),
+            case=plan.base.case,
+            folder=str(plan.base.folder),
             cache=str(temp / "base"),
-            sources=rival.sources,
+            sources=shared,
             kernels=None,
         )
-        return base, rival.duel if python == head.python else replace(rival.duel, unseen=())
+
+
+def _unchanged(plan: Plan, head: Launch) -> Measurement | None:
+    """The measurement of a case that turns out to need no other."""
+    if not plan.changes or not plan.changes.may_skip(case := plan.head.case):
+        return None
+    report = replace(head, family=f"{head.family} in eager").doing(task=Task.TRACE).run()
+    found, usage = with_usage(report.measurement, head, report.usage), report.usage
+    if (
+        found.failure
+        or found.omissions
+        or not usage
+        or not plan.changes.is_untouched(case, found, usage)
+    ):
+        return None
+    failure = Failure(Status.UNCHANGED, "nothing that it uses differs from the base")
+    return replace(found, failure=failure)
+
+
+def _with_causes(found: Measurement, plan: Plan, head: Launch) -> Measurement:
+    """What helps to understand a failure: the log, the exported model and the faulty stage."""
+    case, failure = plan.head.case, found.failure
+    if failure or case.backend.options.get("keep"):
+        log_tail = tail(head.log) if failure else ""
+        found = replace(found, artifact=keep_artifact(head.job), log_tail=log_tail)
+    is_sought = plan.finds_stage and Check.CORRECTNESS in case.checks and is_backends_fault(failure)
+    if (
+        failure
+        and is_sought
+        and judge_case(replace(plan.evidence, measurement=found)).verdict is Verdict.FAIL
+    ):
+        with suppress(Cancelled):  # the failure stands, also without its stage
+            found = replace(found, culprit=find_culprit(head, failure, case.timing_budget))
+    return found

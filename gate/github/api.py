@@ -6,13 +6,24 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 from .. import __version__
 from .event import dig
 
 _TOTAL_SECONDS = 90
 _REQUEST_SECONDS = 10
-_PAUSES = (1, 2, 4)  # before each further try
+# A POST that failed may have worked, so only the caller can tell whether to repeat it.
+_RETRY = Retry(
+    total=3,
+    backoff_factor=1,
+    status_forcelist=range(500, 600),
+    allowed_methods=("GET", "PATCH", "DELETE"),
+    respect_retry_after_header=False,
+    raise_on_status=False,
+)
+_RATE_LIMITS = 3  # that one request waits out
 _DEFAULT_LIMIT_SECONDS = 60
 _MAX_REDIRECTS = 3
 
@@ -34,6 +45,7 @@ class Api:
         self._root, self._token = root, token
         self._deadline = time.monotonic() + _TOTAL_SECONDS
         self._session = requests.Session()
+        self._session.mount(root, HTTPAdapter(max_retries=_RETRY))
         self._session.auth = self._authorise  # rather than a header, which `.netrc` would replace
         self._session.headers.update(
             {
@@ -65,20 +77,17 @@ class Api:
         time.sleep(seconds)
 
     def _send(self, method: str, url: str, body: object) -> requests.Response:
-        """A POST is repeated only where it surely had no effect."""
-        for pause in (*_PAUSES, None):
+        for waits_left in range(_RATE_LIMITS, -1, -1):
             try:
                 response = self._request(method, url, body)
             except (requests.RequestException, ValueError) as problem:
-                error, wait = ApiError(f"GitHub did not answer ({type(problem).__name__})"), None
-            else:
-                if response.ok:
-                    return response
-                error, wait = self._refusal(response), _rate_limit_wait(response)
-            if pause is None or (wait is None and (method == "POST" or not error.may_have_worked)):
+                raise ApiError(f"GitHub did not answer ({type(problem).__name__})") from problem
+            if (wait := _rate_limit_wait(response)) is None or not waits_left:
                 break
-            self.pause(pause if wait is None else wait, error)
-        raise error
+            self.pause(wait, self._refusal(response))
+        if not response.ok:
+            raise self._refusal(response)
+        return response
 
     def _request(self, method: str, url: str, body: object) -> requests.Response:
         for _ in range(_MAX_REDIRECTS):  # a renamed repository redirects

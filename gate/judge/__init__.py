@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from ..records import (
     CaseResult,
-    Change,
     Check,
     Decision,
     Effect,
@@ -18,6 +17,7 @@ from ..records import (
     Sampling,
     Status,
     Verdict,
+    verdict_by,
 )
 from ..stats import LOOKS, keep_sampling
 from .evidence import Evidence
@@ -39,14 +39,7 @@ _TIMED_CHECKS = (speed.speedup_floor, speed.stored_speedup, speed.latency, budge
 _CHECKS = (
     duel.slowdown,
     *_TIMED_CHECKS,
-    counts.graph_breaks,
-    counts.recompiles,
-    counts.fallbacks,
-    counts.memory,
-    counts.flops,
-    counts.operators,
-    budgets.memory,
-    budgets.counts,
+    counts.findings,
     budgets.compile_time,
     scripts.findings,
     outputs.stored_outputs,
@@ -76,13 +69,7 @@ def judge_case(evidence: Evidence) -> CaseResult:
         findings += [finding for check in _CHECKS for finding in check(evidence)]
     findings = [_adjust(finding, evidence) for finding in findings]
     if verdict in (Verdict.PASS, Verdict.SKIPPED):
-        effects = {finding.effect for finding in findings}
-        if Effect.BLOCKS in effects:
-            verdict = Verdict.FAIL
-        elif Effect.MISSING in effects:
-            verdict = Verdict.ERROR
-        elif Effect.UNDECIDED in effects:
-            verdict = Verdict.INCONCLUSIVE
+        verdict = verdict_by(findings, verdict)
     return CaseResult(
         id=case.id,
         name=case.name,
@@ -92,7 +79,7 @@ def judge_case(evidence: Evidence) -> CaseResult:
         verdict=verdict,
         metrics=evidence.metrics,
         findings=tuple(sorted(findings, key=_severity, reverse=True)),
-        duel=Change[evidence.duel_answer.name] if evidence.duel_answer else None,
+        duel=evidence.duel_answer,
         standing=speed.standing(evidence),
         is_own_reference=case.is_own_reference,
         ungated=tuple(coverage.ungated(evidence)) if is_sound else (),
@@ -119,13 +106,11 @@ def next_sampling(evidence: Evidence) -> Sampling | None:
     """What a case needs more processes for. The duel is first, as it can make the rest moot."""
     case, measurement = evidence.case, evidence.measurement
     if case.is_script:
-        return Sampling.SCRIPT if scripts.needs_another_run(evidence) else None
+        return Sampling.SPEEDUP if scripts.needs_another_run(evidence) else None
     if Check.PERFORMANCE not in case.checks or defect(measurement):
         return None
-    if (rival := measurement.duel) and not rival.obstacle:
-        out_of_time = rival.seconds > case.timing_budget
-        if keep_sampling(len(rival.pairs), duel.is_settled(evidence), out_of_time):
-            return Sampling.DUEL
+    if duel.needs_another_pair(evidence, duel.is_settled(evidence)):
+        return Sampling.DUEL
     out_of_time = measurement.timing_seconds > case.timing_budget
     if keep_sampling(len(measurement.timings), _is_timed_enough(evidence), out_of_time):
         return Sampling.SPEEDUP

@@ -6,12 +6,10 @@ from datetime import date
 from functools import cached_property
 from typing import NamedTuple
 
-from ..records import Case, FailOn, Measurement, Metrics, Row, Status
-from ..stats import Answer, Estimate, answer
+from ..catalog.metrics import Metric
+from ..records import Case, Change, FailOn, Measurement, Metrics, Row, Status
+from ..stats import Estimate, answer
 from . import figures
-
-# The counts that are the same on every machine.
-_PORTABLE = ("graph_breaks", "recompiles", "fallbacks", "captured_operators", "flops")
 
 
 class Target(NamedTuple):
@@ -48,7 +46,7 @@ class Evidence:
         return figures.duel_ratio(self.measurement, self.timed_cases)
 
     @property
-    def duel_answer(self) -> Answer | None:
+    def duel_answer(self) -> Change | None:
         ratio = self.duel_ratio
         return answer(ratio, self.case.thresholds.slowdown) if ratio else None
 
@@ -56,7 +54,7 @@ class Evidence:
     def duel_overrules(self) -> bool:
         """Whether a duel saw the whole change, so that stored times have nothing to add."""
         duel = self.measurement.duel
-        if not duel or duel.unseen or self.duel_answer in (None, Answer.INCONCLUSIVE):
+        if not duel or duel.unseen or self.duel_answer in (None, Change.INCONCLUSIVE):
             return False
         # An upgrade that both sides already have is a change since the row, which it can't see.
         stored_torch = self.own_row.torch if self.own_row else ""
@@ -68,7 +66,7 @@ class Evidence:
         duel = self.measurement.duel
         allowances = filter(None, (row.allowance for row in self.own_rows))
         fresh = (item.ratio for item in allowances if duel and item.mark not in duel.marks)
-        return max(fresh, default=None) if self.duel_ratio or self.case.is_script else None
+        return max(fresh, default=None) if duel and not duel.obstacle else None
 
     def accepts(self, signature: str) -> bool:
         """Likewise."""
@@ -110,26 +108,27 @@ class Evidence:
         statuses = [row.status for row in self.portable_rows]
         return Status.PASS if Status.PASS in statuses else next(iter(statuses), None)
 
-    def stored_count(self, name: str) -> Target | None:
+    def stored_count(self, metric: Metric) -> Target | None:
         """Where other machines disagree, the strictest, so that none hides a regression."""
-        rows = self.portable_rows if name in _PORTABLE else filter(None, [self.own_row])
-        found = (Target(getattr(row.metrics, name), "baseline", row.torch) for row in rows)
-        return min((target for target in found if target.value is not None), default=None)
+        rows = self.portable_rows if metric.is_portable else filter(None, [self.own_row])
+        values = ((row.metrics.get(metric.name), row.torch) for row in rows)
+        return min(
+            (Target(v, "baseline", torch) for v, torch in values if v is not None), default=None
+        )
 
-    def base_count(self, name: str) -> Target | None:
+    def base_count(self, metric: Metric) -> Target | None:
         duel = self.measurement.duel
-        if not duel or not duel.environment:
+        if not duel or not duel.environment or not (found := figures.counts(duel).get(metric.name)):
             return None
-        value = getattr(figures.counts(duel.compilation, duel.memory, duel.flops), name)
-        return None if value is None else Target(value, "base", duel.environment.torch)
+        return Target(found.value, "base", duel.environment.torch)
 
-    def target(self, name: str) -> Target | None:
+    def target(self, metric: Metric) -> Target | None:
         """The baseline comes first, since that is where a change is accepted."""
-        stored, base = self.stored_count(name), self.base_count(name)
-        if not stored or not base or name not in _PORTABLE:
+        stored, base = self.stored_count(metric), self.base_count(metric)
+        if not stored or not base or not metric.is_portable:
             return stored or base
         # Accepted from another machine and merged, a count is no later change's fault.
-        accepted = max(getattr(row.metrics, name) or 0 for row in self.rows or ())
+        accepted = max(row.metrics.get(metric.name) or 0 for row in self.rows or ())
         return base if stored.value < base.value <= accepted else stored
 
     def torch_change(self, earlier: str) -> str:

@@ -3,9 +3,10 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from typing import Any
 
-from ..records import Compilation, Measurement, Metrics, PeakMemory, Timing
+from ..catalog.metrics import METRICS
+from ..records import Compilation, Count, Measurement, Metrics, Observation, Timing
 from ..stats import LOOKS, Estimate, estimate, paired_ratio
 
 
@@ -48,59 +49,51 @@ def latency(
     return _estimate(measurement, (1e3 * seconds(t) for t in measurement.timings), cases)
 
 
-def counts(
-    compilation: Compilation | None, memory: PeakMemory | None, flops: int | None
-) -> Metrics:
-    metrics = Metrics(flops=flops)
-    if memory:
-        eager, candidate = memory.reference, memory.candidate
-        metrics = replace(
-            metrics,
-            eager_peak_mem=None if eager is None else eager / 1e9,
-            dynamo_peak_mem=None if candidate is None else candidate / 1e9,
-            compression_ratio=eager / candidate if eager and candidate else None,
-        )
-    if compilation:
-        captured = compilation.captured
-        metrics = replace(
-            metrics,
-            graph_breaks=compilation.graph_breaks,
-            recompiles=compilation.recompiles,
-            fallbacks=None if compilation.fallbacks is None else len(compilation.fallbacks),
-            captured_operators=None if captured is None else sum(op.calls for op in captured),
-        )
-    return metrics
+def counts(side: Observation) -> dict[str, Count]:
+    """By metric."""
+    compilation, peak = (
+        side.compilation or Compilation(0, None),
+        side.memory.candidate if side.memory else None,
+    )
+    fallbacks, captured = compilation.fallbacks, compilation.captured
+    found = {
+        "graph_breaks": (compilation.graph_breaks, compilation.break_reasons),
+        "recompiles": (compilation.recompiles, compilation.failed_guards),
+        "fallbacks": (
+            None if fallbacks is None else len(fallbacks),
+            tuple(f"XLA has no lowering for `{name}`." for name in fallbacks or ()),
+        ),
+        "dynamo_peak_mem": (None if peak is None else peak / 1e9, ()),
+        "flops": (side.flops, ()),
+        "captured_operators": (None if captured is None else sum(op.calls for op in captured), ()),
+    }
+    return {
+        k: Count(value, why) for k, (value, why) in found.items() if value is not None
+    } | side.counts
 
 
 def summarise(measurement: Measurement, cases: int) -> Metrics:
-    metrics = counts(measurement.compilation, measurement.memory, measurement.flops)
+    found: dict[str, Any] = dict.fromkeys(metric.name for metric in METRICS)
+    found |= {name: count.value for name, count in counts(measurement).items()}
+    if (memory := measurement.memory) and memory.reference is not None:
+        found["eager_peak_mem"] = memory.reference / 1e9
+        if memory.reference and memory.candidate:
+            found["compression_ratio"] = memory.reference / memory.candidate
     if error := measurement.discrepancy:
-        metrics = replace(metrics, error_max=error.max, error_mean=error.mean, error_std=error.std)
+        found |= {f"error_{name}": value for name, value in vars(error).items()}
     if runs := measurement.printed:
-        scores = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
-        metrics = replace(metrics, scores=scores)
+        found["scores"] = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
     if measurement.compilation and not measurement.compilation.is_warm and not defect(measurement):
-        seconds = min((measurement.compilation.seconds, *measurement.compile_retries))
-        metrics = replace(metrics, compilation_latency=seconds)
+        seconds = (measurement.compilation.seconds, *measurement.compile_retries)
+        found["compilation_latency"] = min(seconds)
     if (ratio := speedup(measurement, cases)) and (time := latency(measurement, cases)):
-        metrics = replace(
-            metrics,
-            speedup=ratio.value,
-            speedup_low=ratio.low,
-            speedup_high=ratio.high,
-            p_value=ratio.p_value,
-            abs_latency=time.value,
-            eager_latency=_reference_ms(measurement.timings),
-        )
+        found |= {"speedup": ratio.value, "speedup_low": ratio.low, "speedup_high": ratio.high}
+        found |= {"p_value": ratio.p_value, "abs_latency": time.value}
+        found["eager_latency"] = _reference_ms(measurement.timings)
     if measurement.duel and (ratio := duel_ratio(measurement, cases)):
-        metrics = replace(
-            metrics,
-            duel_ratio=ratio.value,
-            duel_low=ratio.low,
-            duel_high=ratio.high,
-            base_latency=_reference_ms(measurement.duel.pairs),
-        )
-    return metrics
+        found |= {"duel_ratio": ratio.value, "duel_low": ratio.low, "duel_high": ratio.high}
+        found["base_latency"] = _reference_ms(measurement.duel.pairs)
+    return Metrics.of(found)
 
 
 def _estimate(measurement: Measurement, values: Iterable[float], cases: int) -> Estimate | None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..catalog.metrics import METRICS, Metric
 from ..records import (
     ANY_DTYPE,
     Case,
@@ -29,9 +30,6 @@ from ..records import (
 from ..units import significant, snake_case, some
 from .evidence import Evidence
 
-_COSTS = ("graph_breaks", "recompiles", "fallbacks", "dynamo_peak_mem")
-# The columns that gate only where a threshold of this name is set.
-_OPTIONAL_COSTS = {"flops": "flops", "captured_operators": "operators"}
 _CHANCE = 6  # standard errors by which another draw of the same inputs may differ
 
 
@@ -95,8 +93,8 @@ def _are_harder_metrics(before: Sequence[MetricRule], now: Sequence[MetricRule])
 
 
 _LIMITS = (
-    *("slowdown", "memory", "flops", "operators", "recompiles", "fallbacks", "latency_ms"),
-    *("memory_budget", "compile_seconds", "timeout", "memory_limit"),
+    *(key for metric in METRICS for key in (metric.change, metric.budget)),
+    *("slowdown", "latency_ms", "compile_seconds", "timeout", "memory_limit"),
     *("allow_nan", "optional", "functional", "tf32"),
 )
 _FLOORS = (
@@ -137,6 +135,7 @@ def _settings(case: Case) -> dict[str, Any]:
     """Flat, under the names of the spec's keys."""
     parts = case.device, case.thresholds, case.training, case.backend
     settings = {k: v for part in (*parts, case) for k, v in vars(part).items() if v not in parts}
+    settings |= settings.pop("more")
     options = {"functional": False} | settings.pop("options")
     options = {
         key if key in _IS_STRICTER and key != "dynamic" else f"backend's {key}": value
@@ -158,10 +157,10 @@ def in_run(evidence: Evidence, rows_before: Sequence[Row]) -> Iterator[str]:
     if edited := _edited_inputs(duel.inputs, evidence.measurement.inputs):
         yield f"its samples were edited: {some(edited)}"
     if row and row.machine not in {old.machine for old in rows_before}:
-        for name in _COSTS:
-            base, value = evidence.base_count(name), getattr(row.metrics, name)
-            if base and value and value > base.value * _room(evidence.case, name):
-                yield f"in a new baseline row, {moved(name, base.value, value)}"
+        for metric, room in _gated(evidence.case):
+            base, value = evidence.base_count(metric), row.metrics.get(metric.name)
+            if base and value and value > base.value * room:
+                yield f"in a new baseline row, {moved(metric.name, base.value, value)}"
 
 
 def _edited_inputs(before: Sequence[InputSummary], now: Sequence[InputSummary]) -> list[str]:
@@ -182,8 +181,10 @@ def _edited_inputs(before: Sequence[InputSummary], now: Sequence[InputSummary]) 
     ]
 
 
-def _room(case: Case, name: str) -> float:
-    return 1 + case.thresholds.memory if name == "dynamo_peak_mem" else 1
+def _gated(case: Case) -> list[tuple[Metric, float]]:
+    """The counts that can block, each with the factor by which it may grow."""
+    changes = ((m, case.thresholds.get(m.change) if m.change else 0) for m in METRICS)
+    return [(metric, 1 + change) for metric, change in changes if change is not None]
 
 
 def in_baseline(case: Case, before: Sequence[Row], now: Sequence[Row]) -> Iterator[str]:
@@ -201,12 +202,13 @@ def in_baseline(case: Case, before: Sequence[Row], now: Sequence[Row]) -> Iterat
             yield from _worse(case, old.metrics, rows[old.machine])
     # A row for another machine overrides the counts that this machine would have borrowed.
     for machine in rows.keys() - {row.machine for row in before}:
-        for name in _COSTS:
-            counts = [n for row in before if (n := getattr(row.metrics, name)) is not None]
-            usual = (max if name == "dynamo_peak_mem" else min)(counts, default=None)
-            value = getattr(rows[machine], name)
-            if usual is not None and _is_higher(usual * _room(case, name), value):
-                yield f"baseline {moved(name, usual, value)}"
+        for metric, room in _gated(case):
+            counts = [n for row in before if (n := row.metrics.get(metric.name)) is not None]
+            usual = (min if metric.is_portable else max)(counts, default=None)
+            if usual is not None and _is_higher(
+                usual * room, value := rows[machine].get(metric.name)
+            ):
+                yield f"baseline {moved(metric.name, usual, value)}"
 
 
 def enforce(results: Sequence[CaseResult], loosened: Sequence[Loosening]) -> list[CaseResult]:
@@ -262,12 +264,9 @@ def _worse(case: Case, before: Metrics, now: Metrics) -> Iterator[str]:
             continue  # a rewritten row has noise
         if rule.change is not None and _is_worse(rule, old, new):
             yield f"baseline {moved(rule.name, old, new)}"
-    gated = [
-        name for name, key in _OPTIONAL_COSTS.items() if getattr(case.thresholds, key) is not None
-    ]
-    for name in (*_COSTS, *gated, *["abs_latency"] * case.device.dedicated):
-        if _is_higher(getattr(before, name), getattr(now, name)):
-            yield f"baseline {moved(name, getattr(before, name), getattr(now, name))}"
+    for name in [m.name for m, _ in _gated(case)] + ["abs_latency"] * case.device.dedicated:
+        if _is_higher(before.get(name), now.get(name)):
+            yield f"baseline {moved(name, before.get(name), now.get(name))}"
     for name in () if case.is_own_reference else ("speedup", "speedup_low"):
         old, new = getattr(before, name), getattr(now, name)
         if old and (new or 0) * (1 + case.thresholds.slowdown) < old:  # a rewritten row has noise

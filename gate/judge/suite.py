@@ -1,14 +1,14 @@
 """What only all of a run's cases together can tell."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..records import CaseResult, Effect, FailOn, Finding, Kind, Metrics, Run, Status, Verdict
+from ..records import CaseResult, Effect, FailOn, Finding, Kind, Run, Status, Verdict
 from ..stats import Estimate, geometric_mean
 from ..units import count
 from . import figures, worst_first
 from .loosening import enforce
-from .rules.speed import against
+from .rules.limits import against
 
 _NAME = "geomean_speedup"
 _MAX_NAMED = 3
@@ -17,6 +17,7 @@ _MAX_NAMED = 3
 def conclude(run: Run) -> Run:
     """With its verdict, and its cases in order. A shard leaves the rest to `merge`."""
     cases, gaps, notes = list(run.cases), list(run.gaps), list(run.notes)
+    findings: list[Finding] = []
     speedups = {
         result.id: speedup
         for result in cases
@@ -29,7 +30,7 @@ def conclude(run: Run) -> Run:
             notes.append(f"`{_NAME}` was not gated, since that takes a run of every case.")
         elif run.geomean_floor and run.complete:
             is_strict = FailOn.INCONCLUSIVE in run.invocation.fail_on
-            cases += judge_geomean(speedups, run.geomean_floor, is_strict)
+            findings += _geomean(speedups, run.geomean_floor, is_strict)
         if FailOn.LOOSENED in run.invocation.fail_on:
             cases = enforce(cases, run.loosened)
         if _are_all_skipped(cases):
@@ -37,6 +38,7 @@ def conclude(run: Run) -> Run:
     run = replace(
         run,
         cases=worst_first(cases),
+        findings=tuple(findings),
         gaps=tuple(gaps),
         notes=tuple(notes),
         geomean_speedup=geometric_mean(list(speedups.values())).value if speedups else None,
@@ -45,7 +47,7 @@ def conclude(run: Run) -> Run:
 
 
 def verdict_of(run: Run) -> Verdict:
-    verdicts = {result.verdict for result in run.cases}
+    verdicts = {result.verdict for result in run.results}
     if Verdict.FAIL in verdicts:
         return Verdict.FAIL
     is_empty = not run.invocation.shard and (not run.cases or _are_all_skipped(run.cases))
@@ -57,19 +59,17 @@ def _are_all_skipped(cases: Sequence[CaseResult]) -> bool:
     return {(r.verdict, r.status is Status.UNCHANGED) for r in cases} == {(Verdict.SKIPPED, False)}
 
 
-def judge_geomean(speedups: dict[str, Estimate], floor: float, strict: bool) -> list[CaseResult]:
-    """Nothing if the floor is met. A miss belongs to no one case, so it stands as its own."""
+def _geomean(speedups: dict[str, Estimate], floor: float, strict: bool) -> Iterator[Finding]:
     mean = geometric_mean(list(speedups.values())) if speedups else None
     if mean is None:
         message = "no case has a speedup, so this floor can't be checked"
-        finding, verdict = Finding(Kind.GEOMEAN_SPEEDUP, Effect.BLOCKS, message), Verdict.ERROR
+        yield Finding(Kind.GEOMEAN_SPEEDUP, Effect.MISSING, message)
     elif mean.low < floor:
-        blocks = mean.high < floor or strict
         ranked = sorted((speedup.value, name) for name, speedup in speedups.items())
         lowest = ", ".join(f"`{name}` {value:.3f}x" for value, name in ranked[:_MAX_NAMED])
-        finding = Finding(
+        yield Finding(
             Kind.GEOMEAN_SPEEDUP,
-            Effect.BLOCKS if blocks else Effect.UNDECIDED,
+            Effect.BLOCKS if mean.high < floor or strict else Effect.UNDECIDED,
             "inconclusive: " * (strict and mean.high >= floor) + against(mean.value, floor),
             mean.value,
             floor,
@@ -77,7 +77,3 @@ def judge_geomean(speedups: dict[str, Estimate], floor: float, strict: bool) -> 
             f"over {count(len(speedups), 'case')}. The lowest: {lowest}.",
             remedy=f"This floor is set in the spec. If it is too high, lower `{_NAME}` there.",
         )
-        verdict = Verdict.FAIL if blocks else Verdict.INCONCLUSIVE
-    else:
-        return []
-    return [CaseResult(_NAME, _NAME, "", "", Status.PASS, verdict, Metrics(), (finding,))]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .codec import UNLESS_DEFAULT
-from .words import Check, DType, Mode, Status
+from .codec import INLINE, UNLESS_DEFAULT, Extensible
+from .words import Check, DType, Status
 
 ANY_DTYPE = "any"
 SPEC_VERSION = 2
@@ -37,7 +37,7 @@ class Backend:
 
 
 @dataclass(frozen=True)
-class Thresholds:
+class Thresholds(Extensible):
     speedup: float | None = None
     scale: float = 1.0
     slowdown: float = 0.05
@@ -51,6 +51,7 @@ class Thresholds:
     memory_budget: int | None = None
     compile_seconds: float | None = None
     block_inconclusive: bool = False
+    more: dict[str, float | None] = field(default_factory=dict, metadata=INLINE)  # of metrics
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Case:
     params: dict[str, Any]
     device: Device
     backend: Backend
-    mode: Mode
+    mode: str  # a workload
     dtype: DType
     checks: tuple[Check, ...]
     thresholds: Thresholds
@@ -152,7 +153,7 @@ class Case:
             "params": {},
             "device": Device("cpu", threads=1, python=None, optional=False),
             "backend": Backend("eager", "eager"),
-            "mode": Mode.INFERENCE,
+            "mode": "inference",
             "dtype": DType.DEFAULT,
             "checks": (Check.CORRECTNESS,),
             "thresholds": Thresholds(),

@@ -15,6 +15,21 @@ T = TypeVar("T")
 # As a field's `metadata`.
 UNLESS_DEFAULT = {"written": "unless default"}  # so that a new field changes no old digest
 NEVER_WRITTEN = {"written": "never"}
+INLINE = {"written": "inline"}  # a dict of numbers, whose keys stand beside the other fields
+
+
+class Extensible:
+    """A record with an INLINE field `more`, for the names that only `catalog/` knows."""
+
+    @classmethod
+    def of(cls: type[T], values: dict[str, Any]) -> T:
+        named = {
+            name: value for name, value in values.items() if name in _arguments(cast(Any, cls))
+        }
+        return cls(**named, more={k: v for k, v in values.items() if k not in named})  # type: ignore[call-arg]
+
+    def get(self, name: str) -> float | None:
+        return cast(float | None, getattr(self, name, vars(self)["more"].get(name)))
 
 
 def dumps(record: object, indent: int | None = None) -> str:
@@ -34,7 +49,7 @@ def decode(kind: type[T], data: object) -> T:
 def _encode(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-        return {f.name: _encode(item) for f, item in fields if _is_written(f, item)}
+        return {k: _encode(v) for field, item in fields for k, v in _written(field, item).items()}
     if isinstance(value, dict):
         return {key: _encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -44,8 +59,13 @@ def _encode(value: Any) -> Any:
     return value
 
 
-def _is_written(field: "dataclasses.Field[Any]", value: object) -> bool:
-    return not field.metadata or (field.metadata == UNLESS_DEFAULT and value != field.default)
+def _written(field: "dataclasses.Field[Any]", value: Any) -> dict[str, Any]:
+    if field.metadata == INLINE:
+        return dict(value)
+    is_left_out = field.metadata and (
+        field.metadata == NEVER_WRITTEN or value in (field.default, {})
+    )
+    return {} if is_left_out else {field.name: value}
 
 
 def _decode(kind: Any, data: Any, where: str) -> Any:
@@ -76,6 +96,9 @@ def _decode_record(kind: Any, data: dict[str, Any], where: str) -> Any:
         for name, annotation in _arguments(kind).items()
         if name in data
     }
+    for name in (field.name for field in dataclasses.fields(kind) if field.metadata == INLINE):
+        others = (pair for pair in data.items() if pair[0] not in _arguments(kind))
+        values[name] = {k: v for k, v in others if v is None or type(v) in (int, float)}
     try:
         return kind(**values)
     except TypeError as error:

@@ -1,9 +1,12 @@
 """What was made of it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .measurements import Measurement, Metrics
+from .codec import NEVER_WRITTEN
+from .measurements import Measurement
+from .rows import Metrics
 from .words import Change, Effect, FailOn, Kind, Status, Verdict
 
 RESULTS_FORMAT = 1
@@ -11,6 +14,16 @@ DEFAULT_SPEC = "torchgate.yaml"
 DEFAULT_OUT = "torchgate-out"
 PREVIOUS_TAG, BASELINE_REF = "previous-tag", "baseline"  # bases that are no git refs
 TAG = "tag:"  # starts a pattern that selects by tag
+_VERDICTS = {
+    Effect.BLOCKS: Verdict.FAIL,
+    Effect.MISSING: Verdict.ERROR,
+    Effect.UNDECIDED: Verdict.INCONCLUSIVE,
+}
+
+
+def verdict_by(findings: "Iterable[Finding]", otherwise: Verdict = Verdict.PASS) -> Verdict:
+    effects = {finding.effect for finding in findings}
+    return next((verdict for effect, verdict in _VERDICTS.items() if effect in effects), otherwise)
 
 
 @dataclass(frozen=True)
@@ -174,3 +187,13 @@ class Run:
     code_digest: str = ""
     plan_digest: str = ""  # of which shard has which case
     was_interrupted: bool = False
+    findings: tuple[Finding, ...] = field(default=(), metadata=NEVER_WRITTEN)  # about no one case
+
+    @property
+    def results(self) -> tuple[CaseResult, ...]:
+        """The cases, after an entry for each finding of the run's own. Reports list them alike."""
+        own = (
+            CaseResult(f.kind, f.kind, "", "", Status.PASS, verdict_by([f]), Metrics(), (f,))
+            for f in self.findings
+        )
+        return (*own, *self.cases)

@@ -1,6 +1,7 @@
 """What was observed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from .codec import NEVER_WRITTEN
 from .words import Status
@@ -27,6 +28,8 @@ class Failure:
     remedy: str = ""  # where the worker knows a better one than the status suggests
     others: tuple[str, ...] = ()  # the causes in further tensors
     is_eagers: bool = False  # the reference has it too, so no backend is to blame
+    stage: str = ""  # of the worker, for an error or a crash
+    limit: str = ""  # the key of the spec's own limit, if that ended it
 
 
 @dataclass(frozen=True)
@@ -113,27 +116,43 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Duel:
-    """The base's candidate: its counts, and its times against this tree's."""
+class Count:
+    value: float
+    reasons: tuple[str, ...] = ()  # each as `file:line: what`, shown when there are new ones
 
-    obstacle: str | None = None  # why there is no duel to go by
-    status: Status = Status.PASS  # of the base's side
-    is_new: bool = False  # the obstacle is just that the base has no such case
-    unseen: tuple[str, ...] = ()  # changed files whose effect both sides share
-    marks: tuple[str, ...] = ()  # of the allowances that the base's rows hold already
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    """What one side showed."""
+
     environment: Environment | None = None
     compilation: Compilation | None = None
     memory: PeakMemory | None = None
     flops: int | None = None
+    counts: dict[str, Count] = field(default_factory=dict)  # of the metrics that have `code`
     profile: tuple[Operator, ...] = ()
+    inputs: tuple[InputSummary, ...] = ()
+    printed: tuple[dict[str, float], ...] = ()  # a script's metrics, for each of its runs
+
+    def observed(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(Observation)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Duel(Observation):
+    """What the base showed, and its times against this tree's."""
+
+    commit: str = ""
+    former_id: str = ""  # the case's id on the base, if that was another
+    marks: tuple[str, ...] = ()  # of what the base's rows had accepted already
+    unseen: tuple[str, ...] = ()  # changed files whose effect both sides share
+    obstacle: str | None = None  # why there is no duel to go by
+    remedy: str = ""
+    is_new: bool = False  # the obstacle is just that the base has no such case
+    status: Status = Status.PASS
     pairs: tuple[Timing, ...] = ()
     seconds: float = 0.0  # spent on the pairs
     took_turns: bool = False
-    printed: tuple[dict[str, float], ...] = ()  # a script's runs, each beside this tree's
-    commit: str = ""
-    former_id: str = ""  # the case's id on the base, if that was another
-    remedy: str = ""  # for the obstacle
-    inputs: tuple[InputSummary, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -144,24 +163,18 @@ class StoredOutputs:
     change: Failure | None = None
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """What was observed of a case, by all its processes together."""
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Observation):
+    """What this tree showed, and how that compares with eager, the base and stored outputs."""
 
-    environment: Environment | None = None
     failure: Failure | None = None
     batch_size: int | None = None
     culprit: str | None = None  # the stage that introduces a wrong result or a crash
     discrepancy: Discrepancy | None = None
     errors: tuple[OutputError, ...] = ()  # the worst few
-    compilation: Compilation | None = None
-    memory: PeakMemory | None = None
-    flops: int | None = None
-    profile: tuple[Operator, ...] = ()
     timings: tuple[Timing, ...] = ()
     timing_seconds: float = 0.0  # spent on the processes after the first
     compile_retries: tuple[float, ...] = ()  # seconds, each from an empty cache again
-    printed: tuple[dict[str, float], ...] = ()  # a script's metrics, for each of its runs
     seconds: float = 0.0  # that the whole case took
     duel: Duel | None = None
     stored_outputs: StoredOutputs | None = None
@@ -171,73 +184,8 @@ class Measurement:
     log: str | None = None
     log_tail: str = ""
     omissions: tuple[Omission, ...] = ()
-    inputs: tuple[InputSummary, ...] = ()
     reads: tuple[str, ...] = field(default=(), metadata=NEVER_WRITTEN)  # the files that it used
 
     @property
     def status(self) -> Status:
         return self.failure.status if self.failure else Status.PASS
-
-
-@dataclass(frozen=True)
-class Metrics:
-    """A case's figures, in PyTorch's names and units. What wasn't measured is None."""
-
-    speedup: float | None = None
-    speedup_low: float | None = None
-    speedup_high: float | None = None
-    p_value: float | None = None
-    abs_latency: float | None = None  # ms
-    eager_latency: float | None = None  # ms
-    base_latency: float | None = None  # ms
-    duel_ratio: float | None = None  # this tree's time / the base's
-    duel_low: float | None = None
-    duel_high: float | None = None
-    compilation_latency: float | None = None  # s
-    compression_ratio: float | None = None
-    eager_peak_mem: float | None = None  # GB
-    dynamo_peak_mem: float | None = None  # GB
-    graph_breaks: int | None = None
-    recompiles: int | None = None
-    fallbacks: int | None = None
-    captured_operators: int | None = None
-    flops: int | None = None
-    error_max: float | None = None
-    error_mean: float | None = None
-    error_std: float | None = None
-    scores: dict[str, float] = field(default_factory=dict)  # a script's, by names in snake_case
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """An accepted slowdown. It holds against any base whose rows lack its mark."""
-
-    ratio: float
-    mark: str
-
-
-@dataclass(frozen=True)
-class Acceptance:
-    """Accepted findings, by signature. It holds against any base whose rows lack its mark."""
-
-    mark: str
-    signatures: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Row:
-    """What the baseline knows of one case on one kind of machine."""
-
-    id: str
-    name: str
-    machine: str
-    status: Status
-    metrics: Metrics
-    torch: str = ""
-    allowance: Allowance | None = None
-    duration: float | None = None  # s, which balances shards
-    acceptance: Acceptance | None = None
-
-    @property
-    def marks(self) -> list[str]:
-        return [item.mark for item in (self.allowance, self.acceptance) if item]

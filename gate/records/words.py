@@ -10,11 +10,6 @@ class Word(str, Enum):
         return str(self.value)
 
 
-class Mode(Word):
-    INFERENCE = "inference"
-    TRAINING = "training"
-
-
 class DType(Word):
     DEFAULT = "default"
     FLOAT32 = "float32"
@@ -106,9 +101,8 @@ class Sampling(Word):
     """Further processes that a case can need after its first."""
 
     DUEL = "duel"
-    SPEEDUP = "speedup"
+    SPEEDUP = "speedup"  # or for a script, a further run
     COMPILE_TIME = "compile_time"
-    SCRIPT = "script"
 
 
 class Effect(Word):

@@ -1,18 +1,17 @@
 """The base commit, checked out beside the user's tree."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from ..engine.runner import Side
 from ..errors import GateError, GitError
 from ..globs import is_selected
 from ..judge import loosening
 from ..protocol import Sources
-from ..records import BASELINE_REF, PREVIOUS_TAG, Case, Check, Duel, Invocation, Loosening
+from ..records import BASELINE_REF, PREVIOUS_TAG, Case, Duel, Loosening
 from ..spec.matching import counterparts, on_equal_terms
 from ..store.project import Project
 from ..system.files import scratch_folder
@@ -31,38 +30,43 @@ _DEPENDENCY_FILES = (
 
 
 @dataclass(frozen=True)
+class Side:
+    """A case as one tree has it."""
+
+    case: Case
+    folder: Path  # its spec's
+    code: SourceTree
+    sources: Sources | None = None  # where there are two trees
+
+
+@dataclass(frozen=True)
 class Base:
     commit: str
     folder: Path  # its spec's
     sources: Sources
     own: Project  # the working tree's
-    standard: Project | None
-    fault: str = ""  # why it has no standard, unless the spec is simply new
+    project: Project | None
+    fault: str = ""  # why it has no project, unless the spec is simply new
 
     def twin(self, case: Case) -> Case | None:
         return self._cases.get(case.id)
 
-    def rival(self, case: Case) -> Side | None:
-        return self.side(case) if Check.PERFORMANCE in case.checks else None
-
-    def side(self, case: Case) -> Side:
-        twin, duel = self.twin(case), Duel(commit=self.commit)
-        rival = Side(duel, None, self.folder, self.sources, self._code.stale_copy)
-        if not self.standard or not twin or twin.skip:
-            cause = "the base skips it" if twin else "the case is new since the base"
-            return replace(
-                rival, duel=replace(duel, obstacle=self.fault or cause, is_new=not self.fault)
+    def side(self, case: Case) -> tuple[Side | None, Duel]:
+        """With what is known of the duel before anything runs."""
+        if not self.project or not (twin := self.twin(case)) or twin.skip:
+            cause = "the base skips it" if self.twin(case) else "the case is new since the base"
+            return None, Duel(
+                commit=self.commit, obstacle=self.fault or cause, is_new=not self.fault
             )
-        duel = replace(
-            duel,
+        return Side(on_equal_terms(twin, case), self.folder, self._code, self.sources), Duel(
+            commit=self.commit,
             unseen=tuple(filter(_is_dependency, self.sources.changed)),
-            marks=tuple(mark for row in self.standard.rows(twin.id) for mark in row.marks),
+            marks=tuple(mark for row in self.project.rows(twin.id) for mark in row.marks),
             former_id="" if twin.id == case.id else twin.id,
         )
-        return replace(rival, duel=duel, case=on_equal_terms(twin, case))
 
     def loosened(self, only: tuple[str, ...]) -> list[Loosening]:
-        if not (before := self.standard):
+        if not (before := self.project):
             return []
         own, selected = self.own, {case.id for case in self.own.spec.select(only)}
         heirs = {old.id: new for new in own.spec.cases if (old := self.twin(new))}
@@ -86,7 +90,7 @@ class Base:
 
     @cached_property
     def _cases(self) -> dict[str, Case]:
-        return counterparts(self.own.spec.cases, self.standard.spec.cases if self.standard else ())
+        return counterparts(self.own.spec.cases, self.project.spec.cases if self.project else ())
 
 
 @dataclass(frozen=True)
@@ -106,14 +110,22 @@ class NoEarlierRelease(GitError):
         self.is_first = is_first  # there is no other tag at all
 
 
-def find_base(invocation: Invocation, own: Project) -> str | None:
-    if not (ref := invocation.base):
-        return None
+@contextmanager
+def check_out(ref: str, own: Project, written: Sequence[Path], tags: str = "*") -> Iterator[Bases]:
+    """`written` are the folders that the run writes to, and `tags` a glob of the releases."""
+    commit = _find_commit(ref, own, tags)
+    commits = last_accepted(own.spec) if ref == BASELINE_REF else {}
+    with scratch_folder() as scratch:
+        bases = {c: _open(c, scratch / c[:12], own, written) for c in {commit, *commits.values()}}
+        yield Bases(bases[commit], {name: bases[found] for name, found in commits.items()})
+
+
+def _find_commit(ref: str, own: Project, tags: str) -> str:
     repository = Repository.around(own.spec.folder)
     if ref == PREVIOUS_TAG:
-        if tag := repository.previous_tag(invocation.release_tags):
+        if tag := repository.previous_tag(tags):
             return repository.commit(f"refs/tags/{tag}")
-        raise NoEarlierRelease(invocation.release_tags, is_first=not repository.other_tags())
+        raise NoEarlierRelease(tags, is_first=not repository.other_tags())
     if ref != BASELINE_REF:
         return repository.commit(ref)
     if commit := own.spec.baseline and repository.last_change(own.spec.baseline):
@@ -121,45 +133,22 @@ def find_base(invocation: Invocation, own: Project) -> str | None:
     raise GitError("`--base baseline` needs a baseline in git. Accept one, and commit it.")
 
 
-@contextmanager
-def check_out(commit: str | None, invocation: Invocation, own: Project) -> Iterator[Bases | None]:
-    if not commit:
-        yield None
-        return
-    selected = {case.id for case in own.spec.select(invocation.only)}
-    is_baseline = invocation.base == BASELINE_REF
-    commits = (
-        {k: v for k, v in last_accepted(own.spec).items() if k in selected} if is_baseline else {}
-    )
-    with scratch_folder() as scratch:
-        bases = {
-            c: _open(c, scratch / c[:12], invocation, own) for c in {commit, *commits.values()}
-        }
-        yield Bases(bases[commit], {name: bases[found] for name, found in commits.items()})
-
-
-def _open(commit: str, scratch: Path, invocation: Invocation, own: Project) -> Base:
+def _open(commit: str, scratch: Path, own: Project, written: Sequence[Path]) -> Base:
     repository = Repository.around(own.spec.folder)
     head, tree = repository.root, scratch / repository.root.name
     untracked = [Path(os.path.normpath(own.spec.folder / name)) for name in own.spec.untracked]
-    ours = [Path(name).resolve() for name in (invocation.out, invocation.compile_cache) if name]
-    ours = [folder for folder in ours if not own.spec.folder.is_relative_to(folder)]
+    ours = [f for f in map(Path.resolve, written) if not own.spec.folder.is_relative_to(f)]
     try:
         sources = lay_out(repository, commit, tree, untracked, ours)
-        spec = counterpart(Path(invocation.spec), head, tree)
-        if not spec.exists() or spec.is_symlink():
+        if not (spec := counterpart(own.path, head, tree)).exists():
             spec = _renamed_spec(sources, own) or spec
-        baseline = (
-            counterpart(Path(invocation.baseline), head, tree) if invocation.baseline else None
-        )
-        standard = Project.load(spec, baseline) if spec.exists() else None
-        return Base(commit, spec.parent, sources, own, standard)
+        baseline = own.given_baseline and counterpart(own.given_baseline, head, tree)
+        project = Project.load(spec, baseline) if spec.exists() else None
+        return Base(commit, spec.parent, sources, own, project)
     except GateError as error:
         fault = str(error).replace(f"{tree}/", "").splitlines()[-1]
-        sources = Sources(str(tree), str(head), (), {})
-        return Base(
-            commit, tree, sources, own, None, f"the base {commit[:12]} can't be read: {fault}"
-        )
+        fault = f"the base {commit[:12]} can't be read: {fault}"
+        return Base(commit, tree, Sources(str(tree), str(head), (), {}), own, None, fault)
 
 
 def _renamed_spec(sources: Sources, own: Project) -> Path | None:
@@ -168,7 +157,7 @@ def _renamed_spec(sources: Sources, own: Project) -> Path | None:
     for name in sources.changed:
         if name.endswith((".yaml", ".yml", ".json")) and not Path(sources.head, name).exists():
             with suppress(GateError):
-                earlier = Project.load(file := Path(sources.tree, name), None).spec.cases
+                earlier = Project.load(file := Path(sources.tree, name)).spec.cases
                 matches[file] = len(counterparts(own.spec.cases, earlier))
     return max(filter(matches.get, matches), key=matches.__getitem__, default=None)
 

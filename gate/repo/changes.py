@@ -1,12 +1,12 @@
 """Which cases a change provably can't affect. Any doubt runs the case."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
+from ..catalog.backends import BACKENDS
 from ..globs import is_selected
 from ..protocol import Usage
-from ..records import Case, Invocation, Measurement
-from ..spec import BACKENDS
+from ..records import Case, Measurement
 from ..store.project import Project
 from ..system.modules import ImportGraph
 from ..units import some
@@ -19,12 +19,12 @@ _BUILD_SCRIPTS = ("setup.py", "sitecustomize.py", "usercustomize.py")
 
 
 class Changes:
-    def __init__(self, base: Base, own: Project, invocation: Invocation) -> None:
-        self._base, self._own = base, own
+    def __init__(self, base: Base, has_other_python: bool) -> None:
+        self._base, self._own = base, (own := base.own)
         self._root = root = Path(base.sources.head)
         # These are compared case by case.
         judges = {
-            Path(invocation.spec).resolve(),
+            own.path.resolve(),
             own.spec.baseline and own.spec.baseline.resolve(),
         }
         judges |= {(own.spec.stored_outputs(case.id) or root).resolve() for case in own.spec.cases}
@@ -34,9 +34,9 @@ class Changes:
         ]
         self._changes_code = any(name.suffix == ".py" for name in self._changed)
         self.doubt = None
-        if not base.standard:
+        if not base.project:
             self.doubt = "the base has no spec that can be read"
-        elif invocation.base_python:
+        elif has_other_python:
             self.doubt = "the base has another Python"
         elif unseen:
             self.doubt = f"there is no telling what depends on {some(unseen)}"
@@ -45,24 +45,22 @@ class Changes:
         files = [*Repository(root).files(), *base.sources.changed]
         self._graph, self._in_git = ImportGraph(root, files), {root / name for name in files}
 
-    def test_for(self, case: Case) -> Callable[[Measurement, Usage], bool] | None:
-        """What to ask of the case's trace, unless it has to run anyway."""
-        before = self._base.standard
+    def may_skip(self, case: Case) -> bool:
+        """Whether a trace of the case could show it to be untouched."""
+        before, own = self._base.project, self._own
         if self.doubt or not before or self._base.twin(case) != case or case.device.base_python:
-            return None
-        if before.rows(case.id) != self._own.rows(case.id):
-            return None
-        if before.stored_outputs(case.id) != self._own.stored_outputs(case.id):
-            return None
+            return False
+        if any(
+            read(before, case.id) != read(own, case.id)
+            for read in (Project.rows, Project.stored_outputs)
+        ):
+            return False
         # A trace doesn't go through a script, or the code of a backend that isn't ours.
-        is_traced = case.backend.use in BACKENDS
-        if case.is_script or (not is_traced and self._changes_code):
-            return None
-        if self._reaches([self._own.spec.folder / case.factory.rpartition(":")[0]]):
-            return None
-        return lambda found, usage: self._is_untouched(case, found, usage)
+        if case.is_script or (case.backend.use not in BACKENDS and self._changes_code):
+            return False
+        return not self._reaches([own.spec.folder / case.factory.rpartition(":")[0]])
 
-    def _is_untouched(self, case: Case, found: Measurement, usage: Usage) -> bool:
+    def is_untouched(self, case: Case, found: Measurement, usage: Usage) -> bool:
         # An upgrade that no file records still shows against the baseline's rows.
         versions = {row.torch for row in self._own.rows(case.id) if row.torch}
         if not found.environment or (versions and found.environment.torch not in versions):

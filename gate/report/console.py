@@ -69,8 +69,8 @@ class Console:
         facts = [] if result.status is Status.PASS else [result.status.value]
         if metrics.abs_latency is not None:
             facts += [wording.speedup(result), f"{significant(metrics.abs_latency)} ms"]
-        if metrics.scores:
-            facts.append(wording.scores(result))
+        if further := wording.further_metrics(result):
+            facts.append(further)
         if result.duel:
             facts.append(f"{wording.duel(result)} the base's time")
         if metrics.dynamo_peak_mem is not None:

@@ -17,7 +17,7 @@ _TAGS = {
 
 def render_junit(run: Run) -> str:
     suite = SubElement(root := Element("testsuites"), "testsuite", name="torchgate")
-    for result in run.cases:
+    for result in run.results:
         _add_case(suite, run, result)
     for number, gap in enumerate(run.gaps, start=1):  # or a run without evidence would look green
         case = SubElement(suite, "testcase", classname="torchgate", name=f"evidence {number}")

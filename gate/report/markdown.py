@@ -152,11 +152,11 @@ class _Page:
         headings = ["Case", *["Time / base's"] * has_base, "Speedup", "Eager", "Latency"]
         headings += ["Peak memory", "Graph breaks", "Compile time", "Max error"]
 
-        has_scripts = any(result.metrics.scores for result in self.run.cases)
-        headings += ["Metrics"] * has_scripts
+        has_more = any(map(wording.further_metrics, self.run.cases))
+        headings += ["Metrics"] * has_more
 
         def row(result: CaseResult) -> list[str]:
-            scores = [prose(wording.scores(result))] * has_scripts
+            scores = [prose(wording.further_metrics(result))] * has_more
             return [code(result.id), *[wording.duel(result)] * has_base, *_figures(result), *scores]
 
         if passed := wording.with_verdict(self.run, Verdict.PASS):

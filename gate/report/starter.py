@@ -2,79 +2,31 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import __version__
 from ..records import Description, Hub, Input
+from .templates import Code, render
 
-_SPEC = """\
-# What torchgate checks. `torchgate schema` describes every key.
-version: 2
-baseline: baseline.csv  # `torchgate accept` writes it. Commit it
-
-devices:
-  cpu:
-    backends: [inductor]  # or eager, export, aotinductor, onnxruntime
-
-thresholds:
-  slowdown: 5%  # allowed against the base commit
-  # speedup: 1.1  # a floor for eager time / compiled time
-
-models:
-  {name}:
-    factory: {factory}  # returns the model and its inputs
-{params}    # mode: [inference, training]
-"""
-_FACTORY = """\
-{imports}
-
-
-def make_{name}(batch_size={batch}):
-    model = {model}
-    inputs = {inputs}
-    return model, inputs
-"""
-_WORKFLOW = """\
-name: torchgate
-on:
-  pull_request:
-  push:
-    branches: [main, master]
-
-permissions:
-  contents: read
-  pull-requests: write  # for the comment
-
-jobs:
-  gate:
-    runs-on: ubuntu-latest
-    steps:
-      - uses: actions/checkout@v5
-      - uses: {action}
-        with:
-          spec: {spec}
-{install}      - uses: actions/upload-artifact@v6
-        if: always()
-        with:
-          name: torchgate-out
-          path: torchgate-out
-"""
 DEFAULT_ACTION = f"OWNER/torchgate@v{__version__}"
 
 
 def render_spec(name: str, factory: str, params: Mapping[str, Any]) -> str:
     # In a spec, a list is several values.
     values = {key: [value] if isinstance(value, list) else value for key, value in params.items()}
-    line = f"    params: {json.dumps(values)}\n" if values else ""
-    return _SPEC.format(name=_yaml(name), factory=_yaml(factory), params=line)
+    return render("torchgate.yaml", name=name, factory=factory, params=values)
 
 
 def render_workflow(action: str, spec: str, install: str) -> str:
-    line = f"          install: {_yaml(install)}\n" if install else ""
-    return _WORKFLOW.format(action=_yaml(action), spec=_yaml(spec), install=line)
+    return render("workflow.yml", action=action, spec=spec, install=install)
+
+
+def _factory(name: str, batch: int, **code: str) -> str:
+    return render(
+        "factory.py", name=Code(name), batch=batch, **{k: Code(v) for k, v in code.items()}
+    )
 
 
 def render_hub_factory(name: str, hub: Hub, description: Description) -> str:
@@ -83,9 +35,7 @@ def render_hub_factory(name: str, hub: Hub, description: Description) -> str:
         model = f"timm.create_model({json.dumps(hub.id.removeprefix('timm/'))}, pretrained=True)"
     lines = "".join(f'        "{item.name}": {_tensor(item)},\n' for item in description.inputs)
     imports = "\n".join(sorted(["import torch", f"import {hub.library}"]))
-    return _FACTORY.format(
-        imports=imports, name=name, batch=1, model=model, inputs=f"{{\n{lines}    }}"
-    )
+    return _factory(imports=imports, name=name, batch=1, model=model, inputs=f"{{\n{lines}    }}")
 
 
 def render_class_factory(
@@ -109,7 +59,7 @@ def render_class_factory(
         imports += f"sys.path.append({folder})\n{imported} = {found}"
     arguments = ", ".join(f"{key}={value!r}" for key, value in params.items())
     tensors = ", ".join(map(_tensor, description.inputs))
-    return _FACTORY.format(
+    return _factory(
         imports=imports,
         name=name,
         batch=description.inputs[0].shape[0],
@@ -125,12 +75,3 @@ def _tensor(item: Input) -> str:
     if item.below == 1:
         return f"torch.ones({sizes}, dtype=torch.long)"
     return f"torch.randint({item.below}, [{sizes}])"
-
-
-def _yaml(text: str) -> str:
-    is_plain = re.fullmatch(r"[A-Za-z][\w./@:-]*\w", text) and text.lower() not in (
-        "null",
-        "true",
-        "false",
-    )
-    return text if is_plain else json.dumps(text)

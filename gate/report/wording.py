@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from ..catalog.metrics import METRICS, Scale
 from ..records import (
     DEFAULT_OUT,
     DEFAULT_SPEC,
@@ -31,7 +32,7 @@ _TALLY = {
 
 
 def with_verdict(run: Run, *verdicts: Verdict) -> list[CaseResult]:
-    return [result for result in run.cases if result.verdict in verdicts]
+    return [result for result in run.results if result.verdict in verdicts]
 
 
 def problems(run: Run) -> list[CaseResult]:
@@ -91,8 +92,14 @@ def significance(result: CaseResult) -> str:
     return "SAME" if p_value > _INSIGNIFICANT else f"p={p_value:.2f}"
 
 
-def scores(result: CaseResult) -> str:
-    return ", ".join(f"{name} {significant(n, 5)}" for name, n in result.metrics.scores.items())
+def further_metrics(result: CaseResult) -> str:
+    """Those without a column of their own. No events at all are no news."""
+    parts = [f"{name} {significant(n, 5)}" for name, n in result.metrics.scores.items()]
+    for metric in METRICS:
+        if value := result.metrics.more.get(metric.name):
+            label = "" if metric.scale is Scale.EVENTS else f"{metric.label} "
+            parts.append(label + metric.spell(value))
+    return ", ".join(parts)
 
 
 def environment(place: Environment) -> str:
@@ -104,8 +111,8 @@ def duel(result: CaseResult) -> str:
     """The time against the base's. A case without a duel never reads as unchanged."""
     metrics = result.metrics
     if not result.duel or None in (metrics.duel_ratio, metrics.duel_low, metrics.duel_high):
-        rival = result.measurement.duel
-        return "no duel" if rival and (rival.obstacle or not rival.printed) else ""
+        base = result.measurement.duel
+        return "no duel" if base and (base.obstacle or not base.printed) else ""
     interval = f"[{metrics.duel_low:.2f}, {metrics.duel_high:.2f}]"
     return f"{result.duel}: {metrics.duel_ratio:.3f}x {interval}"
 

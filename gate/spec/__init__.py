@@ -12,11 +12,10 @@ from ..system.files import slug
 from ..units import some
 from .cases import check_size, expand, name_nodes
 from .keys import SPEC
-from .keys.backends import BACKENDS
 from .syntax.document import Document, line_of, suggest
 from .syntax.scalars import Schema, read_or_report
 
-__all__ = ["BACKENDS", "Spec", "json_schema", "load_spec"]
+__all__ = ["Spec", "json_schema", "load_spec"]
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,10 @@ from typing import Any
 from yaml import MappingNode, Node, SequenceNode
 
 from .. import limits
+from ..catalog.backends import traits
+from ..catalog.workloads import INFERENCE
 from ..errors import Fault, InvalidFileError
-from ..records import Backend, Case, Check, DType, Hub, Mode, Thresholds
+from ..records import Backend, Case, Check, DType, Hub, Thresholds
 from ..units import some
 from . import unused
 from .hub import read_source
@@ -126,7 +128,7 @@ def _cases(
     for (title, params), (device, backend, thresholds, outputs), mode, dtype in itertools.product(
         _variants(name, model), targets, model["mode"], model["dtype"]
     ):
-        onnx_file = backend.use == "onnxruntime" and model["onnx_file"]
+        onnx_file = traits(backend.use).takes_onnx and model["onnx_file"]
         yield Case(
             id=f"{title}/{device.name}/{backend.name}/{mode}/{dtype}",
             name=name,
@@ -138,7 +140,7 @@ def _cases(
             mode=mode,
             dtype=dtype,
             checks=model["checks"],
-            thresholds=Thresholds(**thresholds | thresholds_in(model)),
+            thresholds=Thresholds.of(thresholds | thresholds_in(model)),
             timeout=model["timeout"],
             timing_budget=model["timing_budget"],
             memory_limit=model["memory_limit"],
@@ -158,7 +160,7 @@ def _script_cases(
     chosen = choose(targets, script, where, document) if script["devices"] else targets[:1]
     for device in dict.fromkeys(target.device for target in chosen):
         settings = spec["devices"][device.name] if spec["devices"] else spec
-        thresholds = Thresholds(**thresholds_in(spec) | thresholds_in(settings))
+        thresholds = Thresholds.of(thresholds_in(spec) | thresholds_in(settings))
         rules = metric_rules(script, thresholds.slowdown, where, document)
         for title, params in _variants(name, script):
             yield Case(
@@ -168,7 +170,7 @@ def _script_cases(
                 params=params,
                 device=device,
                 backend=Backend("script", "script"),
-                mode=Mode.INFERENCE,
+                mode=INFERENCE,
                 dtype=DType.DEFAULT,
                 checks=(Check.PERFORMANCE,),
                 thresholds=Thresholds(block_inconclusive=thresholds.block_inconclusive),

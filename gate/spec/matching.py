@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..records import Case
 
@@ -21,10 +22,11 @@ def counterparts(cases: Sequence[Case], earlier: Sequence[Case]) -> dict[str, Ca
 def on_equal_terms(old: Case, new: Case) -> Case:
     """The earlier case, doing the work that the new one's id names."""
     if old.id == new.id:
-        return replace(old, device=new.device)
+        return replace(old, device=new.device, checks=new.checks)
     params = {name: new.params.get(name, value) for name, value in old.params.items()}
     backend = old.backend if old.backend.use == new.backend.use else new.backend
-    return replace(old, params=params, device=new.device, backend=backend, dtype=new.dtype)
+    shared: dict[str, Any] = {k: getattr(new, k) for k in ("id", "device", "checks", "dtype")}
+    return replace(old, params=params, backend=backend, **shared)
 
 
 def _may_be_one(old: Case, new: Case) -> bool:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ..records import ANY_DTYPE, Case, Check, DType, Mode
-from .keys.backends import traits
+from ..catalog.backends import traits
+from ..catalog.metrics import METRICS
+from ..catalog.workloads import TRAINING
+from ..records import ANY_DTYPE, Case, Check, DType
 from .syntax.containers import Settings
 from .syntax.document import Document
 
@@ -20,12 +22,13 @@ _GRAPHS: _Need = (lambda c: traits(c.backend.use).captures, "a `torch.compile` b
 _ON_XLA: _Need = (lambda c: c.device.name == "xla", "the device `xla`")
 
 _MODEL_KEYS: dict[str, list[_Need]] = {
-    "training": [(lambda c: c.mode is Mode.TRAINING, "`mode: training`")],
+    "training": [(lambda c: c.mode == TRAINING, "`mode: training`")],
     "tolerance": [_COMPARED, (lambda c: _has_dtype(c), "a case in one of its dtypes")],
     "stored_outputs": [_COMPARED],
 }
 # Those that a spec has no default for.
 _TARGETS: dict[str, list[_Need]] = {
+    **{metric.budget: [_TIMED] for metric in METRICS},
     "speedup": [_TIMED, _NOT_EAGER],
     "latency_ms": [_TIMED],
     "percentile": [_TIMED, (lambda c: c.thresholds.latency_ms, "`latency_ms`")],

@@ -1,4 +1,4 @@
-"""Intervals and the stopping rule. Imports nothing of ours.
+"""Intervals and the stopping rule.
 
 The process is the unit of evidence. Iterations within one process share its memory layout, so
 they agree with each other far better than two processes do, and more of them prove little.
@@ -8,8 +8,9 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import NamedTuple
+
+from ..records import Change
 
 # Of a whole run: every case at every look, together.
 CONFIDENCE = 0.99
@@ -19,13 +20,6 @@ LOOKS = (4, 6, 9, 13, 19, 28, 40)
 
 # Now and then a whole process is fast or slow, so this share at each end is left out.
 _TRIM = 0.15
-
-
-class Answer(Enum):
-    FASTER = auto()
-    UNCHANGED = auto()
-    SLOWER = auto()
-    INCONCLUSIVE = auto()
 
 
 @dataclass(frozen=True)
@@ -83,20 +77,20 @@ def geometric_mean(estimates: Sequence[Estimate]) -> Estimate:
     return _interval(centre, math.sqrt(variance) / len(estimates), freedom, len(LOOKS))
 
 
-def answer(ratio: Estimate, threshold: float) -> Answer:
+def answer(ratio: Estimate, threshold: float) -> Change:
     """What new time / old time says, when changes up to `threshold` don't matter."""
     if ratio.low > 1 and ratio.value > 1 + threshold:
-        return Answer.SLOWER
+        return Change.SLOWER
     if ratio.value < 1 / (1 + threshold):
-        return Answer.FASTER if ratio.high < 1 else Answer.INCONCLUSIVE
-    return Answer.UNCHANGED if ratio.high <= 1 + threshold else Answer.INCONCLUSIVE
+        return Change.FASTER if ratio.high < 1 else Change.INCONCLUSIVE
+    return Change.UNCHANGED if ratio.high <= 1 + threshold else Change.INCONCLUSIVE
 
 
 def is_clear(ratio: Estimate, threshold: float) -> bool:
     """Whether more processes would be wasted. A slowdown barely past the threshold gets more."""
-    if answer(ratio, threshold) is Answer.SLOWER:
+    if answer(ratio, threshold) is Change.SLOWER:
         return ratio.value / math.exp(2 * ratio.error) > 1 + threshold
-    return answer(ratio, threshold) is not Answer.INCONCLUSIVE
+    return answer(ratio, threshold) is not Change.INCONCLUSIVE
 
 
 def keep_sampling(processes: int, clear: bool, out_of_time: bool) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..judge import Evidence, judge_orphan
 from ..judge.shards import with_guesses
-from ..records import Case, CaseResult, FailOn, Invocation, Measurement, Row
+from ..records import Case, CaseResult, FailOn, Measurement, Row
 from ..spec import Spec, load_spec
 from .baseline import Baseline, read_baseline
 
@@ -19,18 +19,23 @@ class Project:
 
     spec: Spec
     baseline: Baseline | None
+    path: Path  # the spec's, as it was given
+    given_baseline: Path | None = None  # in place of the spec's
 
     @classmethod
-    def load(cls, spec_path: Path, baseline_path: Path | None) -> "Project":
-        spec = load_spec(spec_path)
-        spec = replace(spec, baseline=baseline_path or spec.baseline)
-        is_there = spec.baseline and spec.baseline.exists()
-        return cls(spec, read_baseline(spec.baseline) if spec.baseline and is_there else None)
+    def load(cls, path: str | Path, baseline: str | Path | None = None) -> "Project":
+        spec, given = load_spec(Path(path)), Path(baseline) if baseline else None
+        spec = replace(spec, baseline=given or spec.baseline)
+        rows = read_baseline(spec.baseline) if spec.baseline and spec.baseline.exists() else None
+        return cls(spec, rows, Path(path), given)
 
-    @classmethod
-    def of(cls, invocation: Invocation) -> "Project":
-        baseline = Path(invocation.baseline) if invocation.baseline else None
-        return cls.load(Path(invocation.spec), baseline)
+    @property
+    def notes(self) -> list[str]:
+        return [
+            *self.spec.left_out,
+            *self.spec.notes,
+            *(self.baseline.table.notes if self.baseline else ()),
+        ]
 
     def rows(self, case_id: str) -> list[Row]:
         return self.baseline.rows.get(case_id, []) if self.baseline else []

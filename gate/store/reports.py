@@ -5,44 +5,30 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..errors import FileAccessError
-from ..records import CaseResult, Kind, Run, Status
+from ..records import CaseResult, Run, Status
 from ..report.html import render_html
 from ..report.junit import render_junit
 from ..report.markdown import render_summary
-from ..report.tolerance_csv import ToleranceRow, render_tolerances
-from ..report.xla_csv import render_xla
+from ..report.pytorch_csv import render_tolerances, render_xla
 from ..system.files import access, is_ignored_folder, make_ignored_folder, write_text
 from .baseline import Baseline
 from .results import CSV, JSON, SUMMARY, render_results
 
 
 def _cases(run: Run) -> list[CaseResult]:
-    """Without what only stands in for a case."""
-    return [
-        result
-        for result in sorted(run.cases, key=lambda result: result.id)
-        if result.status is not Status.REMOVED and result.id != Kind.GEOMEAN_SPEEDUP
-    ]
+    return sorted((r for r in run.cases if r.status is not Status.REMOVED), key=lambda r: r.id)
 
 
-def _tolerances(run: Run) -> str:
-    return render_tolerances(
-        ToleranceRow(r.dev, r.name, r.measurement.batch_size, r.measurement.discrepancy, r.id)
-        for r in _cases(run)
-    )
-
-
-# `results.json` is the last, so that where it is, all are.
-REPORTS: dict[str, Callable[[Run], str | None]] = {
-    CSV: lambda run: Baseline.empty().render(_cases(run)),
-    "tolerance.csv": _tolerances,
-    "xla.csv": lambda run: render_xla(_cases(run)),
-    "junit.xml": render_junit,
-    "report.html": render_html,
-    SUMMARY: render_summary,
-    JSON: render_results,
+# By format, each with its file. `results.json` is the last, so that where it is, all are.
+REPORTS: dict[str, tuple[str, Callable[[Run], str | None]]] = {
+    "csv": (CSV, lambda run: Baseline.empty().render(_cases(run))),
+    "tolerance": ("tolerance.csv", lambda run: render_tolerances(_cases(run))),
+    "xla": ("xla.csv", lambda run: render_xla(_cases(run))),
+    "junit": ("junit.xml", render_junit),
+    "html": ("report.html", render_html),
+    "markdown": (SUMMARY, render_summary),
+    "json": (JSON, render_results),
 }
-
 
 # How each of those starts, so that a user's file of the same name is never taken for ours.
 _OURS = re.compile(
@@ -62,7 +48,7 @@ def claim(out: Path, inputs: Iterable[str | Path | None] = ()) -> None:
     read = [Path(name) for name in inputs if name and Path(name).exists()]
     clashes = []
     with access(out, "write"):
-        for file in filter(Path.exists, (out / name for name in reversed(REPORTS))):
+        for file in filter(Path.exists, (out / name for name, _ in reversed(REPORTS.values()))):
             if any(map(file.samefile, read)):
                 clashes.append(f"{file}: this command reads it")
             elif is_ignored_folder(out) or _is_report(file):
@@ -82,7 +68,7 @@ def _is_report(file: Path) -> bool:
 def publish(run: Run, out: Path) -> None:
     """Into a claimed folder: all the reports, or none."""
     try:
-        for name, render in REPORTS.items():
+        for name, render in REPORTS.values():
             if text := render(run):
                 write_text(out / name, text)
     except BaseException:

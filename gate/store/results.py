@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import limits
 from ..errors import NotAcceptableError
-from ..records import RESULTS_FORMAT, Run, codec
+from ..records import RESULTS_FORMAT, Effect, Kind, Run, Verdict, codec
 from ..report.markdown import SUMMARY_BYTES
 from ..system.files import access, read_bytes
 
@@ -18,7 +18,7 @@ JSON, CSV, SUMMARY = "results.json", "results.csv", "summary.md"
 def render_results(run: Run) -> str:
     """With a line for each case, which is quick to write, and easy to search."""
     head = codec.dumps(replace(run, cases=()), indent=2)
-    cases = ",\n    ".join(map(codec.dumps, run.cases))
+    cases = ",\n    ".join(map(codec.dumps, run.results))
     return head.replace('\n  "cases": []', f'\n  "cases": [\n    {cases}\n  ]', 1) + "\n"
 
 
@@ -43,6 +43,17 @@ def read_results(out: Path) -> Run:
         data = json.loads(read_bytes(path, limits.RESULTS_BYTES))
         if isinstance(data, dict) and data.get("format", 0) > RESULTS_FORMAT:
             raise NotAcceptableError(f"{path}: a newer torchgate wrote this. Upgrade torchgate.")
-        return codec.decode(Run, data)
+        return _with_own_findings(codec.decode(Run, data))
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise NotAcceptableError(f"{path}: it is damaged: {error}. Run the gate again.") from error
+
+
+def _with_own_findings(run: Run) -> Run:
+    """Format 1 lists the run's own findings among the cases."""
+    own = [result for result in run.cases if result.id == Kind.GEOMEAN_SPEEDUP]
+    findings = (
+        replace(finding, effect=Effect.MISSING) if result.verdict is Verdict.ERROR else finding
+        for result in own
+        for finding in result.findings
+    )
+    return replace(run, cases=tuple(r for r in run.cases if r not in own), findings=tuple(findings))

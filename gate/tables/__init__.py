@@ -78,6 +78,10 @@ def render(table: Table) -> str:
     return text.getvalue()
 
 
+def render_rows(columns: Sequence[str], rows: Iterable[dict[str, str]]) -> str:
+    return render(Table({name: name for name in columns}, tuple(map(Record, rows))))
+
+
 class _Reader:
     def __init__(
         self,

@@ -20,6 +20,7 @@ def waits(monkeypatch):
         time = staticmethod(lambda: 1000)
 
     monkeypatch.setattr(client, "time", Clock)
+    monkeypatch.setattr("urllib3.util.retry.time", Clock)
     return waited
 
 
@@ -116,7 +117,8 @@ def test_a_post_that_timed_out_but_worked_is_not_repeated(github, monkeypatch):
 def test_a_passing_fault_is_waited_out(github, waits, method, status, message, headers, wait):
     github.refuse(method, status, message, **headers)
     publish(github, "red")
-    assert (texts(github), waits) == (["red"], [wait])
+    is_at_once = (method, status) == ("GET", 500)
+    assert (texts(github), waits) == (["red"], [] if is_at_once else [wait])
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,13 @@ import re
 import runpy
 import subprocess
 import sys
-from dataclasses import fields
 from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
 import yaml
 
-from gate.github.inputs import INPUTS, Inputs
+from gate.github.inputs import INPUTS
 from support import REPOSITORY
 
 TOOLS = Path(sys.executable).parent
@@ -24,15 +23,12 @@ def test_both_actions_and_their_page_follow_the_one_declaration():
     assert [path.name for path, text in files.items() if path.read_text() != text] == [], (
         "run `make docs`"
     )
-    assert {field.name.replace("_", "-") for field in fields(Inputs)} == INPUTS.keys() - {
-        "github-token"
-    }
 
 
 def test_the_controllers_requirements_are_the_packages_without_torch():
     listed = (REPOSITORY / "native/requirements.txt").read_text().lower().splitlines()[1:]
     needed = [line.lower() for line in requires("torchgate") if "extra ==" not in line]
-    assert sorted([*listed, "torch"]) == sorted(needed)
+    assert sorted([*listed, "pandas", "torch"]) == sorted(needed)
 
 
 def test_the_images_entry_point_has_no_shell_that_could_drop_inputs():

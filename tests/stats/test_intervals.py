@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gate.stats import (
     LOOKS,
-    Answer,
+    Change,
     answer,
     estimate,
     geometric_mean,
@@ -80,12 +80,12 @@ def test_the_intervals_of_all_looks_together_cover_the_truth(noise):
 def test_a_suite_of_50_unchanged_cases_blocks_in_at_most_1_of_100_runs(noise, spread):
     pair = noise(random.Random(1), spread)
     suites = ([duel(pair, cases=50) for _ in range(50)] for _ in range(100))
-    assert sum(Answer.SLOWER in answers for answers in suites) <= 1
+    assert sum(Change.SLOWER in answers for answers in suites) <= 1
 
 
 @pytest.mark.parametrize("noise", [normal, heavy_tails, drift])
 @pytest.mark.parametrize(
-    ("ratio", "expected"), [(1.1, Answer.SLOWER), (1.02, Answer.UNCHANGED), (0.8, Answer.FASTER)]
+    ("ratio", "expected"), [(1.1, Change.SLOWER), (1.02, Change.UNCHANGED), (0.8, Change.FASTER)]
 )
 def test_a_real_change_gets_its_answer(noise, ratio, expected):
     pair = noise(random.Random(2), 0.015)
@@ -94,7 +94,7 @@ def test_a_real_change_gets_its_answer(noise, ratio, expected):
 
 def test_too_much_noise_is_inconclusive_and_never_unchanged():
     answers = [duel(normal(random.Random(seed), 0.5), 1.1) for seed in range(50)]
-    assert answers.count(Answer.INCONCLUSIVE) > 45 and Answer.UNCHANGED not in answers
+    assert answers.count(Change.INCONCLUSIVE) > 45 and Change.UNCHANGED not in answers
 
 
 @given(st.lists(st.floats(0.01, 100), min_size=2, max_size=40))

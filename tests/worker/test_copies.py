@@ -6,13 +6,14 @@ import pytest
 import torch
 from torch import nn
 
-from gate.records import DType, Mode
+from gate.records import DType
 from gate.worker.devices import Hardware
 from gate.worker.model.copies import Copies
 from gate.worker.model.samples import copy_samples, parse_samples
 from gate.worker.model.snapshot import Role
 from gate.worker.process.failures import CaseFailed
 from gate.worker.workloads.base import Workload
+from gate.worker.workloads.training import Training
 from support import make_case
 
 
@@ -83,13 +84,13 @@ def test_a_closure_and_nested_inputs_are_cast_but_not_integers():
     assert copy.model(*copy.samples[0].args).dtype is torch.bfloat16
 
 
-@pytest.mark.parametrize("mode", Mode)
+@pytest.mark.parametrize("mode", ["inference", "training"])
 def test_the_mode_is_set_and_training_loses_its_dropout(mode):
     def factory():
         return nn.TransformerEncoderLayer(8, 2, dropout=0.5), torch.ones(1, 8)
 
     model = copies_of(factory, make_case(mode=mode)).reference().model
-    assert model.training == (mode is Mode.TRAINING)
+    assert model.training == (mode == "training")
     assert model.dropout.p == model.self_attn.dropout == (0 if model.training else 0.5)
 
 
@@ -127,8 +128,8 @@ def gradients(head):
         layer = nn.Linear(3, 3)
         return (lambda x: head(layer(x))), torch.ones(3)
 
-    side = Workload(
-        copies_of(factory, make_case(mode=Mode.TRAINING)).reference(), make_case(mode=Mode.TRAINING)
+    side = Training(
+        copies_of(factory, make_case(mode="training")).reference(), make_case(mode="training")
     )
     return [s.leaves["layer.bias"] for s in side.observe() if s.role is Role.GRADIENT]
 

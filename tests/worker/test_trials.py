@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from gate.records import Backend, Dimension, DType, Mode, OutputRule, Status, Training
-from gate.worker.backends import Converted
+from gate.records import Backend, Dimension, DType, OutputRule, Status, Training
+from gate.worker.backends.converted import Converted
 from gate.worker.devices import Hardware
 from gate.worker.model.sample_files import load_samples
 from gate.worker.process.failures import describe
@@ -19,7 +19,7 @@ from gate.worker.tasks.trial import Trial
 from support import make_case
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
-TRAINING = {"mode": Mode.TRAINING}
+TRAINING = {"mode": "training"}
 HERE = __file__
 CPU = Hardware(make_case().device)
 

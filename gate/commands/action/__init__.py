@@ -18,6 +18,7 @@ from ...repo.git import Repository
 from ...report.console import Console
 from ...report.markdown import render_comment, render_error
 from ...spec import Spec
+from ...store.project import Project
 from ...store.reports import claim, publish
 from ..matrix import plan_shards
 from ..merge import merge_runs
@@ -46,8 +47,8 @@ def run_action(inputs: Inputs, event: Event, token: str, console: Console) -> Ru
     return run
 
 
-def output_shards(inputs: Inputs, event: Event, budget: float) -> None:
-    shards, _ = plan_shards(_invocation(inputs, event, None), budget)
+def output_shards(inputs: Inputs, budget: float) -> None:
+    shards, _ = plan_shards(Project.load(inputs.spec, inputs.baseline), inputs.only, budget)
     commands.set_outputs({"shards": json.dumps(list(map(str, shards)))})
 
 

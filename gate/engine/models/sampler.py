@@ -14,20 +14,17 @@ from ..workers.launch import Launch
 from .duel import SideFailed, time_pair
 
 
-class Sampler:
-    def __init__(self, head: Launch) -> None:
+class ModelSampler:
+    def __init__(self, head: Launch, base: Launch | None, duel: Duel | None) -> None:
         self._clock = head.servers.machine.clock
         self._base: Launch | None = None
         self._report = head.run()
         self._head = head.doing(kernels=None, behaviour=self._report.behaviour or Behaviour())
         self.measurement = with_usage(self._report.measurement, head, self._report.usage)
         self.peak_resident = self._report.peak_resident
-
-    def meet_base(self, base: Launch | None, duel: Duel) -> None:
-        """Compiles and counts the base's side, unless `duel` already has an obstacle."""
-        if base:
-            duel = self._count(base, duel)
-        self.measurement = replace(self.measurement, duel=duel)
+        if duel and not self.measurement.failure:
+            duel = self._count(base, duel) if base else duel
+            self.measurement = replace(self.measurement, duel=duel)
 
     def sample(self, what: Sampling) -> None:
         steps = {
@@ -61,16 +58,7 @@ class Sampler:
         self._base = base.doing(behaviour=report.behaviour or Behaviour())
         # Those processes each held three copies of the model, and a duel's hold one.
         needed = (report.peak_resident + self._report.peak_resident) // 2
-        return replace(
-            duel,
-            environment=found.environment,
-            compilation=found.compilation,
-            memory=found.memory,
-            flops=found.flops,
-            profile=found.profile,
-            inputs=found.inputs,
-            took_turns=not memory_guard.has_room_for(needed),
-        )
+        return replace(duel, **found.observed(), took_turns=not memory_guard.has_room_for(needed))
 
     def _time_pair(self) -> None:
         duel, start = self.measurement.duel, self._clock()

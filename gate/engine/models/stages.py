@@ -1,25 +1,18 @@
 """Finds the stage that introduces a fault, by running the case with the later stages left out."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
 
+from ...catalog import backends
 from ...protocol import Stage, Task
 from ...records import Backend, Case, Check, Failure, Status
 from ..workers.launch import Launch
-
-_DEVICE, _CAPTURE, _AUTOGRAD = "the device", "Dynamo's capture", "AOTAutograd"
-_INDUCTOR, _EXPORTER, _RUNTIME = "Inductor", "the exporter", "the runtime"
-
-
-class _Rung(NamedTuple):
-    stage: str
-    ways: tuple[Backend, ...]  # that end with this stage. The first that runs is heard
 
 
 def is_backends_fault(failure: Failure | None) -> bool:
     if not failure or failure.is_eagers:
         return False
-    is_crash = failure.status is Status.FAIL_TO_RUN and f"while {Stage.CANDIDATE}" in failure.cause
+    is_crash = failure.status is Status.FAIL_TO_RUN and failure.stage == Stage.CANDIDATE
     return is_crash or failure.status is Status.FAIL_ACCURACY
 
 
@@ -33,11 +26,11 @@ def find_culprit(launch: Launch, failure: Failure, seconds: float) -> str | None
     """None if that can't be told in so many seconds."""
     clock, case = launch.servers.machine.clock, launch.job.case
     deadline = clock() + seconds
-    *rungs, last = _ladder(case)
+    *stages, last = _stages(case)
     suspects = []
-    for rung in rungs:
-        suspects.append(rung.stage)
-        for backend in rung.ways:
+    for stage in stages:
+        suspects.append(stage.name)
+        for backend in _trials(stage, case.backend):
             if (left := deadline - clock()) <= 0:
                 return None
             trial = for_checking(launch, backend=backend, timeout=min(left, case.timeout))
@@ -51,7 +44,7 @@ def find_culprit(launch: Launch, failure: Failure, seconds: float) -> str | None
                 return None
             if is_same_fault(found, failure):
                 return " or ".join(suspects)
-    return " or ".join([*suspects, last.stage])
+    return " or ".join([*suspects, last.name])
 
 
 def is_same_fault(one: Failure, other: Failure) -> bool:
@@ -65,29 +58,16 @@ def _kind(cause: str) -> str:
     return cause.partition(":")[0]
 
 
-def _ladder(case: Case) -> list[_Rung]:
-    use, options = case.backend.use, case.backend.options
+def _stages(case: Case) -> list[backends.Stage]:
+    kind, on_xla = backends.traits(case.backend.use), case.device.name == "xla"
+    device = backends.Stage("the runtime" if on_xla else "the device", (("eager", {}),))
+    is_moved = case.device.base_device and not kind.takes_onnx
+    return [device, *kind.stages] if is_moved or not kind.stages else list(kind.stages)
 
-    def up_to(stage: str, name: str) -> _Rung:
-        kept: dict[str, Any] = {
-            key: options[key] for key in ("fullgraph", "dynamic") if key in options
-        }
-        return _Rung(stage, (Backend(name, name, kept),))
 
-    first = _RUNTIME if case.device.name == "xla" else _DEVICE
-    device = [up_to(first, "eager")] * bool(case.device.base_device)
-    if use in ("eager", "lazy"):
-        return [_Rung(first, ())]
-    if use == "export":
-        return [*device, _Rung(_EXPORTER, ())]
-    if use == "aotinductor":
-        return [*device, up_to(_EXPORTER, "export"), _Rung(_INDUCTOR, ())]
-    if use == "onnxruntime":
-        exporting = {key: value for key, value in options.items() if key != "providers"}
-        ways = (Backend(e, use, exporting | {"evaluator": e}) for e in ("reference", "unoptimised"))
-        return [_Rung(_EXPORTER, tuple(ways)), _Rung(_RUNTIME, ())]
-    if ":" in use:
-        return [*device, _Rung(f"`{use}`", ())]
-    last = {"inductor": _INDUCTOR, "dynamo": _CAPTURE, "aot_eager": _AUTOGRAD}.get(use, f"`{use}`")
-    before = [up_to(_CAPTURE, "dynamo"), up_to(_AUTOGRAD, "aot_eager")]
-    return [*device, *before[: {"dynamo": 0, "aot_eager": 1}.get(use, 2)], _Rung(last, ())]
+def _trials(stage: backends.Stage, own: Backend) -> Iterator[Backend]:
+    """One with no name is the case's own backend, with other options."""
+    for use, options in stage.trials:
+        kept = {"fullgraph", "dynamic"} if use else own.options.keys() - {"providers"}
+        options = {key: value for key, value in own.options.items() if key in kept} | options
+        yield Backend(use or "-".join(map(str, options.values())), use or own.use, options)

@@ -30,6 +30,7 @@ class ScriptRun:
     stdout: str  # the end of it
     stderr: str
     seconds: float
+    exit_code: int  # as a shell would give it
 
 
 def command_for(python: str, script: str, arguments: Mapping[str, object]) -> list[str]:
@@ -83,7 +84,15 @@ def run_script(
     stdout, stderr = (tail.decode(errors="replace") for tail in tails)
     failure = f"it ran past its time limit of {timeout:g} s" if timed_out else None
     failure = failure or _failure(supervisor.returncode, stderr, reader)
-    return ScriptRun(reader.metrics, failure, timed_out, stdout, stderr, time.monotonic() - start)
+    return ScriptRun(
+        reader.metrics,
+        failure,
+        timed_out,
+        stdout,
+        stderr,
+        time.monotonic() - start,
+        supervisor.returncode,
+    )
 
 
 def _failure(exit_code: int, stderr: str, reader: MetricReader) -> str | None:

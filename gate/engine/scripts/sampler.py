@@ -30,19 +30,17 @@ class _RunFailed(Exception):
 class ScriptSampler:
     peak_resident = 0
 
-    def __init__(self, head: Launch) -> None:
-        self._head = head
-        self._base: Launch | None = None
+    def __init__(self, head: Launch, base: Launch | None, duel: Duel | None) -> None:
+        self._head, self._base = head, base
         case = head.job.case
         machine = f"{processor()} / {count(case.device.threads, 'thread')}"
-        self.measurement = Measurement(Environment(machine, torch="", python=""))
+        self.measurement = Measurement(environment=Environment(machine, torch="", python=""))
         if case.device.name != "cpu":  # only torch can tell whether that is there
             eager = replace(case, backend=Backend("eager", "eager"))
             self.measurement = head.doing(task=Task.PROBE, case=eager).run().measurement
-
-    def meet_base(self, base: Launch | None, duel: Duel) -> None:
-        self._base = base
-        self.measurement = replace(self.measurement, duel=duel)
+        if not self.measurement.failure:
+            self.measurement = replace(self.measurement, duel=duel)
+            self.sample(Sampling.SPEEDUP)
 
     def sample(self, what: Sampling) -> None:
         machine = self._head.servers.machine
@@ -90,8 +88,8 @@ def _run(launch: Launch) -> dict[str, float]:
 
     def watch(pid: int) -> None:
         launch.servers.machine.check()
-        if cause := overuse(pid, case.memory_limit):
-            raise _RunFailed(Status.OOM, cause)
+        if failure := overuse(pid, case.memory_limit):
+            raise _RunFailed(Status.OOM, failure.cause)
 
     launch.servers.machine.check()
     command = command_for(launch.python, case.factory, case.params)

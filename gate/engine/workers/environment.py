@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ...records import Device, Invocation
+from ...records import Device
 from ...system.modules import import_roots
 
 # A model has no business with the job's tokens, or with the files that steer later steps.
@@ -55,13 +55,15 @@ def python_for(device: Device, folder: Path, on_command_line: str | None) -> str
     return default_python(device.name, on_command_line)
 
 
-def base_python_for(device: Device, folder: Path, invocation: Invocation) -> str:
+def base_python_for(
+    device: Device, folder: Path, python: str | None, base_python: str | None
+) -> str:
     """`--base-python` stands in for any Python but one that the spec names."""
     if device.base_python:
         return locate_python(device.base_python, folder)
-    if invocation.base_python and not device.python:
-        return locate_python(invocation.base_python, Path.cwd())
-    return python_for(device, folder, invocation.python)
+    if base_python and not device.python:
+        return locate_python(base_python, Path.cwd())
+    return python_for(device, folder, python)
 
 
 def installed_packages(python: str) -> str:

@@ -1,17 +1,15 @@
 """All that it takes to start a worker."""
 
 import shutil
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import IO
 
+from ...errors import GateError, NoEvidenceError
 from ...protocol import Job
-from ...records import Measurement
+from ...records import Description, Measurement
+from ...repo.installed import SourceTree
 from .server import ForkServers, ServerUnavailable
 from .worker import Report, Worker
-
-# From the top-level modules that a worker imported, any that is an old copy of its tree's.
-StaleCopy = Callable[[Mapping[str, str]], str | None]
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Launch:
     job: Job
     log: IO[bytes]
     family: str = ""
-    stale_copy: StaleCopy = lambda packages: None
+    code: SourceTree | None = None  # what it must run
 
     def doing(self, **changes: object) -> "Launch":
         return replace(self, job=replace(self.job, **changes))  # type: ignore[arg-type]
@@ -42,3 +40,11 @@ class Launch:
             shutil.rmtree(self.job.cache, ignore_errors=True)
             return self.run()
         return report
+
+    def describe(self, problem: str, error: type[GateError] = NoEvidenceError) -> Description:
+        """For the tasks that answer with a description."""
+        report = self.run()
+        if not report.description:
+            failure = report.measurement.failure
+            raise error(f"{problem}: {failure and failure.cause}.")
+        return report.description

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from ...records import Measurement, Status
+from ...records import Failure, Measurement, Status
 from ...units import size
 from .trees import process_tree
 
@@ -14,10 +14,9 @@ _CGROUP = Path("/sys/fs/cgroup")
 _RESERVE_SHARE, _MAX_RESERVE = 0.05, 2**30
 # A worker with less than this share of the memory is not the one to blame for a shortage.
 _CULPRIT_SHARE = 0.25
-_OWN_LIMIT = "over its `memory_limit` of"
 
 
-def overuse(pid: int, limit: int | None) -> str | None:
+def overuse(pid: int, limit: int | None) -> Failure | None:
     """Why the worker has to go, if it does."""
     total, available = _memory()
     is_short = available < _reserve(total)
@@ -25,9 +24,11 @@ def overuse(pid: int, limit: int | None) -> str | None:
         return None
     used = _resident_bytes(pid)
     if limit and used > limit:
-        return f"it held {size(used / 1e9)}, {_OWN_LIMIT} {size(limit / 1e9)}"
+        cause = f"it held {size(used / 1e9)}, over its `memory_limit` of {size(limit / 1e9)}"
+        return Failure(Status.OOM, cause, limit="memory_limit")
     if is_short and used > _CULPRIT_SHARE * total:
-        return f"it held {size(used / 1e9)}, and the machine had {size(available / 1e9)} left"
+        cause = f"it held {size(used / 1e9)}, and the machine had {size(available / 1e9)} left"
+        return Failure(Status.OOM, cause)
     return None
 
 
@@ -40,7 +41,7 @@ def may_be_crowded_out(measurement: Measurement, oom_kills_before: int | None) -
     """Whether a side that failed might not, given the whole machine."""
     failure, duel = measurement.failure, measurement.duel
     statuses = {measurement.status, duel.status if duel else Status.PASS} - {Status.PASS}
-    if not statuses or (failure and _OWN_LIMIT in failure.cause):
+    if not statuses or (failure and failure.limit):
         return False
     # The kernel may have picked a compiler, whose death then shows as a plain error.
     return bool(statuses & {Status.OOM, Status.TIMEOUT}) or kernel_oom_kills() != oom_kills_before

@@ -1,7 +1,7 @@
 """Asks workers a question outside any run, such as whether a backend is there."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -12,13 +12,12 @@ from ..machine import MachineLock
 from .environment import python_for
 from .launch import Launch
 from .server import ForkServers
-from .worker import Report
 
 
 def probe(
     cases: Iterable[Case], folder: Path, python: str | None, task: Task = Task.PROBE
-) -> Iterator[tuple[Case, str, Report]]:
-    """Each case with its Python, and what that said."""
+) -> Generator[Launch, None, None]:
+    """A launch for each case, to be run before the next is taken."""
     with (
         scratch_folder() as scratch,
         closing(ForkServers(MachineLock(scratch))) as servers,
@@ -27,5 +26,4 @@ def probe(
     ):
         for case in cases:
             job = Job(task, case, str(folder), cache=str(scratch), out=str(scratch))
-            launch = Launch(servers, python_for(case.device, folder, python), job, log)
-            yield case, launch.python, launch.run()
+            yield Launch(servers, python_for(case.device, folder, python), job, log)

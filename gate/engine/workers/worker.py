@@ -185,8 +185,8 @@ class Worker:
                 os.kill(self.pid, signal.SIGUSR1)  # shows where it is
             time.sleep(_STACK_DUMP_SECONDS)
             self._stop(Failure(Status.TIMEOUT, f"it ran past its `timeout` of {case.timeout:g} s"))
-        elif cause := overuse(self.pid, case.memory_limit):
-            self._stop(Failure(Status.OOM, cause))
+        elif failure := overuse(self.pid, case.memory_limit):
+            self._stop(failure)
         elif flood := self._flood():
             self._stop(flood)
 
@@ -208,7 +208,7 @@ class Worker:
         stage = self._heard.stage or Stage.START
         by_kernel = kernel_oom_kills() != self._oom_kills
         failure = self._stopped or _sudden_end(exit_code, stage, by_kernel)
-        return replace(failure, cause=f"{failure.cause} (while {stage})")
+        return replace(failure, cause=f"{failure.cause} (while {stage})", stage=stage)
 
 
 def _sudden_end(exit_code: int | None, stage: Stage, kernel_killed: bool) -> Failure:

@@ -1,11 +1,12 @@
 """Findings that need no clock, so any change is real."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 
+from ...catalog.metrics import METRICS, Metric, Scale
 from ...records import Effect, Finding, Kind
-from ...units import count, flops_text, from_target, lines, size
+from ...units import from_target, lines
 from ..evidence import Evidence, Target
-from .why import fallen_back, new_breaks, new_guards
+from .why import new_reasons
 
 _MAX_REASONS = 5
 _XLA_HINT = "XLA compiles anew when a shape or a branch changes. PT_XLA_DEBUG_LEVEL=1 shows where."
@@ -13,102 +14,70 @@ _XLA_HINT = "XLA compiles anew when a shape or a branch changes. PT_XLA_DEBUG_LE
 _ROUNDING = 5e-4
 
 
-def graph_breaks(evidence: Evidence) -> Iterator[Finding]:
-    return _events(evidence, Kind.GRAPH_BREAKS, "graph break", new_breaks(evidence.measurement))
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    for metric in METRICS:
+        if (actual := evidence.metrics.get(metric.name)) is not None:
+            yield from _against_earlier(evidence, metric, actual)
+            yield from _against_budget(evidence, metric, actual)
 
 
-def recompiles(evidence: Evidence) -> Iterator[Finding]:
-    reasons = new_guards(evidence.measurement)
-    if evidence.case.device.name != "xla":
-        return _events(evidence, Kind.RECOMPILES, "recompile", reasons)
-    # Dynamo has a limit of its own. XLA has none, so it needs a target from the first run on.
-    unless_known = 0 if evidence.case.thresholds.recompiles is None else None
-    return _events(evidence, Kind.RECOMPILES, "recompile", [*reasons, _XLA_HINT], unless_known)
-
-
-def fallbacks(evidence: Evidence) -> Iterator[Finding]:
-    return _events(evidence, Kind.FALLBACKS, "CPU fallback", fallen_back(evidence.measurement))
-
-
-def memory(evidence: Evidence) -> Iterator[Finding]:
-    allowed = evidence.case.thresholds.memory
-    return _growth(evidence, Kind.MEMORY, "dynamo_peak_mem", "peak memory", size, allowed)
-
-
-def flops(evidence: Evidence) -> Iterator[Finding]:
-    allowed = evidence.case.thresholds.flops
-    return _growth(evidence, Kind.FLOPS, "flops", "work", flops_text, allowed)
-
-
-def operators(evidence: Evidence) -> Iterator[Finding]:
-    allowed, label = evidence.case.thresholds.operators, "captured operators"
-    return _growth(evidence, Kind.OPERATORS, "captured_operators", label, "{:g}".format, allowed)
-
-
-def _events(
-    evidence: Evidence,
-    kind: Kind,
-    noun: str,
-    reasons: Sequence[str],
-    unless_known: int | None = None,
-) -> Iterator[Finding]:
-    """For counts in which one more is too many."""
-    actual, earlier = getattr(evidence.metrics, kind), evidence.target(kind)
-    if earlier is None and unless_known is not None:
-        earlier = Target(unless_known, "default", "")
-    if actual is None or earlier is None or actual == earlier.value:
+def _against_earlier(evidence: Evidence, metric: Metric, actual: float) -> Iterator[Finding]:
+    earlier, thresholds = evidence.target(metric), evidence.case.thresholds
+    reasons = new_reasons(evidence.measurement, metric.name)[:_MAX_REASONS]
+    if metric.kind is Kind.RECOMPILES and evidence.case.device.name == "xla":
+        # Dynamo has a limit of its own. XLA has none, so it needs a target from the first run on.
+        earlier = earlier or (Target(0, "default", "") if thresholds.recompiles is None else None)
+        reasons.append(_XLA_HINT)
+    if earlier is None:
         return
-    target = int(earlier.value)
-    is_worse = actual > target
+    allowed = 0 if metric.scale is Scale.EVENTS else thresholds.get(metric.change)
+    growth = 1 + max(allowed or 0, _ROUNDING if metric.unit else 0)
+    target = earlier.value * (1 + (allowed or 0))
+    upgrade = evidence.torch_change(earlier.torch)
+    detail = upgrade and f"The target is the {earlier.source}'s. {upgrade}"
+    if actual > earlier.value * growth and allowed is not None:
+        effect, message = Effect.BLOCKS, _against(metric, actual, target)
+        if metric.scale is Scale.AMOUNT:
+            room = f"and {allowed * 100:g}% more is allowed."
+            detail = lines(
+                f"The {earlier.source} has {metric.spell(earlier.value)}, {room}", upgrade
+            )
+        detail = lines(*reasons, detail)
+    elif actual > earlier.value * growth or actual * growth < earlier.value:
+        effect, target = Effect.INFORMS if allowed is None else Effect.IMPROVES, earlier.value
+        moved = f"from {metric.spell(target)} to {metric.spell(actual)}"
+        message = f"{metric.label} {'rose' if actual > target else 'fell'} {moved}"
+        message = _against(metric, actual, target) if metric.scale is Scale.EVENTS else message
+    else:
+        return
+    since = metric.since if effect is Effect.BLOCKS else 1
     yield Finding(
-        kind,
-        Effect.BLOCKS if is_worse else Effect.IMPROVES,
-        f"{count(actual, noun)} "
-        f"({'>' if is_worse else '<'} {target}; {actual - target:+} from target)",
-        actual,
-        target,
-        detail=lines(*reasons[:_MAX_REASONS] * is_worse, _upgrade(evidence, earlier)),
-        acceptable=True,
+        metric.kind, effect, message, actual, target, detail, acceptable=True, since=since
     )
 
 
-def _growth(
-    evidence: Evidence,
-    kind: Kind,
-    metric: str,
-    label: str,
-    spell: Callable[[float], str],
-    allowed: float | None,
-) -> Iterator[Finding]:
-    """Without a threshold, a change is only mentioned."""
-    actual, earlier = getattr(evidence.metrics, metric), evidence.target(metric)
-    if actual is None or earlier is None:
+def _against_budget(evidence: Evidence, metric: Metric, actual: float) -> Iterator[Finding]:
+    if (budget := evidence.case.thresholds.get(metric.budget)) is None:
         return
-    growth = 1 + max(allowed or 0, 0 if kind is Kind.OPERATORS else _ROUNDING)
-    target = earlier.value * (1 + (allowed or 0))
-    moved = f"from {spell(earlier.value)} to {spell(actual)}"
-    if actual > earlier.value * growth and allowed is not None:
-        distance = f"; {from_target(actual, target)}" if target else ""
+    if actual > (target := budget / 1e9 if metric.kind is Kind.MEMORY else budget):
         yield Finding(
-            kind,
+            Kind.MEMORY_BUDGET if metric.kind is Kind.MEMORY else metric.kind,
             Effect.BLOCKS,
-            f"{label} {spell(actual)} (> {spell(target)}{distance})",
+            _against(metric, actual, target),
             actual,
             target,
-            detail=lines(
-                f"The {earlier.source} has {spell(earlier.value)}, "
-                f"and {allowed * 100:g}% more is allowed.",
-                evidence.torch_change(earlier.torch),
-            ),
-            acceptable=True,
+            detail=lines(*new_reasons(evidence.measurement, metric.name)[:_MAX_REASONS]),
+            remedy=budget_remedy(metric.budget),
         )
-    elif actual > earlier.value * growth or actual * growth < earlier.value:
-        effect = Effect.INFORMS if allowed is None else Effect.IMPROVES
-        message = f"{label} {'rose' if actual > target else 'fell'} {moved}"
-        detail = _upgrade(evidence, earlier)
-        yield Finding(kind, effect, message, actual, earlier.value, detail, acceptable=True)
 
 
-def _upgrade(evidence: Evidence, earlier: Target) -> str:
-    change = evidence.torch_change(earlier.torch)
-    return change and f"The target is the {earlier.source}'s. {change}"
+def budget_remedy(key: str) -> str:
+    return f"This budget is set in the spec. If it is too tight, raise `{key}` there."
+
+
+def _against(metric: Metric, actual: float, target: float) -> str:
+    if metric.scale is Scale.EVENTS:
+        sign = ">" if actual > target else "<"
+        return f"{metric.spell(actual)} ({sign} {target:g}; {actual - target:+g} from target)"
+    distance = f"; {from_target(actual, target)}" if target else ""
+    return f"{metric.label} {metric.spell(actual)} (> {metric.spell(target)}{distance})"

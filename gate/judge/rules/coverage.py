@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ...catalog.metrics import METRICS
 from ...records import Check, Effect, Finding, Kind
 from ..evidence import Evidence
 from . import scripts
@@ -67,18 +68,12 @@ def ungated(evidence: Evidence) -> Iterator[str]:
 
 def _without_stored_figure(evidence: Evidence) -> list[str]:
     thresholds = evidence.case.thresholds
-    counts = {
-        "graph breaks": "graph_breaks",
-        "recompiles": "recompiles",
-        "fallbacks": "fallbacks",
-        "peak memory": "dynamo_peak_mem",
-        "FLOPs": "flops" if thresholds.flops is not None else "",
-        "captured operators": "captured_operators" if thresholds.operators is not None else "",
-    }
     lacking = [
-        label
-        for label, name in counts.items()
-        if name and getattr(evidence.metrics, name) is not None and not evidence.stored_count(name)
+        metric.plural
+        for metric in METRICS
+        if not metric.change or thresholds.get(metric.change) is not None
+        if evidence.metrics.get(metric.name) is not None and not evidence.stored_count(metric)
+        if metric.since <= evidence.case.version
     ]
     lacking += [name for name in evidence.metrics.scores if name not in evidence.stored.scores]
     return lacking + ["speedup"] * bool(evidence.speedup and evidence.stored.speedup is None)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...records import Effect, Finding, Kind
-from ...stats import Answer, Estimate, is_clear
+from ...records import Change, Effect, Finding, Kind
+from ...stats import Estimate, is_clear, keep_sampling
 from ...units import count, from_target, lines, significant
 from ..evidence import Evidence
 from .why import differences
@@ -26,14 +26,14 @@ def slowdown(evidence: Evidence) -> Iterator[Finding]:
         return Finding(Kind.DUEL, effect, message, ratio.value, target, detail, "", blocks, bound)
 
     match evidence.duel_answer:
-        case Answer.FASTER:
+        case Change.FASTER:
             yield finding(Effect.IMPROVES, f"faster: {time}")
-        case Answer.SLOWER if allowance and ratio.value <= allowance:
+        case Change.SLOWER if allowance and ratio.value <= allowance:
             yield finding(Effect.INFORMS, f"slower, as accepted: {time} (<= {allowance:.2f}x)")
-        case Answer.SLOWER if not allowance or ratio.low > allowance:
+        case Change.SLOWER if not allowance or ratio.low > allowance:
             message = f"{time} (> {target:.2f}x; {from_target(ratio.value, target)})"
             yield finding(Effect.BLOCKS, message, lines(measured, *differences(evidence)))
-        case Answer.SLOWER | Answer.INCONCLUSIVE if ratio.high > target:
+        case Change.SLOWER | Change.INCONCLUSIVE if ratio.high > target:
             seen = max(limit - 1, ratio.margin)
             message = f"{time}; the smallest slowdown that this run could have seen is {seen:.1%}"
             yield finding(Effect.UNDECIDED, message)
@@ -58,6 +58,12 @@ def is_settled(evidence: Evidence) -> bool:
         return False
     is_allowed = ratio.high <= (evidence.allowance or 0)
     return is_allowed or is_clear(ratio, evidence.case.thresholds.slowdown)
+
+
+def needs_another_pair(evidence: Evidence, is_clear: bool) -> bool:
+    if not (duel := evidence.measurement.duel) or duel.obstacle:
+        return False
+    return keep_sampling(len(duel.pairs), is_clear, duel.seconds > evidence.case.timing_budget)
 
 
 def _explain(evidence: Evidence, ratio: Estimate) -> str:

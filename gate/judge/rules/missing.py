@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator
 
+from ...catalog.metrics import METRICS, Scale
 from ...records import Check, Effect, Finding, Kind
 from ...stats import LOOKS
 from ...system.files import digest
 from ..evidence import Evidence
-
-# Each threshold that has no default, with the figure that it gates.
-_FIGURES = {"flops": "flops", "memory_budget": "dynamo_peak_mem"}
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     for omission in evidence.measurement.omissions:
         yield _missing(omission.cause, omission.remedy, since=omission.since)
     yield from _comparison_with_base(evidence)
-    if Check.PERFORMANCE in evidence.case.checks and not evidence.case.is_script:
+    if Check.PERFORMANCE in evidence.case.checks and not evidence.measurement.printed:
         yield from _figures(evidence)
 
 
@@ -47,9 +45,13 @@ def _figures(evidence: Evidence) -> Iterator[Finding]:
     measurement = evidence.measurement
     if len(measurement.timings) < LOOKS[0]:
         yield _missing("it was not timed often enough to be judged", "Run it again.", since=1)
-    for key, name in _FIGURES.items():
-        is_asked = getattr(evidence.case.thresholds, key) is not None
-        if is_asked and getattr(evidence.metrics, name) is None:
+    for metric in METRICS:
+        # A count of events is rightly absent where nothing is compiled.
+        key = metric.change if metric.kind is Kind.FLOPS else metric.budget
+        is_asked = (
+            metric.scale is not Scale.EVENTS and evidence.case.thresholds.get(key) is not None
+        )
+        if is_asked and evidence.metrics.get(metric.name) is None:
             remedy = "Its log may say why. Otherwise, take that threshold off this model."
             yield _missing(f"`{key}` is set, but its figure could not be measured", remedy)
 

@@ -2,25 +2,15 @@
 
 from collections.abc import Iterator
 
-from ...records import Effect, Finding, Kind, Metrics, Standing
-from ...stats import Answer, Estimate
-from ...units import from_target, lines, significant
+from ...records import Change, Effect, Finding, Kind, Metrics, Standing
+from ...stats import Estimate
+from ...units import lines, significant
 from .. import figures
 from ..evidence import Evidence
+from .limits import against, against_limit, doubt
 
 # Two runs of the same code on a shared machine differ by 10% as a rule, and sometimes by 1.7x.
 _LATENCY_SUSPICION, _LATENCY_NOISE = 1.25, 2.0
-
-
-def against(speedup: float, target: float) -> str:
-    sign = "<" if speedup < target else ">="
-    return f"{speedup:.3f}x ({sign} {target:.2f}x; {from_target(speedup, target)})"
-
-
-def doubt(estimate: Estimate, blocks: bool) -> str:
-    """The end of an undecided finding's message."""
-    seen = f"; the smallest change that this run could have seen is {estimate.margin:.1%}"
-    return "" if blocks else seen
 
 
 def speedup_floor(evidence: Evidence) -> Iterator[Finding]:
@@ -28,17 +18,8 @@ def speedup_floor(evidence: Evidence) -> Iterator[Finding]:
     if speedup is None or thresholds.speedup is None:
         return
     target = float(f"{thresholds.speedup * thresholds.scale:.12g}")  # 1.3 x 0.95 is 1.235
-    if speedup.low < target:
-        blocks = speedup.high < target
-        yield Finding(
-            Kind.SPEEDUP,
-            Effect.BLOCKS if blocks else Effect.UNDECIDED,
-            against(speedup.value, target) + doubt(speedup, blocks),
-            speedup.value,
-            target,
-            detail=_explain(speedup, evidence),
-            remedy="This floor is set in the spec. If it is too high, lower `speedup` there.",
-        )
+    remedy = "This floor is set in the spec. If it is too high, lower `speedup` there."
+    yield from against_limit(Kind.SPEEDUP, "", speedup, target, _explain(speedup, evidence), remedy)
 
 
 def stored_speedup(evidence: Evidence) -> Iterator[Finding]:
@@ -85,19 +66,9 @@ def latency(evidence: Evidence) -> Iterator[Finding]:
     target, ratio = stored * evidence.allowed_ratio, actual.value / stored
     change = f"from {significant(stored)} ms to {significant(actual.value)} ms"
     if is_trusted and actual.high > target:
-        blocks = actual.low > target
-        yield Finding(
-            Kind.LATENCY,
-            Effect.BLOCKS if blocks else Effect.UNDECIDED,
-            f"latency {milliseconds_against(actual.value, target)}{doubt(actual, blocks)}",
-            actual.value,
-            target,
-            detail=lines(
-                f"The baseline has {significant(stored)} ms, which counts on a `dedicated` runner.",
-                evidence.torch_change(row.torch),
-            ),
-            acceptable=blocks,
-        )
+        detail = f"The baseline has {significant(stored)} ms, which counts on a `dedicated` runner."
+        detail = lines(detail, evidence.torch_change(row.torch))
+        yield from against_limit(Kind.LATENCY, "latency", actual, target, detail)
     elif ratio > max(_LATENCY_SUSPICION, 1 + slowdown) and not evidence.duel_overrules:
         message = f"latency rose {change}, which is only a suspicion: `--base` would settle it"
         beyond_noise = ratio > _LATENCY_NOISE
@@ -121,12 +92,6 @@ def standing(evidence: Evidence) -> Standing | None:
     against, usual = ("the baseline", stored) if stored else ("eager", 1)
     ratios = usual / speedup.value, usual / speedup.high, usual / speedup.low
     return Standing(against, *ratios, usual / floor if floor else None)
-
-
-def milliseconds_against(actual: float, target: float) -> str:
-    sign = ">" if actual > target else "<="
-    distance = from_target(actual, target)
-    return f"{significant(actual)} ms ({sign} {significant(target)} ms; {distance})"
 
 
 def _stored_interval(speedup: float, stored: Metrics) -> tuple[float, float]:
@@ -154,7 +119,7 @@ def _eager_got_faster(evidence: Evidence) -> str:
         return ""
     before = stored.abs_latency * stored.speedup
     is_no_slower = (
-        evidence.duel_answer in (Answer.FASTER, Answer.UNCHANGED)
+        evidence.duel_answer in (Change.FASTER, Change.UNCHANGED)
         if evidence.duel_overrules
         else now.abs_latency <= stored.abs_latency * growth
     )

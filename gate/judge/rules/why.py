@@ -3,41 +3,36 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ...records import Compilation, Measurement, Operator
-from ...units import count, flops_text, significant, some
+from ...catalog.metrics import METRICS, Scale
+from ...records import Count, Measurement, Observation, Operator
+from ...units import count, flops_text, significant
 from ..evidence import Evidence
+from ..figures import counts
 
 _MAX_NAMED = 3
-_NOTHING = Compilation(0, None)
 # A profile is one iteration, so an operator's small gain in it is noise.
 _LEAST_SHARE_OF_SLOWDOWN = 0.2
 
 
-def new_breaks(measurement: Measurement) -> list[str]:
-    before, now = _compilations(measurement)
-    return _new(before.break_reasons, now.break_reasons)
+def new_reasons(measurement: Measurement, metric: str) -> list[str]:
+    before, now = _counts(measurement, metric)
+    return _new(before.reasons, now.reasons)
 
 
-def new_guards(measurement: Measurement) -> list[str]:
-    before, now = _compilations(measurement)
-    return _new(before.failed_guards, now.failed_guards)
-
-
-def fallen_back(measurement: Measurement) -> list[str]:
-    before, now = _compilations(measurement)
-    new = [name for name in now.fallbacks or () if name not in (before.fallbacks or ())]
-    return [f"XLA has no lowering for {some(new, 10)}."] if new else []
+def _counts(measurement: Measurement, metric: str) -> list[Count]:
+    sides = (measurement.duel or Observation(), measurement)
+    return [counts(side).get(metric, Count(0)) for side in sides]
 
 
 def differences(evidence: Evidence) -> Iterator[str]:
     measurement = evidence.measurement
     duel = measurement.duel
     assert duel and duel.environment
-    before, now = _compilations(measurement)
-    if (now.graph_breaks or 0) > (before.graph_breaks or 0):
-        yield from (f"New graph break: {text}" for text in new_breaks(measurement)[:_MAX_NAMED])
-    if len(now.failed_guards) > len(before.failed_guards):
-        yield from (f"New recompile: {text}" for text in new_guards(measurement)[:_MAX_NAMED])
+    for metric in (metric for metric in METRICS if metric.scale is Scale.EVENTS):
+        before, now = _counts(measurement, metric.name)
+        if now.value > before.value or len(now.reasons) > len(before.reasons):
+            reasons = new_reasons(measurement, metric.name)[:_MAX_NAMED]
+            yield from (f"New {metric.label}: {text}" for text in reasons)
     if measurement.environment and measurement.environment.torch != duel.environment.torch:
         yield f"torch went from {duel.environment.torch} to {measurement.environment.torch}."
     if duel.flops and measurement.flops and measurement.flops != duel.flops:
@@ -46,13 +41,11 @@ def differences(evidence: Evidence) -> Iterator[str]:
         yield f"Gained the most time: {', '.join(gains)}."
     if gains := _gained_calls(duel.profile, measurement.profile):
         yield f"Gained the most calls: {', '.join(gains)}."
-    if gains := _gained_calls(before.captured or (), now.captured or ()):
+    graphs = (
+        (side.compilation and side.compilation.captured) or () for side in (duel, measurement)
+    )
+    if gains := _gained_calls(*graphs):
         yield f"More in the captured graph: {', '.join(gains)}."
-
-
-def _compilations(measurement: Measurement) -> tuple[Compilation, Compilation]:
-    before = measurement.duel.compilation if measurement.duel else None
-    return before or _NOTHING, measurement.compilation or _NOTHING
 
 
 def _new(before: Sequence[str], now: Sequence[str]) -> list[str]:

@@ -5,13 +5,15 @@ The page gets its data as JSON and sets only text, so that no name can become ma
 
 import base64
 import hashlib
-import string
 from collections.abc import Sequence
 from importlib import resources
+
+from markupsafe import Markup
 
 from ...records import CaseResult, Run, Timing, codec
 from .. import wording
 from ..grid import Grid, cell_text
+from ..templates import render
 
 _SCRIPTS = ("dom.js", "charts.js", "page.js")
 _MAX_BLOCKS = 120  # of a side's times, which is plenty for a picture
@@ -22,18 +24,19 @@ def render_html(run: Run) -> str:
         return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
     script = "".join(map(asset, _SCRIPTS))
-    return string.Template(asset("page.html")).substitute(
-        style=asset("page.css"),
-        script=script,
+    return render(
+        "page.html",
+        style=Markup(asset("page.css")),
+        script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=codec.dumps(_page(run)).replace("<", "\\u003c"),
+        data=Markup(codec.dumps(_page(run)).replace("<", "\\u003c")),
     )
 
 
 def _page(run: Run) -> dict[str, object]:
-    grid = Grid.of(run.cases)
+    results, grid = run.results, Grid.of(run.cases)
     places = dict.fromkeys(result.measurement.environment for result in run.cases)
-    numbers = {id(result): number for number, result in enumerate(run.cases)}
+    numbers = {id(result): number for number, result in enumerate(results)}
     return {
         "verdict": run.verdict,
         "headline": wording.headline(run),
@@ -45,7 +48,7 @@ def _page(run: Run) -> dict[str, object]:
             [title, [numbers.get(id(row.get(column))) for column in grid.columns]]
             for title, row in grid.rows.items()
         ],
-        "cases": [_case(run, result) for result in run.cases],
+        "cases": [_case(run, result) for result in results],
     }
 
 
@@ -65,7 +68,7 @@ def _case(run: Run, result: CaseResult) -> dict[str, object]:
         "dynamo_peak_mem": metrics.dynamo_peak_mem,
         "breaks": metrics.graph_breaks,
         "compile": metrics.compilation_latency,
-        "scores": metrics.scores,
+        "scores": metrics.scores | {k: v for k, v in metrics.more.items() if v is not None},
         "findings": [[f.effect, f.message, f.detail, f.remedy] for f in result.findings],
         "steps": list(wording.next_steps(run, result)) if has_steps else [],
         "ungated": [*result.ungated, *measurement.notes],

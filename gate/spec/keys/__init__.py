@@ -1,10 +1,12 @@
 """The spec's sections. Each key is declared once, here or in the file of its subject."""
 
-from ...records import DEFAULT_TIMEOUT, DEFAULT_TIMING_BUDGET, Check, DType, Mode
+from ...catalog.backends import DEVICES
+from ...catalog.workloads import INFERENCE, WORKLOADS
+from ...records import DEFAULT_TIMEOUT, DEFAULT_TIMING_BUDGET, Check, DType
 from ..syntax import scalars
 from ..syntax.containers import Key, Named, OneOrMore, Parameters, Section
 from ..syntax.scalars import choice
-from .backends import DEVICE_NAMES, Backends
+from .backends import Backends
 from .correctness import CORRECTNESS_KEYS
 from .scripts import SCRIPT_KEYS
 from .thresholds import THRESHOLDS
@@ -48,7 +50,7 @@ MODEL = Section(
             "The factory's keyword arguments. Lists multiply into cases, so a literal list is "
             "written `[[1, 3]]`.",
         ),
-        "mode": Key(OneOrMore(choice(Mode)), "How the model is run.", (Mode.INFERENCE,)),
+        "mode": Key(OneOrMore(choice(WORKLOADS)), "How the model is run.", (INFERENCE,)),
         "dtype": Key(
             OneOrMore(choice(DType)),
             "Casts the model and its floating inputs. `default` leaves them as they were made.",
@@ -96,8 +98,8 @@ SPEC = Section(
         ),
         "baseline": Key(scalars.TEXT, "The baseline CSV. Without it, only the thresholds apply."),
         "devices": Key(
-            Named(DEVICE, DEVICE_NAMES),
-            f"Devices by name: {', '.join(DEVICE_NAMES)}. By default, Inductor on the CPU.",
+            Named(DEVICE, DEVICES),
+            f"Devices by name: {', '.join(DEVICES)}. By default, Inductor on the CPU.",
         ),
         "thresholds": Key(THRESHOLDS, "Thresholds for every case."),
         "geomean_speedup": Key(

@@ -2,11 +2,12 @@
 
 import difflib
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from yaml import MappingNode, Node, ScalarNode
 
-from ...records import Case, DType, Mode
+from ...catalog.backends import BACKENDS, traits
+from ...catalog.workloads import WORKLOADS
+from ...records import Case, DType
 from ..syntax import scalars
 from ..syntax.containers import Arguments, Key, Named, OneOrMore, Section, Settings
 from ..syntax.document import Document, suggest
@@ -14,58 +15,20 @@ from ..syntax.scalars import Refused, Scalar, Schema, choice, read_or_report
 from .correctness import OUTPUT
 from .thresholds import THRESHOLDS
 
-DEVICE_NAMES = ("cpu", "cuda", "xla", "mps", "xpu")
-
-_NATIVE = ("cpu", "cuda", "mps", "xpu")
-_COMPILE_OPTIONS = ("mode", "fullgraph", "dynamic", "options")
 _OF_THE_VARIANT = ("use", "optional", "outputs", "thresholds")  # the worker has no use for these
-
-
-class Traits(NamedTuple):
-    options: tuple[str, ...] = ()
-    devices: tuple[str, ...] = DEVICE_NAMES
-    trains: bool = True
-    shows_memory: bool = True
-
-    @property
-    def captures(self) -> bool:
-        return "fullgraph" in self.options
-
-
-BACKENDS = {
-    "eager": Traits(),
-    "inductor": Traits(_COMPILE_OPTIONS, _NATIVE),
-    "export": Traits(("keep",), _NATIVE, trains=False),
-    "aotinductor": Traits(("options", "keep"), _NATIVE, False, False),
-    "onnxruntime": Traits(("exporter", "opset", "providers", "keep"), _NATIVE, False, False),
-    "lazy": Traits(devices=("xla",)),
-    "openxla": Traits(("fullgraph", "dynamic"), ("xla",)),
-    "dynamo": Traits(_COMPILE_OPTIONS),
-    "aot_eager": Traits(_COMPILE_OPTIONS),
-    "cudagraphs": Traits(_COMPILE_OPTIONS, ("cuda",)),
-}
-
-
-def traits(use: str) -> Traits:
-    """Any other name is a backend that is registered with `torch.compile`."""
-    return BACKENDS.get(use) or Traits(() if ":" in use else _COMPILE_OPTIONS)
 
 
 def conflict(case: Case) -> str | None:
     """Why a combination can't work, if it can't."""
-    use, device = case.backend.use, case.device.name
-    if device not in traits(use).devices:
+    use, device, kind = case.backend.use, case.device.name, traits(case.backend.use)
+    if device not in kind.devices:
         return f"`{use}` does not run on `{device}`"
-    if case.mode is Mode.TRAINING and not traits(use).trains:
-        return f"`{use}` does not train"
-    if use == "onnxruntime" and DType.BFLOAT16 in (case.dtype, case.autocast):
-        return "`onnxruntime` takes no bfloat16"
-    if (
-        use == "onnxruntime"
-        and device in ("mps", "xpu")
-        and "providers" not in case.backend.options
-    ):
-        return f"`onnxruntime` needs `providers` on `{device}`"
+    if kind.is_exported and (verb := WORKLOADS[case.mode].verb):
+        return f"`{use}` does not {verb}"
+    if kind.takes_onnx and DType.BFLOAT16 in (case.dtype, case.autocast):
+        return f"`{use}` takes no bfloat16"
+    if kind.takes_onnx and device in ("mps", "xpu") and "providers" not in case.backend.options:
+        return f"`{use}` needs `providers` on `{device}`"
     return None
 
 

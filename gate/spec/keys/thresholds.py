@@ -1,8 +1,19 @@
 """The keys under `thresholds`."""
 
+from ...catalog.metrics import METRICS, Metric, Scale
 from ...records import Thresholds
 from ..syntax import scalars
 from ..syntax.containers import Key, Section
+
+
+def _keys_of(metric: Metric) -> dict[str, Key]:
+    limit = scalars.TALLY if metric.scale is Scale.EVENTS else scalars.POSITIVE_OR_NULL
+    keys = {
+        metric.change: Key(scalars.FRACTION, f"Allowed growth of {metric.plural}."),
+        metric.budget: Key(limit, f"Budget for {metric.plural}."),
+    }
+    return {name: key for name, key in keys.items() if name and not hasattr(Thresholds, name)}
+
 
 THRESHOLDS = Section(
     {
@@ -28,5 +39,6 @@ THRESHOLDS = Section(
         "block_inconclusive": Key(
             scalars.BOOLEAN, "Fail a timing that ends undecided.", Thresholds.block_inconclusive
         ),
+        **{name: key for metric in METRICS for name, key in _keys_of(metric).items()},
     }
 )

@@ -16,6 +16,7 @@ from ...records import SPEC_VERSION
 from .document import Document, suggest
 
 Schema = dict[str, Any]
+Convert = Callable[[ScalarNode], Any]
 
 _INTEGER = r"[-+]?[0-9]+(?:_[0-9]+)*"
 _UNSIGNED = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
@@ -85,7 +86,7 @@ def resolve(node: ScalarNode) -> Any:
 class Scalar:
     summary: str
     schema: Schema
-    convert: Callable[[ScalarNode], Any]
+    convert: Convert
 
     def read(self, node: Node, where: str, document: Document) -> Any:
         if not isinstance(node, ScalarNode):
@@ -107,44 +108,25 @@ def _boolean(node: ScalarNode) -> bool:
     return value
 
 
-def _positive(node: ScalarNode) -> float:
-    value = resolve(node)
-    if type(value) not in (int, float) or value <= 0:
-        raise Refused
-    return float(value)
+def _numeric(kind: type, is_valid: Callable[[float], bool] = math.isfinite) -> Convert:
+    def convert(node: ScalarNode) -> Any:
+        if type(value := resolve(node)) not in (int, kind) or not is_valid(value):
+            raise Refused
+        return kind(value)
+
+    return convert
 
 
-def _count(node: ScalarNode) -> int:
-    value = resolve(node)
-    if type(value) is not int or value < 1:
-        raise Refused
-    return value
+_positive, _count = (_numeric(kind, lambda value: value > 0) for kind in (float, int))
 
 
-def _number(node: ScalarNode) -> float:
-    if type(value := resolve(node)) not in (int, float):
-        raise Refused
-    return float(value)
+def _matching(pattern: str) -> Convert:
+    def convert(node: ScalarNode) -> str:
+        if not re.fullmatch(pattern, text := _text(node).replace("\\", "/")):
+            raise Refused
+        return text
 
-
-def _script(node: ScalarNode) -> str:
-    text = _text(node).replace("\\", "/")
-    if not re.fullmatch(_SCRIPT, text):
-        raise Refused
-    return text
-
-
-def _tally(node: ScalarNode) -> int:
-    if (value := _integer(node)) < 0:
-        raise Refused
-    return value
-
-
-def _integer(node: ScalarNode) -> int:
-    value = resolve(node)
-    if type(value) is not int:
-        raise Refused
-    return value
+    return convert
 
 
 def _proportion(node: ScalarNode) -> float:
@@ -155,7 +137,7 @@ def _proportion(node: ScalarNode) -> float:
 
 
 def _percentile(node: ScalarNode) -> float:
-    value = _positive(node)
+    value: float = _positive(node)
     if value < 1:
         raise Refused(f"`{node.value}` is ambiguous. Write `{value * 100:g}`.")
     if value >= 100:
@@ -179,7 +161,7 @@ def _version_range(node: ScalarNode) -> str:
 
 
 def _version(node: ScalarNode) -> int:
-    if (version := _count(node)) > SPEC_VERSION:
+    if (version := int(_count(node))) > SPEC_VERSION:
         cause = f"this torchgate reads versions up to {SPEC_VERSION}, not {node.value}"
         raise Refused(f"{cause}. Upgrade torchgate.")
     return version
@@ -201,13 +183,6 @@ def _size(node: ScalarNode) -> int:
     if not match or not 0 < float(match[1]) < 1e15:
         raise Refused
     return math.ceil(float(match[1]) * _BYTES[match[2]])
-
-
-def _reference(node: ScalarNode) -> str:
-    text = _text(node).replace("\\", "/")
-    if not re.fullmatch(_REFERENCE, text):
-        raise Refused
-    return text
 
 
 def parameter(node: ScalarNode) -> Any:
@@ -253,10 +228,12 @@ POSITIVE_OR_NULL = Scalar(
     lambda node: None if node.value and resolve(node) is None else _positive(node),
 )
 COUNT = Scalar("a whole number above 0", {"type": "integer", "minimum": 1}, _count)
-NUMBER = Scalar("a number", {"type": "number"}, _number)
-SCRIPT = Scalar("file.py or package.module", _pattern(_SCRIPT), _script)
-TALLY = Scalar("a whole number from 0", {"type": "integer", "minimum": 0}, _tally)
-INTEGER = Scalar("a whole number", {"type": "integer"}, _integer)
+NUMBER = Scalar("a number", {"type": "number"}, _numeric(float))
+SCRIPT = Scalar("file.py or package.module", _pattern(_SCRIPT), _matching(_SCRIPT))
+TALLY = Scalar(
+    "a whole number from 0", {"type": "integer", "minimum": 0}, _numeric(int, lambda n: n >= 0)
+)
+INTEGER = Scalar("a whole number", {"type": "integer"}, _numeric(int))
 PROPORTION = Scalar(
     "a share such as 99% or 0.99, up to 1",
     {"anyOf": [{"type": "number", "exclusiveMinimum": 0, "maximum": 1}, _pattern(_PERCENTAGE)]},
@@ -276,4 +253,6 @@ FRACTION = Scalar(
     _fraction,
 )
 SIZE = Scalar("a size such as 500MB or 4GB", _pattern(_SIZE), _size)
-REFERENCE = Scalar("file.py:function or package.module:function", _pattern(_REFERENCE), _reference)
+REFERENCE = Scalar(
+    "file.py:function or package.module:function", _pattern(_REFERENCE), _matching(_REFERENCE)
+)

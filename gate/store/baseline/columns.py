@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+from ...catalog.metrics import METRICS
 from ...records import Acceptance, Allowance, CaseResult, Metrics, Row, Status
 from ...tables import Record, Table
 from ...tables.numbers import GROUPED, NUMBER
@@ -25,7 +26,8 @@ _FIGURES = {
 _COUNTS = ("graph_breaks", "recompiles", "fallbacks", "captured_operators", "flops")
 _SLOWDOWN, _MARK = "accepted_slowdown", "accepted_mark"
 _CHANGE = "accepted_change"  # a mark and then signatures. It is only there once it is needed
-_NUMBERS = (*_FIGURES, *_COUNTS, "duration", _SLOWDOWN)
+_FURTHER = [m.name for m in METRICS if m.name not in (*_FIGURES, *_COUNTS)]  # likewise
+_NUMBERS = (*_FIGURES, *_COUNTS, *_FURTHER, "duration", _SLOWDOWN)
 # A row may stop short of the last two, which are empty as a rule.
 FILLED = (*KEY, "dev", "name", "batch_size", "accuracy", *_FIGURES, *_COUNTS, "duration", "torch")
 COLUMNS = (*FILLED, _SLOWDOWN, _MARK)
@@ -36,6 +38,7 @@ _SCORE = "metric_"  # and the name of what a script printed
 def cells_of(result: CaseResult) -> dict[str, str]:
     environment, batch_size = result.measurement.environment, result.measurement.batch_size
     figures = {name: getattr(result.metrics, name) for name in (*_FIGURES, *_COUNTS)}
+    figures |= {name: value for name, value in result.metrics.more.items() if value is not None}
     scores = {_SCORE + name: repr(value) for name, value in result.metrics.scores.items()}
     return (
         {
@@ -49,7 +52,9 @@ def cells_of(result: CaseResult) -> dict[str, str]:
             "torch": environment.torch if environment else "",
         }
         | {
-            name: "" if value is None else significant(value, _FIGURES.get(name, 15))
+            name: ""
+            if value is None
+            else significant(value, _FIGURES.get(name, 15 if value % 1 == 0 else 4))
             for name, value in figures.items()
         }
         | scores
@@ -92,7 +97,7 @@ def row_of(record: Record) -> Row:
     duration = figures.pop("duration", None)
     mark, *signatures = cells.get(_CHANGE, "-").split()
     acceptance = Acceptance(mark, tuple(signatures)) if signatures else None
-    metrics = Metrics(**figures)
+    metrics = Metrics.of(figures)
     return Row(cells["id"], name, machine, status, metrics, torch, allowance, duration, acceptance)
 
 

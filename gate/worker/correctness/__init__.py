@@ -14,6 +14,7 @@ from ...records import Case, Discrepancy, Failure, OutputError, Status
 from ...units import some
 from ..model.copies import Copies
 from ..model.snapshot import SIDE_EFFECTS, Opaque, Role, Snapshot, is_inexact
+from ..workloads import workload
 from ..workloads.base import Workload
 from .closeness import discrepancy
 from .compare import Comparison
@@ -117,7 +118,7 @@ class Checker:
     ) -> list[Snapshot]:
         self._has_rerun = True
         case = replace(self._case, autocast=None) if precision else self._case
-        side = Workload(self._copies.reference(precision), case)
+        side = workload(self._copies.reference(precision), case)
         with mode or nullcontext():
             return side.observe(leader=self._expected) + side.observe_boundaries()
 

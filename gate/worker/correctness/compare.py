@@ -14,7 +14,7 @@ from .closeness import gap, slope, typical_size
 from .exact import ABSENT, describe_elements, element_problem, form_problem
 from .rules import Rules
 from .scales import local_scales
-from .ties import rival_of, slope_of
+from .ties import alternative_of, slope_of
 
 # How many times eager's own rounding error the candidate may have.
 _WORST_FACTOR, _RMS_FACTOR = 4.0, 3.0
@@ -43,7 +43,7 @@ class _Problem:
 class Comparison:
     """Holds the reference's snapshots, to judge others against.
 
-    The two witnesses cost further eager runs, so they are only called on for a tensor that is
+    The two reruns cost further eager calls, so they are only made for a tensor that is
     beyond its tolerance. `precise` is a run in higher precision, and `slack` comes from `ties`.
     """
 
@@ -131,7 +131,7 @@ class Comparison:
     ) -> _Problem | None:
         """In a tie of two, only the other will do. A wider tie has too many outcomes to list."""
         if slack is not None:
-            slack = (slack > 1) | (actual == _leaf_of(self.slack, number, rival_of(path)))
+            slack = (slack > 1) | (actual == _leaf_of(self.slack, number, alternative_of(path)))
         text = element_problem(actual, self.expected[number].leaves[path], slack=slack)
         return _Problem(text) if text else None
 

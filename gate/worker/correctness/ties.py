@@ -63,7 +63,7 @@ def find_slack(
             for path, leaf in original.leaves.items():
                 other: Any = moved.leaves.get(path)
                 if _can_subtract(leaf, other) and not torch.equal(leaf, other):
-                    (_widen if is_inexact(leaf) else _note_rivals)(found, path, leaf, other)
+                    (_widen if is_inexact(leaf) else _note_alternatives)(found, path, leaf, other)
     return slack
 
 
@@ -72,19 +72,21 @@ def slope_of(path: str) -> str:
     return f"slope of {path}"
 
 
-def rival_of(path: str) -> str:
+def alternative_of(path: str) -> str:
     """The path under which an integer tensor's slack holds the first other value of each element.
 
     Under its own path is how many other values each has taken: 0, 1, or 2 for more.
     """
-    return f"rival of {path}"
+    return f"alternative of {path}"
 
 
-def _note_rivals(slack: Snapshot, path: str, original: torch.Tensor, moved: torch.Tensor) -> None:
+def _note_alternatives(
+    slack: Snapshot, path: str, original: torch.Tensor, moved: torch.Tensor
+) -> None:
     counts = slack.leaves.setdefault(path, torch.zeros(original.shape, dtype=torch.float32))
-    rivals = slack.leaves.setdefault(rival_of(path), original.double())
-    is_new = (moved != original) & (moved != rivals)
-    rivals.copy_(torch.where(is_new & (counts == 0), moved.double(), rivals))
+    others = slack.leaves.setdefault(alternative_of(path), original.double())
+    is_new = (moved != original) & (moved != others)
+    others.copy_(torch.where(is_new & (counts == 0), moved.double(), others))
     counts.add_(is_new).clamp_(max=2)
 
 

@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...records import Case, DType, Mode, Status
+from ...catalog.workloads import TRAINING
+from ...records import Case, DType, Status
 from ..devices import Hardware, open_base
 from ..process.failures import CaseFailed, headline
 from .placement import cast, move
@@ -80,7 +81,7 @@ class Copies:
         move(model, hardware.device, shared)
         move(samples, hardware.device)
         hardware.wait()
-        training = self._case.mode is Mode.TRAINING
+        training = self._case.mode == TRAINING
         modules = list(find_state(model).modules.values())
         for module in [model] if isinstance(model, nn.Module) else _outermost(modules):
             with suppress(NotImplementedError):  # an exported module's mode is fixed

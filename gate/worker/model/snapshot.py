@@ -75,13 +75,10 @@ class Snapshot:
 class Recorder:
     """Collects snapshots. A tensor that is as it was in the last one is not held twice."""
 
-    enabled: bool = True
     resized: bool = False
     snapshots: list[Snapshot] = field(default_factory=list)
 
     def record(self, role: Role, moment: str, values: Mapping[str, object]) -> None:
-        if not self.enabled:
-            return
         last = next((s.leaves for s in reversed(self.snapshots) if s.role is role), {})
         frozen = {
             path: last[path] if _is_same(leaf, last.get(path)) else _frozen(leaf)

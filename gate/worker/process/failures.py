@@ -48,7 +48,7 @@ def describe(error: BaseException, stage: Stage) -> Failure:
     )
     remedy = _REPEATED_CALLS if stage in (Stage.MEASURE, Stage.TIME) and not out_of_memory else ""
     status = Status.OOM if out_of_memory else stage.failure_status
-    return Failure(status, f"{headline(error)} (while {stage}{place})", remedy=remedy)
+    return Failure(status, f"{headline(error)} (while {stage}{place})", remedy=remedy, stage=stage)
 
 
 def print_traceback(error: BaseException) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,23 +12,23 @@ from torch import nn
 
 from ...records import Case, Description, Submodule
 from ..backends.dynamo import place
-from ..devices import Hardware, open_base
+from ..devices import open_base
 from ..model.copies import Copies, Model
 from ..model.samples import Sample, copy_samples
 from ..model.shapes import boundaries
 from ..model.state import find_state
-from ..workloads.base import Workload
-from .describe import project_import_path
+from ..workloads import workload
+from .assignment import Assignment
+from .describing import project_import_path
 
 _MAX_CALLS = 6
 INPUTS, MODEL = "inputs.pt", "model.pt"
 
 
-def list_submodules(
-    factory: Callable[..., Any], case: Case, hardware: Hardware, out: Path
-) -> Description:
+def list_submodules(work: Assignment) -> None:
     """Saves the calls of the model or its `focus`, for a script to replay."""
-    copies = Copies(factory, case, open_base(hardware))
+    case, out = work.case, Path(work.job.out)
+    copies = Copies(work.factory, case, open_base(work.hardware))
     parts, calls = _watch(copies, case)
     whole = copies.reference()
     if not case.focus:
@@ -37,21 +36,19 @@ def list_submodules(
     torch.save([tuple(call) for call in calls], out / INPUTS)
     if case.hub:  # it has no factory for a script to call
         torch.save(whole.model, out / MODEL)
-    module = getattr(factory, "__module__", "")
-    return Description(module, project_import_path(), parts=tuple(parts.values()))
+    module = getattr(work.factory, "__module__", "")
+    work.send(description=Description(module, project_import_path(), parts=tuple(parts.values())))
 
 
-def focused(
-    factory: Callable[..., Any], case: Case, hardware: Hardware
-) -> tuple[Callable[..., Any], Case]:
-    """A factory of the case's `focus` alone, and the case that fits it."""
-    assert case.focus
-    copies = Copies(factory, case, open_base(hardware))
+def focus(work: Assignment) -> None:
+    """Puts the case's `focus` in the model's place."""
+    case = work.case
+    copies = Copies(work.factory, case, open_base(work.hardware))
     _, calls = _watch(copies, case)
-    module = find_state(copies.reference().model).modules[case.focus]
+    module = find_state(copies.reference().model).modules[case.focus or ""]
     training = replace(case.training, loss=None)
-    alone = replace(case, samples=(), dynamic=(), outputs=(), training=training)
-    return (lambda **_: (module, calls)), alone
+    work.trial.case = replace(case, samples=(), dynamic=(), outputs=(), training=training)
+    work.factory = lambda **_: (module, calls)
 
 
 def _watch(copies: Copies, case: Case) -> tuple[dict[str, Submodule], list[Sample]]:
@@ -78,7 +75,7 @@ def _watch(copies: Copies, case: Case) -> tuple[dict[str, Submodule], list[Sampl
                 module.register_forward_pre_hook(functools.partial(enter, path), with_kwargs=True)
             )
             hooks.append(module.register_forward_hook(leave, always_call=True))
-    Workload(copy, case).observe(keep=False)
+    workload(copy, case).observe(keep=False)
     for hook in hooks:
         hook.remove()
     return parts, calls

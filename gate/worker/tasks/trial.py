@@ -8,13 +8,14 @@ import torch
 
 from ...protocol import Behaviour, Stage
 from ...records import Case, Check, Measurement
-from ..backends import Candidate
+from ..backends.base import Candidate
 from ..correctness import Checker, Rules, nan_failure
 from ..devices import Hardware, open_base
 from ..model.copies import Copies, Copy
 from ..model.samples import batch_size, summarise
 from ..model.snapshot import SIDE_EFFECTS, Role, Snapshot
 from ..process.clock import working_seconds
+from ..workloads import workload
 from ..workloads.base import Workload
 
 # Enough to reach Dynamo's limit of 8, for a model that recompiles on every call.
@@ -50,7 +51,7 @@ class Trial:
 
     def run_reference(self, factory: Callable[..., Any], hardware: Hardware) -> None:
         self.copies = Copies(factory, self.case, hardware)
-        self.reference = Workload(self.copies.reference(), self.case)
+        self.reference = workload(self.copies.reference(), self.case)
         self.record(batch_size=batch_size(self.case.params, self.reference.copy.samples))
         self.record(inputs=summarise(self.reference.copy.samples))
         self.enter(Stage.REFERENCE)
@@ -65,7 +66,7 @@ class Trial:
         start = working_seconds()
         self.candidate = candidate = backend(copy, self.case)
         seconds = working_seconds() - start
-        self.side = side = Workload(copy, self.case, candidate.call)
+        self.side = side = workload(copy, self.case, candidate.call)
         side.mutates_inputs = self.reference.mutates_inputs  # native code does it unnoticed
         self._actual = side.observe(keep=self._checked, leader=self._expected)
         seconds += side.first_calls_seconds - self.reference.first_calls_seconds
@@ -89,14 +90,14 @@ class Trial:
         self.enter(Stage.CANDIDATE)
         torch._inductor.config.fallback_random |= behaviour.draws_random_numbers
         self.candidate = backend(copy, self.case)
-        self.side = Workload(copy, self.case, self.candidate.call)
+        self.side = workload(copy, self.case, self.candidate.call)
         self.side.mutates_inputs = behaviour.mutates_inputs
         self.side.observe(keep=False)
         self._settle()
 
     def run_eager_alone(self, factory: Callable[..., Any], hardware: Hardware) -> None:
         """Or this, to take the model's code down every path that its samples lead to."""
-        side = Workload(Copies(factory, self.case, open_base(hardware)).only(), self.case)
+        side = workload(Copies(factory, self.case, open_base(hardware)).only(), self.case)
         side.observe(keep=False)
         side.observe_boundaries()
 

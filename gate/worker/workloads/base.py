@@ -1,4 +1,4 @@
-"""One side of a case, reference or candidate, and the ways to run it."""
+"""Inference, and what the other workloads build on."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from ...records import Case, Mode
+from ...records import Case
 from ..model.copies import Copy, Model
 from ..model.randomness import generator_state, seed_all
 from ..model.samples import Sample, copy_samples
@@ -15,44 +15,51 @@ from ..model.snapshot import Recorder, Role, Snapshot, Structure, tensors_in
 from ..model.state import find_state, storage_of
 from ..process.clock import working_seconds
 from ..process.failures import FailedAt
-from .training import Trainer
-
-# Some faults need a second call to leave wrong state behind, and a third to read it.
-MIN_CALLS = 3
 
 
 class Workload:
+    """One side's model, and the ways to run it. A subclass overrides `call`, and what it needs."""
+
+    has_gradients = False
+    first_calls = 3  # some faults need a second call to leave wrong state, and a third to read it
+
     def __init__(self, copy: Copy, case: Case, candidate: Model | None = None) -> None:
-        self.copy = copy
+        self.copy, self.case = copy, case
+        self.model = copy.model if candidate is None else candidate
         self.first_calls_seconds = 0.0
-        self.mutates_inputs = False
-        self.draws_random_numbers = False
-        self._case = case
-        self._is_reference = candidate is None
-        self._call = copy.model if candidate is None else candidate
-        self._trainer = self._make_trainer() if case.mode is Mode.TRAINING else None
+        self.mutates_inputs = self.draws_random_numbers = False
+        self._is_eager = candidate is None
         self._boundaries = list(boundaries(copy, case.dynamic))
+
+    def call(self, sample: Sample) -> object:
+        """One unit of work. What it returns is compared."""
+        with autocast(self.case, self.copy):
+            return self.model(*sample.args, **sample.kwargs)
+
+    def record(self, recorder: Recorder, moment: str, sample: Sample, output: object) -> None:
+        after = moment.replace("in call", "after call", 1)
+        recorder.record(Role.OUTPUT, moment, {"output": output})
+        recorder.record(Role.INPUT, after, sample.by_name)
+        recorder.record(Role.ALIASING, moment, _aliasing(output, sample))
+        recorder.record(Role.BUFFER, after, _buffers(self.copy.model))
+
+    def after_call(self, is_observed: bool) -> None:
+        """While its results are still alive."""
 
     def observe(self, keep: bool = True, leader: Sequence[Snapshot] = ()) -> list[Snapshot]:
         """Makes the first calls, which compile. With `keep`, returns all that they did.
 
-        `leader` has the reference's snapshots, whose gradients the user's optimizer steps on.
+        `leader` has the reference's snapshots.
         """
-        recorder, trainer = Recorder(keep), self._trainer
-        gradients = (snapshot.leaves for snapshot in leader if snapshot.role is Role.GRADIENT)
-        with self._context():
+        recorder = Recorder()
+        with self.context():
             for number, sample in enumerate(self._first_calls(), start=1):
                 with self._watch(sample, seed=number):
-                    results = self._forward_and_backward(sample)
-                self._record(recorder, f"in call {number}", sample, *results)
-                del results
-                if trainer:
-                    if trainer.has_users_optimizer and leader:
-                        trainer.borrow_gradients(next(gradients))
-                    trainer.step(learn=True)
-                    self.copy.hardware.step()
-        if trainer:
-            recorder.record(Role.PARAMETER, f"after step {number}", trainer.parameters)
+                    output = self.call(sample)
+                if keep:
+                    self.record(recorder, f"in call {number}", sample, output)
+                del output
+                self.after_call(is_observed=True)
         return recorder.snapshots
 
     def observe_boundaries(self) -> list[Snapshot]:
@@ -60,14 +67,12 @@ class Workload:
         for description, sample in self._boundaries:
             seed_all()
             try:
-                with self._context():
-                    results = self._forward_and_backward(sample)
+                with self.context():
+                    output = self.call(sample)
                     self.copy.hardware.wait()
             except Exception as error:
                 raise FailedAt(description) from error
-            self._record(recorder, description, sample, *results)
-            if self._trainer:
-                self._trainer.forget_gradients()
+            self.record(recorder, description, sample, output)
         return recorder.snapshots
 
     def prepare(self, iterations: int) -> list[list[Sample]]:
@@ -83,52 +88,25 @@ class Workload:
         def work() -> None:
             for samples in iterations:
                 for sample in samples:
-                    results = self._forward_and_backward(sample)
-                    if self._trainer:
-                        self._trainer.step(learn=False)
+                    results = self.call(sample)
+                    self.after_call(is_observed=False)
                     hardware.step()  # a lazy device computes only the results that are alive
                     del results
 
-        with self._context():
+        with self.context():
             return hardware.seconds(work) / len(iterations)
-
-    def _forward_and_backward(self, sample: Sample) -> tuple[object, torch.Tensor | None]:
-        with autocast(self._case, self.copy):
-            output = self._call(*sample.args, **sample.kwargs)
-            if not self._trainer:
-                return output, None
-            loss = self._trainer.loss(output, sample)
-        self._trainer.backward(output, loss)
-        return output, loss
-
-    def _record(
-        self, recorder: Recorder, moment: str, sample: Sample, output: object, loss: object
-    ) -> None:
-        if not recorder.enabled:
-            return
-        after = moment.replace("in call", "after call", 1)
-        recorder.record(Role.OUTPUT, moment, {"output": output})
-        recorder.record(Role.INPUT, after, sample.by_name)
-        recorder.record(Role.ALIASING, moment, _aliasing(output, sample))
-        recorder.record(Role.BUFFER, after, _buffers(self.copy.model))
-        if self._trainer:
-            if self._case.training.loss:
-                recorder.record(Role.LOSS, moment, {"loss": loss})
-            inputs = {f"input {path}": t for path, t in _trainable(sample.by_name).items()}
-            leaves = self._trainer.parameters | inputs
-            recorder.record(Role.GRADIENT, moment, {path: t.grad for path, t in leaves.items()})
 
     def _first_calls(self) -> Iterator[Sample]:
         samples = self.copy.samples
-        calls = max(len(samples), self._case.training.steps if self._trainer else MIN_CALLS)
+        calls = max(len(samples), self.first_calls)
         passes = (copy_samples(samples) for _ in itertools.count())
         return itertools.islice(itertools.chain.from_iterable(passes), calls)
 
     @contextmanager
-    def _context(self) -> Iterator[None]:
+    def context(self) -> Iterator[None]:
         # A factory may compile its own model, and the reference must still be eager.
-        stance = torch.compiler.set_stance("force_eager") if self._is_reference else nullcontext()
-        with stance, torch.set_grad_enabled(self._trainer is not None):
+        stance = torch.compiler.set_stance("force_eager") if self._is_eager else nullcontext()
+        with stance, torch.set_grad_enabled(self.has_gradients):
             yield
 
     @contextmanager
@@ -142,14 +120,6 @@ class Workload:
         self.first_calls_seconds += working_seconds() - start
         self.draws_random_numbers |= generator != generator_state()
         self.mutates_inputs |= inputs != _versions(sample)
-
-    def _make_trainer(self) -> Trainer:
-        parameters = _trainable(self.copy.model)
-        # A plain function still has a backward pass: that of its inputs.
-        if not parameters and not _trainable(self.copy.samples):
-            for tensor in find_state(self.copy.samples).tensors.values():
-                tensor.requires_grad_(tensor.is_floating_point())
-        return Trainer(parameters, self._case.training)
 
 
 def autocast(case: Case, copy: Copy) -> AbstractContextManager[object]:
@@ -180,11 +150,6 @@ def _buffers(model: Model) -> dict[str, object]:
         for path, module in find_state(model).modules.items()
         for name, buffer in module.named_buffers(recurse=False)
     }
-
-
-def _trainable(root: object) -> dict[str, torch.Tensor]:
-    tensors = find_state(root).tensors
-    return {path: t for path, t in tensors.items() if t.requires_grad and t.is_leaf}
 
 
 def _versions(sample: Sample) -> list[tuple[int, int]]:

@@ -1,62 +1,103 @@
 """The backward pass and the optimizer's step."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
 
 import torch
 
-from ...records import Status, Training
+from ...records import Case, Status
+from ..model.copies import Copy, Model
 from ..model.loading import load_function
 from ..model.samples import Sample
-from ..model.snapshot import leaves
+from ..model.snapshot import Recorder, Role, Snapshot, leaves
+from ..model.state import find_state
 from ..process.failures import CaseFailed
+from .base import Workload, autocast
 
 LEARNING_RATE = 0.01
 
 
-class Trainer:
-    def __init__(self, parameters: dict[str, torch.Tensor], settings: Training) -> None:
-        self.parameters = parameters
-        self.has_users_optimizer = settings.optimizer is not None
-        self._loss = settings.loss and load_function(settings.loss, Path.cwd())
+class Training(Workload):
+    has_gradients = True
+
+    def __init__(self, copy: Copy, case: Case, candidate: Model | None = None) -> None:
+        self.parameters, settings = _trainable(copy.model), case.training
+        # A plain function still has a backward pass: that of its inputs.
+        if not self.parameters and not _trainable(copy.samples):
+            for tensor in find_state(copy.samples).tensors.values():
+                tensor.requires_grad_(tensor.is_floating_point())
+        super().__init__(copy, case, candidate)
+        self.first_calls = settings.steps
+        self._loss_function = settings.loss and load_function(settings.loss, Path.cwd())
+        parameters = list(self.parameters.values())
         if settings.optimizer:
-            make = load_function(settings.optimizer, Path.cwd())
-            self._optimizer = make(list(parameters.values()))
+            self._optimizer = load_function(settings.optimizer, Path.cwd())(parameters)
         else:
-            self._optimizer = torch.optim.SGD([{"params": list(parameters.values())}], lr=0)
+            self._optimizer = torch.optim.SGD([{"params": parameters}], lr=0)
         self._projections: dict[tuple[int, torch.Size, torch.dtype], torch.Tensor] = {}
+        self._leaders_gradients: list[dict[str, Any]] = []
+        self._loss: torch.Tensor | None = None
 
-    def loss(self, output: object, sample: Sample) -> torch.Tensor | None:
-        return self._loss(output, sample.as_given) if self._loss else _own_loss(output)
-
-    def backward(self, output: object, loss: torch.Tensor | None) -> None:
+    def call(self, sample: Sample) -> object:
+        output = super().call(sample)
+        with autocast(self.case, self.copy):
+            given = self._loss_function
+            loss = given(output, sample.as_given) if given else _own_loss(output)
         if loss is not None:
             loss.backward()
-            return
+            self._loss = loss.detach()
+            return output
         tensors = [leaf for _, leaf in leaves(output, "") if _is_differentiable(leaf)]
         if not tensors:
             cause = "no output has a gradient, so there is nothing to train. Use `mode: inference`"
             raise CaseFailed(Status.EAGER_FAIL_TO_RUN, cause)
         # The gradient of a projection's sum, without the sum, which a masked -inf would spoil.
         torch.autograd.backward(tensors, [self._projection(*pair) for pair in enumerate(tensors)])
+        return output
 
-    def step(self, learn: bool) -> None:
-        """Without `learn`, does the same work but keeps the weights, so timing can't diverge."""
+    def record(self, recorder: Recorder, moment: str, sample: Sample, output: object) -> None:
+        super().record(recorder, moment, sample, output)
+        if self._loss_function:
+            recorder.record(Role.LOSS, moment, {"loss": self._loss})
+        inputs = {f"input {path}": t for path, t in _trainable(sample.by_name).items()}
+        gradients = {path: tensor.grad for path, tensor in (self.parameters | inputs).items()}
+        recorder.record(Role.GRADIENT, moment, gradients)
+        if recorder.resized:  # no step follows
+            self._forget_gradients()
+
+    def after_call(self, is_observed: bool) -> None:
+        """A timed step does the same work but keeps the weights, so that timing can't diverge."""
+        if self._leaders_gradients:
+            self._borrow_gradients(self._leaders_gradients.pop(0))
         for group in self._optimizer.param_groups:
-            if not learn:
+            if not is_observed:
                 group["lr"] = 0.0
-            elif not self.has_users_optimizer:
+            elif not self.case.training.optimizer:
                 group["lr"] = LEARNING_RATE / max(1.0, self._gradient_norm())
         self._optimizer.step()
-        self.forget_gradients()
+        self._forget_gradients()
+        if is_observed:
+            self.copy.hardware.step()
 
-    def forget_gradients(self) -> None:
+    def observe(self, keep: bool = True, leader: Sequence[Snapshot] = ()) -> list[Snapshot]:
+        if self.case.training.optimizer:
+            self._leaders_gradients = [
+                s.leaves for s in leader if s.role is Role.GRADIENT and not s.resized
+            ]
+        recorder = Recorder(snapshots=super().observe(keep))
+        if keep:
+            steps = max(len(self.copy.samples), self.first_calls)
+            recorder.record(Role.PARAMETER, f"after step {steps}", self.parameters)
+        return recorder.snapshots
+
+    def _forget_gradients(self) -> None:
+        self._loss = None
         for parameter in self.parameters.values():
             parameter.grad = None
 
-    def borrow_gradients(self, gradients: dict[str, Any]) -> None:
+    def _borrow_gradients(self, gradients: dict[str, Any]) -> None:
         """Adam and its kin blow rounding noise up into full steps, so all sides step on one's."""
         for path, parameter in self.parameters.items():
             if parameter.grad is not None and isinstance(gradients.get(path), torch.Tensor):
@@ -81,6 +122,11 @@ class Trainer:
             scale = 2.0 ** -(output.numel().bit_length() // 2)
             self._projections[key] = (values.bfloat16() * scale).to(output)
         return self._projections[key]
+
+
+def _trainable(root: object) -> dict[str, torch.Tensor]:
+    tensors = find_state(root).tensors
+    return {path: t for path, t in tensors.items() if t.requires_grad and t.is_leaf}
 
 
 def _is_differentiable(value: object) -> TypeGuard[torch.Tensor]:

@@ -253,7 +253,7 @@ def test_the_token_reaches_no_worker_no_install_and_no_report(job, work, github)
     ("event", "inputs", "cause"),
     [
         ("pull_request", {"comment": "sometimes"}, "Use one of: always, on-failure, never"),
-        ("pull_request", {"report_only": "maybe"}, "`report-only` has `maybe`"),
+        ("pull_request", {"report_only": "maybe"}, "`report-only`: `maybe` is not valid"),
         ("pull_request", {"base": "nowhere"}, "is no commit"),
         ("pull_request", {"install": "-r absent.txt"}, "`pip install` failed"),
         ("pull_request_target", {}, "would run a fork's models"),

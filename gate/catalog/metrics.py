@@ -1,0 +1,63 @@
+"""Each gated figure. Its thresholds, rule, baseline column and place in the reports follow."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..records import Kind
+from ..units import count, flops_text, significant, size
+
+
+class Scale(Enum):
+    EVENTS = auto()  # an exact count, in which one more is too many
+    AMOUNT = auto()  # an exact quantity, which may grow by its `change` threshold
+
+
+class Metric(NamedTuple):
+    """Lower is better."""
+
+    name: str  # in `metrics`, and in the baseline
+    label: str  # for events, in the singular
+    scale: Scale = Scale.EVENTS
+    unit: str = ""
+    code: str = ""  # what measures it, as `file:function` in `worker/measure/`
+    change: str = ""  # the threshold for its growth. Where that isn't set, growth is only shown
+    budget: str = ""  # the threshold for its absolute limit
+    kind: Kind = Kind.METRIC
+    is_portable: bool = True  # the same on every machine
+    since: int = 1  # the first spec version in which it blocks
+
+    def spell(self, value: float) -> str:
+        if self.scale is Scale.EVENTS:
+            return count(int(value), self.label)
+        spell = {"GB": size, "FLOP": flops_text}.get(self.unit)
+        return spell(value) if spell else f"{significant(value, 6)} {self.unit}".strip()
+
+    @property
+    def plural(self) -> str:
+        return self.label + "s" * (self.scale is Scale.EVENTS)
+
+
+# Those without `code` fall out of compiling and timing.
+METRICS = (
+    Metric("graph_breaks", "graph break", kind=Kind.GRAPH_BREAKS),
+    Metric("recompiles", "recompile", budget="recompiles", kind=Kind.RECOMPILES),
+    Metric("fallbacks", "CPU fallback", budget="fallbacks", kind=Kind.FALLBACKS),
+    Metric(
+        "dynamo_peak_mem",
+        "peak memory",
+        Scale.AMOUNT,
+        "GB",
+        change="memory",
+        budget="memory_budget",
+        kind=Kind.MEMORY,
+        is_portable=False,
+    ),
+    Metric("flops", "work", Scale.AMOUNT, "FLOP", change="flops", kind=Kind.FLOPS),
+    Metric(
+        "captured_operators",
+        "captured operators",
+        Scale.AMOUNT,
+        change="operators",
+        kind=Kind.OPERATORS,
+    ),
+)

@@ -1,0 +1,13 @@
+# What `doctor` asks about where there is no spec.
+version: 1
+devices:
+  cpu:
+    backends:
+      eager: {}
+      inductor: {}
+      export: {}
+      aotinductor: {optional: true}
+      onnxruntime: {optional: true}
+  cuda: {optional: true}
+  xla: {optional: true, backends: [lazy, openxla]}
+models: {any: {factory: "torch.nn:Identity"}}

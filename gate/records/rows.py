@@ -1,0 +1,71 @@
+"""A case's figures, and what the baseline keeps of them."""
+
+from dataclasses import dataclass, field
+
+from .codec import INLINE, Extensible
+from .words import Status
+
+
+@dataclass(frozen=True)
+class Metrics(Extensible):
+    """A case's figures, in PyTorch's names and units. What wasn't measured is None."""
+
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    p_value: float | None = None
+    abs_latency: float | None = None  # ms
+    eager_latency: float | None = None  # ms
+    base_latency: float | None = None  # ms
+    duel_ratio: float | None = None  # this tree's time / the base's
+    duel_low: float | None = None
+    duel_high: float | None = None
+    compilation_latency: float | None = None  # s
+    compression_ratio: float | None = None
+    eager_peak_mem: float | None = None  # GB
+    dynamo_peak_mem: float | None = None  # GB
+    graph_breaks: int | None = None
+    recompiles: int | None = None
+    fallbacks: int | None = None
+    captured_operators: int | None = None
+    flops: int | None = None
+    error_max: float | None = None
+    error_mean: float | None = None
+    error_std: float | None = None
+    scores: dict[str, float] = field(default_factory=dict)  # a script's, by names in snake_case
+    more: dict[str, float | None] = field(default_factory=dict, metadata=INLINE)
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """An accepted slowdown. It holds against any base whose rows lack its mark."""
+
+    ratio: float
+    mark: str
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """Accepted findings, by signature. It holds against any base whose rows lack its mark."""
+
+    mark: str
+    signatures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    """What the baseline knows of one case on one kind of machine."""
+
+    id: str
+    name: str
+    machine: str
+    status: Status
+    metrics: Metrics
+    torch: str = ""
+    allowance: Allowance | None = None
+    duration: float | None = None  # s, which balances shards
+    acceptance: Acceptance | None = None
+
+    @property
+    def marks(self) -> list[str]:
+        return [item.mark for item in (self.allowance, self.acceptance) if item]
