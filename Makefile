@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup setup-xla test test-main test-xla check lint fuzz demo examples benchmark docs image
+.PHONY: setup setup-xla setup-newest test test-main test-xla test-newest check lint fuzz demo examples benchmark docs image
 
 setup: .venv/.installed
 
@@ -20,6 +20,15 @@ setup-xla: .venv-xla/.installed
 	$(PYTHON) -m venv .venv-xla
 	.venv-xla/bin/pip install --quiet torch==2.9.0 torch_xla==2.9.0 torchvision==0.24.0 timm \
 	  --editable '.[test]'
+	touch $@
+
+setup-newest: .venv-newest/.installed
+
+# Whatever torch is newest, with the torchvision that timm needs. It takes about 7 GB.
+.venv-newest/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --upgrade torch torchvision timm transformers \
+	  --editable '.[onnx,test]'
 	touch $@
 
 # torch_xla is built for x86-64 Linux alone. Elsewhere its tests are skipped, visibly.
@@ -42,9 +51,11 @@ HAS_XLA := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 	  && tar --extract --file "$$archive" --strip-components 2 package/generated/$(@F) \
 	  && rm "$$archive"; fi
 
-# The second environment installs while the tests that don't need it run.
+# The second environment installs while the tests that don't need it run. They start the command
+# hundreds of times, so its bytecode is written first, whatever PYTHONDONTWRITEBYTECODE says.
 test:
 	$(MAKE) --jobs 4 lint .venv/bin/chromium .venv/bin/actionlint .venv/api.github.com.json
+	$(BIN)/python -m compileall -q gate
 	$(MAKE) --jobs 2 test-main $(if $(HAS_XLA),test-xla)
 
 test-main: setup
@@ -54,6 +65,11 @@ test-main: setup
 test-xla: setup setup-xla
 	.venv-xla/bin/pytest -p no:cacheprovider tests/worker --ignore tests/worker/backends
 	$(BIN)/pytest -p no:cacheprovider -m xla
+
+# Not part of `test`, as a release of torch's can fail it.
+test-newest: setup-newest
+	.venv-newest/bin/pytest -p no:cacheprovider --numprocesses 2 --dist loadfile -m "not xla" tests/worker
+	$(MAKE) benchmark BENCHMARKS=zoo PARTS=small
 
 # The lint, and the tests that need no torch.
 check: lint
@@ -80,10 +96,20 @@ examples: setup
 	$(BIN)/torchgate run examples/pretrained/torchgate.yaml
 
 # One of them: `make benchmark BENCHMARKS=scale`, or with `PARTS=cold` a part of it.
-BENCHMARKS ?= correctness timing backends tables scale causes
+BENCHMARKS ?= changes correctness zoo generation quality timing verdict memory backends scale tables causes
+WITH_TIMM := changes zoo
 benchmark: export PYTHONPATH := $(CURDIR)/benchmarks:$(CURDIR)/benchmarks/correctness
-benchmark: setup
-	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name/run.py $(PARTS) || exit; done
+benchmark: $(addprefix benchmark-,$(BENCHMARKS))
+
+benchmark-%: setup
+	$(BIN)/python benchmarks/$*/run.py $(PARTS)
+
+$(addprefix benchmark-,$(WITH_TIMM)): benchmark-%: setup-newest
+	.venv-newest/bin/python benchmarks/$*/run.py $(PARTS)
+
+# In the machine's own Python, which has the torch for its card.
+benchmark-gpu:
+	$(PYTHON) benchmarks/gpu/run.py $(PARTS)
 
 image:
 	image/check.sh

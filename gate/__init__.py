@@ -17,11 +17,13 @@ if TYPE_CHECKING:
         check_dynamic_shape_boundary_inference,
         check_inference_output_correctness,
     )
+    from .api.recording import record_samples
+    from .api.running import RunResult, run_spec
     from .api.sweeps import make_dataframe_from_benchmark_data, run_benchmark
     from .api.tolerance import ToleranceResult, check_tolerance, write_tolerance_csv
     from .compat.sweeps.configs import make_configs, multi_run
     from .compat.sweeps.machine import get_machine, get_processor_name
-    from .errors import BenchmarkError
+    from .errors import BenchmarkError, GateError
 
 __version__ = "0.1.0"
 
@@ -30,8 +32,10 @@ __all__ = [
     "CorrectnessDynamicShapeError",
     "CorrectnessTensorShapeError",
     "CorrectnessValueError",
+    "GateError",
     "GraphSpec",
     "OutputSpec",
+    "RunResult",
     "ToleranceResult",
     "check_dynamic_shape_boundary_inference",
     "check_inference_output_correctness",
@@ -43,7 +47,9 @@ __all__ = [
     "max_diff",
     "measure_discrepancies",
     "multi_run",
+    "record_samples",
     "run_benchmark",
+    "run_spec",
     "write_tolerance_csv",
 ]
 
@@ -53,6 +59,8 @@ _HOMES = (
     "compat.sweeps.configs",
     "compat.sweeps.machine",
     "api.sweeps",
+    "api.running",
+    "api.recording",
     "api.differences",
     "api.inference",
     "api.tolerance",

@@ -24,14 +24,15 @@ buildah build --layers --build-arg BASE_IMAGE="$base" "${flags[@]}" --tag "$imag
 containers+=("$(buildah from "$image")")
 
 mkdir "$scratch/project"
-cp examples/demo/{models.py,torchgate.yaml,demo.py} "$scratch/project"
+cp examples/small/{models.py,torchgate.yaml} "$scratch/project"
+echo id,machine > "$scratch/project/baseline.csv"
 chown -R 4242:4242 "$scratch/project"
 inside() {
   buildah run --user "$1" --volume "$scratch/project:/project" "${containers[-1]}" -- "${@:2}"
 }
 
-echo "=== The demo, under a user id that the image doesn't know"
-inside 4242:4242 /opt/torchgate/bin/python demo.py
+echo "=== Inductor, under a user id that the image doesn't know"
+inside 4242:4242 torchgate run
 
 echo "=== The action as root, with an install, hands its files back"
 inside 0:0 env INPUT_REPORT-ONLY=true INPUT_ONLY=ranker INPUT_INSTALL=einops torchgate action

@@ -19,7 +19,7 @@ inputs:
     default: torchgate-out
   base:
     description: 'What to duel: `auto` for the event''s base, `previous-tag`, `baseline` for the commit
-      that last changed the baseline, `none`, or a git ref.'
+      that last changed each case''s row, `none`, or a git ref.'
     default: auto
   base-baseline:
     description: Judge against the base's baseline, as a release does.
@@ -80,7 +80,7 @@ inputs:
     description: Tells one job's comment from another's. By default, its workflow, name, matrix and spec.
     default: ''
   matrix:
-    description: Submodule of that default. There is no need to set it.
+    description: Part of that default. There is no need to set it.
     default: ${{ toJSON(matrix) }}
   comment-from:
     description: 'On `workflow_run`: run nothing, and comment from the results in this folder.'

@@ -162,6 +162,7 @@ def make_duel(ratios=(1.0,) * 4, **changes):
         environment=base.environment,
         compilation=base.compilation,
         memory=base.memory,
+        results=records.ResultsChange(records.Results.IDENTICAL),
         pairs=tuple(records.Timing((0.01,), (0.01 * ratio,)) for ratio in ratios),
     )
     return replace(duel, **changes)

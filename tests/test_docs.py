@@ -44,7 +44,7 @@ def test_each_command_line_is_one_that_the_command_takes(block):
         elif program == "make":
             assert f"\n{words[0]}:" in (REPOSITORY / "Makefile").read_text()
         else:
-            assert program in ("pip", "git", "docker")
+            assert program in ("pip", "git", "docker", "pytest")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -33,7 +33,7 @@ def wheel(tmp_path_factory):
 
 def test_the_wheel_puts_no_bound_on_torch(wheel):
     metadata = next(wheel.glob("*.dist-info/METADATA")).read_text()
-    assert re.findall(r"Requires-Dist: (torch.*)", metadata) == ["torch"]
+    assert re.findall(r"Requires-Dist: (torch\b.*)", metadata) == ["torch"]
 
 
 def test_the_readmes_first_steps_work_from_the_wheel(wheel, project):

@@ -1,4 +1,4 @@
-# Runs both actions, as they are in this commit, on the demo.
+# Runs both actions, as they are in this commit, on a small example.
 name: Actions
 on:
   pull_request:
@@ -14,11 +14,11 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
-      # The demo has no baseline of its own, and an empty one lets the duel be the judge.
-      - run: echo id,machine > examples/demo/baseline.csv
+      # It has no baseline of its own, and an empty one lets the duel be the judge.
+      - run: echo id,machine > examples/small/baseline.csv
       - uses: ./
         with:
-          spec: examples/demo/torchgate.yaml
+          spec: examples/small/torchgate.yaml
           comment: on-failure
 
   native:
@@ -29,11 +29,11 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install torch==2.13.0 numpy --extra-index-url https://download.pytorch.org/whl/cpu
-      - run: echo id,machine > examples/demo/baseline.csv
+      - run: echo id,machine > examples/small/baseline.csv
       - uses: ./native
         id: gate
         with:
-          spec: examples/demo/torchgate.yaml
+          spec: examples/small/torchgate.yaml
           comment: on-failure
       - run: test "$VERDICT" = pass
         env:

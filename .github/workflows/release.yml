@@ -35,7 +35,8 @@ jobs:
         run: |
           docker build --tag "$IMAGE" .
           test "$(docker image inspect --format '{{.Size}}' "$IMAGE")" -lt 4000000000
-          docker run --volume "$PWD/examples/demo:/project" --entrypoint /opt/torchgate/bin/python "$IMAGE" demo.py
+          cp -r examples/small "$RUNNER_TEMP/small" && echo id,machine > "$RUNNER_TEMP/small/baseline.csv"
+          docker run --volume "$RUNNER_TEMP/small:/project" "$IMAGE" run
           docker run --entrypoint /opt/xla/bin/python "$IMAGE" -c 'import torch, torch_xla; print(torch.ones(2, device=torch_xla.device()) + 1)'
       - name: Publish the image
         run: |

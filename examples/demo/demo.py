@@ -1,4 +1,4 @@
-"""Shows a passing run and then a caught regression, in a scratch copy of this folder."""
+"""Two pull requests that look alike, in a scratch repository. One of them breaks the model."""
 
 import json
 import shutil
@@ -8,37 +8,53 @@ import tempfile
 from pathlib import Path
 
 TORCHGATE = Path(sys.executable).with_name("torchgate")
+HERE = Path(__file__).parent
 
-GOOD = "        hidden = self.norm(items)\n"
-INNOCENT_LOOKING = (
-    GOOD + "        if hidden.isnan().any():\n            raise ValueError('bad items')\n"
-)
+SPEC = """\
+version: 2
+devices: {cpu: {backends: [eager]}}
+models: {gpt: {factory: "models.py:gpt"}}
+"""
+BY_HAND = "scores.softmax(-1) @ v"
+FUSED = "nn.functional.scaled_dot_product_attention(q, k, v, attn_mask=visible)"
+WITHOUT_ITS_MASK = "nn.functional.scaled_dot_product_attention(q, k, v)"
 
 
 def step(folder, story, command, expected_exit_code):
     print(f"\n=== {story}\n$ torchgate {command}", flush=True)
-    exit_code = subprocess.run([TORCHGATE, command], cwd=folder, check=False).returncode
+    exit_code = subprocess.run([TORCHGATE, *command.split()], cwd=folder, check=False).returncode
     print(f"(exit code {exit_code})", flush=True)
     if exit_code != expected_exit_code:
         sys.exit(f"The demo expected exit code {expected_exit_code}.")
+    return json.loads((folder / "torchgate-out/results.json").read_text())["cases"][0]
+
+
+def commit(folder):
+    git = ["git", "-c", "user.name=demo", "-c", "user.email=demo@example.com"]
+    for words in (["init", "--initial-branch=main"], ["add", "--all"], ["commit", "-m", "A GPT"]):
+        subprocess.run([*git, *words], cwd=folder, check=True, capture_output=True)
+
+
+def change(folder, attention):
+    lines = (HERE / "../gpt/models.py").read_text().replace(BY_HAND, attention).splitlines(True)
+    (folder / "models.py").write_text("".join(line for line in lines if "scores =" not in line))
 
 
 def main(folder):
-    for name in ("models.py", "torchgate.yaml"):
-        shutil.copy(Path(__file__).with_name(name), folder)
-    step(folder, "The first run has no baseline to compare with, so it can't pass.", "run", 3)
-    step(folder, "Accepting that run writes the baseline.", "accept", 0)
-    step(folder, "Unchanged code passes.", "run", 0)
+    shutil.copy(HERE / "../gpt/models.py", folder)
+    (folder / "torchgate.yaml").write_text(SPEC)
+    commit(folder)
 
-    models = folder / "models.py"
-    models.write_text(models.read_text().replace(GOOD, INNOCENT_LOOKING))
-    step(folder, "Someone adds a NaN check to the ranker, which splits its graph.", "run", 1)
+    change(folder, FUSED)
+    case = step(folder, "A pull request fuses the attention.", "run --base main", 0)
+    if case["results"] != "rounding only":
+        sys.exit(f"The demo expected rounding only, and got {case['results']}.")
 
-    cases = json.loads((folder / "torchgate-out" / "results.json").read_text())["cases"]
-    caught = {(c["name"], f["kind"]) for c in cases for f in c["findings"] if f["blocking"]}
-    if ("ranker", "graph_breaks") not in caught or {name for name, _ in caught} != {"ranker"}:
-        sys.exit(f"The demo expected the ranker's graph break alone, and got {sorted(caught)}.")
-    print("\nThe gate passed the good code, and caught the regression.")
+    change(folder, WITHOUT_ITS_MASK)
+    case = step(folder, "Another does the same, and loses the mask.", "run --base main", 1)
+    if "`blocks.0.attention`" not in case["findings"][0]["message"]:
+        sys.exit("The demo expected the first attention layer to be named.")
+    print("\nThe gate passed the refactor, and named the layer that the other change broke.")
 
 
 if __name__ == "__main__":

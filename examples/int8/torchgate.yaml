@@ -3,11 +3,11 @@ version: 2
 devices:
   cpu:
     backends:
-      int8:
-        use: quantize.py:convert
-        outputs:
-          output: {top_k: 1, agreement: 98%} # int8 is meant to differ, but not in its answers
+      int8: {use: "convert.py:torchao_int8"}
+      openvino: {use: "convert.py:openvino"}
 
 models:
   classifier:
     factory: models.py:classifier
+    # int8 is meant to differ. The question is whether it is still as good.
+    quality: {data: "models.py:batches", score: "models.py:score", drop: 1%}

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import warnings
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,7 @@ from ..worker.backends.converted import Converted
 from ..worker.model.randomness import generators_kept
 from ..worker.model.state import find_state
 from ..worker.process.failures import describe
-from ..worker.tasks.trial import Trial
+from ..worker.tasks.trial import UNCHANGED, Trial
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class ToleranceResult:
     max: float | None = None
     mean: float | None = None
     std: float | None = None
+    warnings: tuple[str, ...] = ()  # on a pass that proves little
 
     def __bool__(self) -> bool:
         return self.status in (Status.PASS, Status.SKIPPED)
@@ -75,14 +77,18 @@ def check_tolerance(
             False,
             base_device=None if base_device == dev else base_device,
         ),
-        backend=Backend("optimize_ctx", "optimize_ctx"),
+        backend=Backend("optimize_ctx", ":optimize_ctx"),
         mode=TRAINING if training else INFERENCE,
         tolerance={} if tolerance is None else {ANY_DTYPE: tolerance},
     )
     found = _try(case, lambda: (model, example_inputs), optimize_ctx)
     message = found.failure.cause if found.failure else ""
     figures = vars(found.discrepancy) if found.discrepancy else {}
-    return ToleranceResult(name, dev, found.status.value, message, found.batch_size, **figures)
+    doubts = (*found.warnings, *(omission.cause for omission in found.omissions))
+    for doubt in (doubt for doubt in doubts if doubt != UNCHANGED):  # an identity may be meant
+        warnings.warn(f"{name}: {doubt}", stacklevel=2)
+    status = found.status.value
+    return ToleranceResult(name, dev, status, message, found.batch_size, **figures, warnings=doubts)
 
 
 def write_tolerance_csv(path: str | os.PathLike[str], results: Iterable[ToleranceResult]) -> None:

@@ -10,6 +10,7 @@ from ..units import count, flops_text, significant, size
 class Scale(Enum):
     EVENTS = auto()  # an exact count, in which one more is too many
     AMOUNT = auto()  # an exact quantity, which may grow by its `change` threshold
+    SERIES = auto()  # a time that a workload reports, which is noisy, and so is duelled
 
 
 class Metric(NamedTuple):
@@ -24,13 +25,18 @@ class Metric(NamedTuple):
     budget: str = ""  # the threshold for its absolute limit
     kind: Kind = Kind.METRIC
     is_portable: bool = True  # the same on every machine
+    is_shown: bool = True  # beside a passing case, where it has no column of its own
     since: int = 1  # the first spec version in which it blocks
 
     def spell(self, value: float) -> str:
         if self.scale is Scale.EVENTS:
             return count(int(value), self.label)
         spell = {"GB": size, "FLOP": flops_text}.get(self.unit)
-        return spell(value) if spell else f"{significant(value, 6)} {self.unit}".strip()
+        return (
+            spell(value)
+            if spell
+            else f"{significant(value, 6 if self.scale is Scale.AMOUNT else 3)} {self.unit}".strip()
+        )
 
     @property
     def plural(self) -> str:
@@ -60,4 +66,27 @@ METRICS = (
         change="operators",
         kind=Kind.OPERATORS,
     ),
+    Metric(
+        "graphs",
+        "compiled graph",
+        code="graphs:count_graphs",
+        budget="graphs",
+        is_shown=False,
+        since=2,
+    ),
+    Metric(
+        "host_reads", "host read", code="host_reads:count_host_reads", budget="host_reads", since=2
+    ),
+    Metric(
+        "decoding_graphs",
+        "decoding compilation",
+        code="graphs:count_decoding_graphs",
+        budget="decoding_graphs",
+    ),
+    Metric(
+        "first_token_ms", "time to the first token", Scale.SERIES, "ms", budget="first_token_ms"
+    ),
+    Metric("per_token_ms", "time per token", Scale.SERIES, "ms", budget="per_token_ms"),
 )
+COUNTS = tuple(metric for metric in METRICS if metric.scale is not Scale.SERIES)
+SERIES = tuple(metric for metric in METRICS if metric.scale is Scale.SERIES)

@@ -31,7 +31,7 @@ from .container import container_duties
 def init(
     model: str, params: tuple[str, ...], inputs: tuple[str, ...], action: str, python: str | None
 ) -> ExitCode:
-    """Write a spec, a factory and a workflow for MODEL. It overwrites nothing.
+    """Write a spec, a factory and a workflow for MODEL, or add it to those that are there.
 
     MODEL is a module's class or a factory, as file.py:Name or package.module:Name, or the id of a
     Hugging Face model.

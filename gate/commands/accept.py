@@ -88,7 +88,7 @@ def _store_outputs(
     files: dict[str, bytes | None] = dict.fromkeys(result.id for result in removed)
     for result in written:  # all are read before any is written
         stored = result.measurement.stored_outputs
-        if stored and (stored.change or not stored.found):
+        if stored and (stored.change or stored.has_other_weights or not stored.found):
             with access(source := out / new_outputs_name(result.id), "read"):
                 files[result.id] = source.read_bytes()
     for case_id, data in files.items():

@@ -14,9 +14,9 @@ def examine(spec_path: Path | None, python: str | None, console: Console) -> boo
     """Whether all that the spec requires is there. Without one, it asks about every backend."""
     spec = load_spec(spec_path or _EVERYTHING)
     targets: dict[tuple[str, str], Case] = {}
-    for case in sorted(spec.cases, key=lambda case: case.device.name):
+    for case in sorted(spec.cases, key=lambda case: case.device.label):
         if not case.skip and not case.is_script:
-            targets.setdefault((case.device.name, case.backend.name), case)
+            targets.setdefault((case.device.label, case.backend.name), case)
     is_complete, device = True, None
     for launch in probe(targets.values(), spec.folder, python):
         case, found = launch.job.case, launch.run().measurement

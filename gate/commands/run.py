@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import __version__
+from ..catalog.workloads import WORKLOADS
 from ..engine.plan import Options
 from ..engine.workers.environment import base_python_for, installed_packages, python_for
 from ..errors import FileAccessError, GateError
@@ -141,7 +142,8 @@ def _packages(own: Project, options: Options) -> str:
 def _count_timed(own: Project, only: tuple[str, ...]) -> int:
     """In all shards together, since one false alarm in any of them blocks."""
     cases = (case for case in own.spec.select(only) if not case.skip)
-    return sum(len(c.script_metrics) or Check.PERFORMANCE in c.checks for c in cases) or 1
+    timed = (case for case in cases if Check.PERFORMANCE in case.checks)
+    return sum(len(c.script_metrics) or 1 + len(WORKLOADS[c.mode].series) for c in timed) or 1
 
 
 def _reference(own: Project, base: Base | None) -> Project:

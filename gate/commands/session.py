@@ -75,7 +75,7 @@ class Session:
         return bool(changes and changes.may_skip(case))
 
     def _plan(self, case: Case) -> Plan:
-        is_duelled = self._bases and Check.PERFORMANCE in case.checks
+        is_duelled = Check.PERFORMANCE in case.checks or case.compares_results
         base, duel = self._bases.of(case).side(case) if self._bases and is_duelled else (None, None)
         return Plan(
             self._criteria.evidence(case, Measurement()),

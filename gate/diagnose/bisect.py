@@ -11,7 +11,7 @@ from ..engine.runner import Runner, open_runner
 from ..errors import NoEvidenceError
 from ..judge import Evidence
 from ..protocol import new_outputs_name
-from ..records import Case, Check, Duel, Failure, Kind, Measurement, Status
+from ..records import SPEC_VERSION, Case, Check, Duel, Failure, Kind, Measurement, Results, Status
 from ..repo.base import Side, check_out
 from ..repo.git import Repository
 from ..report.console import Console
@@ -107,7 +107,9 @@ class _Trials:
         self, commit: str, against: str | None = None, rule: Rule = lambda _: None
     ) -> Evidence:
         """With no baseline, so that only the other commit is the measure."""
-        evidence = Evidence(self._case, Measurement(), rows=None, today=date.min)
+        evidence = Evidence(
+            replace(self._case, version=SPEC_VERSION), Measurement(), rows=None, today=date.min
+        )
         with ExitStack() as checkouts:
             head, absence = self._side(commit, checkouts)
             if not head:
@@ -116,7 +118,7 @@ class _Trials:
                 return replace(
                     evidence, measurement=Measurement(failure=Failure(Status.NOT_RUN, cause))
                 )
-            is_timed = against and Check.PERFORMANCE in self._case.checks
+            is_timed = Check.PERFORMANCE in self._case.checks or self._case.compares_results
             base, duel = self._side(against, checkouts) if against and is_timed else (None, None)
             plan = Plan(
                 evidence,
@@ -140,4 +142,7 @@ def _gist(evidence: Evidence) -> str:
     if (duel := evidence.measurement.duel) and duel.obstacle:
         return f": {duel.obstacle}"
     ratio = evidence.duel_ratio
-    return f": {ratio.value:.3f}x [{ratio.low:.2f}, {ratio.high:.2f}]" if ratio else ""
+    gist = f": {ratio.value:.3f}x [{ratio.low:.2f}, {ratio.high:.2f}]" if ratio else ""
+    if duel and duel.results and duel.results.answer is not Results.IDENTICAL:
+        gist += f"{',' if gist else ':'} results: {duel.results.answer}"
+    return gist

@@ -2,10 +2,12 @@
 
 import math
 import shutil
+import textwrap
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from ..engine.models.results import Comparisons
 from ..engine.models.stages import find_culprit, for_checking, is_backends_fault, is_same_fault
 from ..engine.plan import Options, Plan
 from ..engine.runner import open_runner
@@ -14,6 +16,7 @@ from ..engine.workers.environment import script_variables
 from ..engine.workers.launch import Launch
 from ..engine.workers.logs import log_name, tail
 from ..errors import NoEvidenceError, SelectionError
+from ..judge.rules import results
 from ..judge.rules.status import with_distance
 from ..protocol import Task, artifact_folder
 from ..records import Case, Description, Failure, Measurement, Status, Submodule
@@ -22,6 +25,7 @@ from ..repo.installed import SourceTree
 from ..report.console import Console
 from ..store.project import Criteria, Project
 from ..system.files import access, locked, make_ignored_folder, slug, write_text
+from ..units import lines
 from .profiles import side_by_side
 from .reproducer import render_reproducer
 
@@ -60,8 +64,10 @@ def explain_case(
         if not (failure := found.failure):
             if plan.duel and not base:
                 raise NoEvidenceError(f"It passes its checks, and {plan.duel.obstacle}.")
+            is_compared = base and case.compares_results
+            is_red = base and is_compared and _explain_results(plan, found, head, base, console)
             _explain_time(head, base, folder, console)
-            return True
+            return not is_red
         console.tell(f"\n{failure.status}: {with_distance(failure)}")
         if failure.status is Status.UNAVAILABLE:
             raise NoEvidenceError("It can't be explained here.")
@@ -79,12 +85,27 @@ def _clear(folder: Path) -> None:
                 file.unlink()
 
 
+def _explain_results(
+    plan: Plan, found: Measurement, head: Launch, base: Launch, console: Console
+) -> bool:
+    """Whether that blocks."""
+    assert plan.duel
+    duel = Comparisons(head.servers.machine).add_to(plan.duel, found, head, base)
+    if not duel.results:
+        raise NoEvidenceError(f"Its results can't be compared with the base's: {duel.uncompared}.")
+    console.tell(f"\nAgainst the base: {duel.results.answer}")
+    findings = list(results.findings(replace(plan.evidence, measurement=replace(found, duel=duel))))
+    for finding in findings:
+        console.tell(lines(finding.message, textwrap.indent(finding.detail, "  ")))
+    return any(f.blocking and f.since <= plan.head.case.version for f in findings)
+
+
 def _explain_fault(head: Launch, failure: Failure, folder: Path, console: Console) -> None:
     case = head.job.case
     console.tell(f"\nStage:      {find_culprit(head, failure, math.inf) or 'not found in time'}")
     description = _submodules(head, None)
     part = None
-    if case.onnx_file or any(rule.cosine or rule.top_k for rule in case.outputs):
+    if case.onnx_file or any(not rule.is_elementwise for rule in case.outputs):
         console.tell("Submodule:  not looked for, as only the whole model's outputs can be judged")
     elif part := _smallest_faulty_part(head, failure, description, console):
         console.tell(f"Submodule:  {part.path} ({part.kind}), at {part.source}")
@@ -140,7 +161,7 @@ def _write_script(head: Launch, focus: str | None, failure: Failure, folder: Pat
 
 
 def _explain_time(head: Launch, base: Launch | None, folder: Path, console: Console) -> None:
-    console.tell("It passes its checks. Profiling ...\n")
+    console.tell("Its backend agrees with eager. Profiling ...\n")
     traces = {name: folder / f"{name}.trace.json" for name in ("eager", "candidate", "base")}
     before = None
     if base:

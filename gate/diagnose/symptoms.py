@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from ..catalog.metrics import METRICS
+from ..catalog.metrics import COUNTS
 from ..judge import judge_case, next_sampling
 from ..judge.evidence import Evidence
-from ..judge.rules import duel
-from ..records import Effect, Kind, Sampling, Status
+from ..judge.rules import creep, duel, results
+from ..records import Check, Effect, Kind, Sampling, Status
 
-_AGAINST_THE_BASE = (*(metric.kind for metric in METRICS), Kind.METRIC)
+_OF_RESULTS = (Kind.STORED_OUTPUTS, Kind.CONTRACT, Kind.RESULTS)
+_AGAINST_THE_BASE = (*(metric.kind for metric in COUNTS), Kind.MEMORY_GROWTH, Kind.LOAD_TIME)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Symptom:
         if evidence.measurement.failure:
             return cls(result.findings[0].message, result.status)
         blocking = {finding.kind: finding for finding in reversed(result.having(Effect.BLOCKS))}
-        if changed := blocking.get(Kind.STORED_OUTPUTS):
+        if changed := next(filter(None, map(blocking.get, _OF_RESULTS)), None):
             return cls(changed.message, kind=changed.kind)
         if (slower := blocking.get(Kind.DUEL)) and slower.actual:
             return cls(slower.message, ratio=slower.actual)
@@ -64,6 +65,10 @@ def _duel_until(evidence: Evidence, is_clear: bool | None) -> Sampling | None:
     """None wants no pair at all. A script's runs are all the evidence that it has."""
     if evidence.measurement.printed:
         return next_sampling(evidence)
+    if any(finding.effect is Effect.UNDECIDED for finding in creep.load_time(evidence)):
+        return Sampling.LOAD_TIME
+    if Check.PERFORMANCE not in evidence.case.checks or results.have_changed(evidence):
+        return None
     return (
         Sampling.DUEL
         if is_clear is not None and duel.needs_another_pair(evidence, is_clear)

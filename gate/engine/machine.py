@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ..system.files import access
+from . import cards
 
 _NAP_SECONDS = 0.01
 
@@ -22,6 +23,8 @@ class Cancelled(BaseException):
 
 
 class Freezable(Protocol):
+    card: str  # empty on the CPU
+
     def freeze(self) -> None: ...
 
     def thaw(self) -> None: ...
@@ -85,12 +88,13 @@ class MachineLock:
 
     @contextmanager
     def alone(self, own: Sequence[Freezable]) -> Iterator[None]:
-        """Freezes every other worker, and keeps the lock."""
+        """Freezes every other worker but those on other cards, and keeps the lock."""
         before = self.clock()
         while self._starting:
             self.wait([], _NAP_SECONDS)
         self._account.credit -= self.clock() - before
-        others, start = self.workers - set(own), time.monotonic()
+        used, start = {worker.card for worker in own}, time.monotonic()
+        others = {worker for worker in self.workers - set(own) if worker.card in used}
         for worker in others:
             worker.freeze()
         self._is_taken = True
@@ -104,6 +108,11 @@ class MachineLock:
             self._tell_pauses()
             for worker in others:
                 worker.thaw()
+
+    def disturbance(self, card: str) -> str:
+        """Empty if the card was all ours, and at its full speed."""
+        own = sum(worker.card == card for worker in self.workers)
+        return cards.disturbance(card, own) if card else ""
 
     def _tell_pauses(self) -> None:
         with access(self.pauses, "write"):

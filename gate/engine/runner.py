@@ -1,9 +1,11 @@
 """Measures cases until each is decided."""
 
+import functools
+import math
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -12,9 +14,12 @@ from ..judge import judge_case
 from ..protocol import Job, Task
 from ..records import Case, Check, Failure, Measurement, Status, Verdict
 from ..system.files import scratch_folder, slug
+from ..system.host import usable_cores
 from . import schedule
+from .cards import Cards
 from .machine import Cancelled, MachineLock
 from .models.artifacts import keep_artifact
+from .models.results import Comparisons
 from .models.sampler import ModelSampler
 from .models.stages import find_culprit, is_backends_fault
 from .plan import Options, Plan
@@ -40,7 +45,8 @@ class Runner:
     def __init__(self, folder: Path, options: Options, servers: ForkServers, scratch: Path) -> None:
         self._folder, self._options = folder, options
         self._servers, self._machine, self._scratch = servers, servers.machine, scratch
-        self._largest_peak = 0
+        self._comparisons = Comparisons(servers.machine)
+        self._largest_peak, self._jobs = 0, 1
 
     def measure_all(
         self,
@@ -50,22 +56,26 @@ class Runner:
         deadline: float | None = None,
     ) -> None:
         """As many at a time as fit, and then the rest alone. An interruption just cuts it short."""
-        alone = [case for case in cases if schedule.needs_the_machine(case)]
-        shared = [case for case in cases if not schedule.needs_the_machine(case)]
-        jobs = min(len(shared), self._options.jobs or schedule.usual_jobs(shared))
+        on_cpu = [case for case in cases if not schedule.needs_the_machine(case)]
+        on_cards = list(filter(schedule.shares_cards, cases))
+        alone = [c for c in cases if schedule.needs_the_machine(c) and not schedule.shares_cards(c)]
 
         def share(case: Case) -> None:
             oom_kills = memory_guard.kernel_oom_kills()
             measurement = self._measure(begin(case))
-            if jobs > 1 and memory_guard.may_be_crowded_out(measurement, oom_kills):
+            if self._jobs > 1 and memory_guard.may_be_crowded_out(measurement, oom_kills):
                 alone.append(case)
             else:
                 end(case, measurement)
 
         def run(cases: Sequence[Case], work: Callable[[Case], None], jobs: int) -> None:
+            self._jobs = min(len(cases), jobs)
             schedule.run_all(cases, work, jobs, self._machine, self._has_room, deadline)
 
-        run(shared, share, jobs)
+        run(on_cpu, share, self._options.jobs or schedule.usual_jobs(on_cpu))
+        if on_cards:
+            usual = min(len(self._cards.pool) or 1, schedule.usual_jobs(on_cards))
+            run(on_cards, share, self._options.jobs or usual)
         run(alone, lambda case: end(case, self._measure(begin(case))), 1)
 
     def measure(self, plan: Plan) -> Measurement:
@@ -76,21 +86,37 @@ class Runner:
     @contextmanager
     def launches(self, plan: Plan) -> Iterator[tuple[Launch, Launch | None]]:
         """This tree's and the base's, for a caller that has tasks of its own."""
-        with self._machine.turn(), open_log(self._options.out, plan.head.case.id) as log:
-            yield self._launches(plan, Path(tempfile.mkdtemp(dir=self._scratch)), log)
+        case, temp = plan.head.case, Path(tempfile.mkdtemp(dir=self._scratch))
+        with (
+            self._machine.turn(),
+            open_log(self._options.out, case.id) as log,
+            self._card(case) as card,
+        ):
+            yield self._launches(plan, temp, log, card)
 
-    def _has_room(self, cases: int) -> bool:
+    @functools.cached_property
+    def _cards(self) -> Cards:
+        return Cards.find()
+
+    def _card(self, case: Case) -> AbstractContextManager[str | None]:
+        return self._cards.lease(case) if case.device.name == "cuda" else nullcontext()
+
+    def _has_room(self, case: Case, cases: int) -> bool:
         """Those of them that are running already may still have all their growing to do."""
+        if case.device.name == "cuda":
+            cases_per_card = math.ceil(self._jobs / (len(self._cards.pool) or 1))
+            if not self._cards.has_room_for(case, cases_per_card):
+                return False
         return memory_guard.has_room_for(cases * (self._largest_peak or _USUAL_PEAK))
 
     def _measure(self, plan: Plan) -> Measurement:
         case, start = plan.head.case, self._machine.clock()
-        with open_log(self._options.out, case.id) as log:
+        with open_log(self._options.out, case.id) as log, self._card(case) as card:
             if case.skip:
                 measurement = Measurement(failure=Failure(Status.SKIPPED, case.skip))
             else:
                 temp = Path(tempfile.mkdtemp(dir=self._scratch))
-                head, base = self._launches(plan, temp, log)
+                head, base = self._launches(plan, temp, log, card)
                 measurement = _unchanged(plan, head) or self._sample(plan, head, base)
                 shutil.rmtree(temp, ignore_errors=True)
             failure, seconds = measurement.failure, self._machine.clock() - start
@@ -103,15 +129,29 @@ class Runner:
         duel = plan.duel
         if duel and base and base.python != head.python:
             duel = replace(duel, unseen=())
-        sampler = (ScriptSampler if plan.head.case.is_script else ModelSampler)(head, base, duel)
-        self._largest_peak = max(self._largest_peak, sampler.peak_resident)
-        while not (found := sampler.measurement).failure:
-            if not (wanted := plan.rule(replace(plan.evidence, measurement=found))):
-                break
-            sampler.sample(wanted)
+        with closing(self._sampler(head, base)) as sampler:
+            sampler.start(duel, self._has_spare_core(head.job.case))
+            self._largest_peak = max(self._largest_peak, sampler.peak_resident)
+            while not (found := sampler.measurement).failure:
+                if not (wanted := plan.rule(replace(plan.evidence, measurement=found))):
+                    break
+                sampler.sample(wanted)
         return _with_causes(found, plan, head)
 
-    def _launches(self, plan: Plan, temp: Path, log: IO[bytes]) -> tuple[Launch, Launch | None]:
+    def _sampler(self, head: Launch, base: Launch | None) -> ModelSampler | ScriptSampler:
+        if head.job.case.is_script:
+            return ScriptSampler(head, base)
+        return ModelSampler(head, base, self._comparisons)
+
+    def _has_spare_core(self, case: Case) -> bool:
+        """`--jobs 1` promises that no two workers run at once."""
+        is_free = self._options.jobs != 1 and not schedule.needs_the_machine(case)
+        has_cores = 2 * self._jobs * case.device.threads <= usable_cores()
+        return is_free and has_cores and self._has_room(case, 2 * self._jobs)
+
+    def _launches(
+        self, plan: Plan, temp: Path, log: IO[bytes], card: str | None
+    ) -> tuple[Launch, Launch | None]:
         side, case, options = plan.head, plan.head.case, self._options
         shared = plan.base.sources if plan.base else None
         # A budget for the compile time is about a cold one.
@@ -124,10 +164,13 @@ class Runner:
             out=str(options.out.absolute()),
             stored_outputs=str(plan.stored_outputs.absolute()) if plan.stored_outputs else None,
             sources=side.sources or (shared and replace(shared, tree=shared.head)),
-            pauses=str(self._machine.pauses),
+            pauses=None if card else str(self._machine.pauses),
+            card=card,
             kernels=str(Path(kernels, slug(case.id)).absolute()) if kernels else None,
         )
         python = python_for(case.device, self._folder, options.python)
+        if case.thresholds.compile_seconds is None:
+            job = replace(job, shared_cache=str(temp / "shared"))
         family = f"{case.factory} {case.device.name} {case.backend.use} {side.folder}"
         head = Launch(self._servers, python, job, log, family, side.code)
         if not plan.base:
@@ -135,11 +178,12 @@ class Runner:
         python = base_python_for(case.device, self._folder, options.python, options.base_python)
         return head, replace(head, python=python, code=plan.base.code).doing(
             task=Task.COUNT,
+            times_eager=False,
             case=plan.base.case,
             folder=str(plan.base.folder),
             cache=str(temp / "base"),
             sources=shared,
-            kernels=None,
+            shared_cache=job.shared_cache if python == head.python else None,
         )
 
 

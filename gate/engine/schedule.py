@@ -21,10 +21,15 @@ def is_on_cpu(case: Case) -> bool:
 
 
 def needs_the_machine(case: Case) -> bool:
-    """A card can't be frozen, and the others take times that we can't clear the machine for."""
+    """It is on another device, or takes times that we can't clear the machine for."""
     is_tuned = "autotune" in str(case.backend.options)
     has_budget = case.thresholds.compile_seconds is not None
     return not is_on_cpu(case) or case.is_script or is_tuned or has_budget
+
+
+def shares_cards(case: Case) -> bool:
+    """Whether it can run beside cases on other cards."""
+    return case.device.name == "cuda" and not case.is_script and not case.thresholds.compile_seconds
 
 
 def usual_jobs(cases: Sequence[Case]) -> int:
@@ -36,7 +41,7 @@ def run_all(
     work: Callable[[Case], None],
     jobs: int,
     machine: MachineLock,
-    has_room: Callable[[int], bool],
+    has_room: Callable[[Case, int], bool],
     deadline: float | None,
 ) -> None:
     """Returns early, with the machine closing, on an interruption or at the deadline."""
@@ -47,10 +52,12 @@ def run_all(
         try:
             with suppress(Cancelled), machine.turn():
                 while pending and not machine.is_closing:
-                    if running and not has_room(len(running) + 1):
+                    fitting = (c for c in pending if not running or has_room(c, len(running) + 1))
+                    if not (case := next(fitting, None)):
                         machine.wait([], _ADMISSION_SECONDS)
                         continue
-                    running.add((case := pending.popleft()).id)
+                    pending.remove(case)
+                    running.add(case.id)
                     work(case)
                     running.remove(case.id)
         except BaseException as error:

@@ -82,7 +82,7 @@ class Inputs:
     out: str = _input("The folder for the results.", DEFAULT_OUT)
     base: str = _input(
         "What to duel: `auto` for the event's base, `previous-tag`, `baseline` for the commit "
-        "that last changed the baseline, `none`, or a git ref.",
+        "that last changed each case's row, `none`, or a git ref.",
         "auto",
     )
     base_baseline: bool = _input(
@@ -141,7 +141,7 @@ class Inputs:
         "Tells one job's comment from another's. By default, its workflow, name, matrix and spec."
     )
     matrix: str = _input(
-        "Submodule of that default. There is no need to set it.", "${{ toJSON(matrix) }}"
+        "Part of that default. There is no need to set it.", "${{ toJSON(matrix) }}"
     )
     comment_from: str = _input(
         "On `workflow_run`: run nothing, and comment from the results in this folder."

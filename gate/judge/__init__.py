@@ -8,6 +8,7 @@ from ..records import (
     CaseResult,
     Check,
     Decision,
+    Demand,
     Effect,
     FailOn,
     Finding,
@@ -22,7 +23,20 @@ from ..records import (
 from ..stats import LOOKS, keep_sampling
 from .evidence import Evidence
 from .figures import defect
-from .rules import budgets, counts, coverage, duel, known, missing, outputs, scripts, speed
+from .rules import (
+    budgets,
+    counts,
+    coverage,
+    creep,
+    duel,
+    known,
+    missing,
+    outputs,
+    quality,
+    results,
+    scripts,
+    speed,
+)
 from .rules.status import status_findings, verdict_by_status
 
 __all__ = [
@@ -37,10 +51,14 @@ __all__ = [
 # Those that more processes of a case's own can decide.
 _TIMED_CHECKS = (speed.speedup_floor, speed.stored_speedup, speed.latency, budgets.latency)
 _CHECKS = (
+    results.findings,
+    quality.findings,
     duel.slowdown,
     *_TIMED_CHECKS,
     counts.findings,
     budgets.compile_time,
+    creep.memory_growth,
+    creep.load_time,
     scripts.findings,
     outputs.stored_outputs,
     outputs.warnings,
@@ -49,7 +67,18 @@ _CHECKS = (
     missing.findings,
     coverage.missing_row,
 )
+_USEFUL_MARGIN = 0.08  # of a speedup, where no target asks for less
 _WRITTEN = (Decision.ADD, Decision.UPDATE)
+_WRONG = (
+    Kind.STATUS,
+    Kind.ACCURACY,
+    Kind.MEASUREMENT,
+    Kind.STORED_OUTPUTS,
+    Kind.RESULTS,
+    Kind.CONTRACT,
+    Kind.QUALITY,
+)
+_TIMES = (Kind.DUEL, Kind.SPEEDUP, Kind.BASELINE_SPEEDUP, Kind.LATENCY, Kind.LATENCY_BUDGET)
 _URGENCY = (
     Verdict.FAIL,
     Verdict.ERROR,
@@ -67,19 +96,25 @@ def judge_case(evidence: Evidence) -> CaseResult:
     is_sound = not measurement.failure and not defect(measurement)
     if is_sound:
         findings += [finding for check in _CHECKS for finding in check(evidence)]
+    if results.have_changed(evidence):  # a broken model is often a faster one
+        findings = [finding for finding in findings if finding.effect is not Effect.IMPROVES]
+    if any(finding.blocking and finding.kind in _TIMES for finding in findings):
+        findings = [f for f in findings if f.effect is not Effect.IMPROVES or f.kind not in _TIMES]
     findings = [_adjust(finding, evidence) for finding in findings]
+    change = measurement.duel.results if measurement.duel and is_sound else None
     if verdict in (Verdict.PASS, Verdict.SKIPPED):
         verdict = verdict_by(findings, verdict)
     return CaseResult(
         id=case.id,
         name=case.name,
-        dev=case.device.name,
+        dev=case.device.label,
         backend=case.backend.name,
         status=measurement.status,
         verdict=verdict,
         metrics=evidence.metrics,
         findings=tuple(sorted(findings, key=_severity, reverse=True)),
         duel=evidence.duel_answer,
+        results=change.answer if change and case.results is not Demand.IGNORE else None,
         standing=speed.standing(evidence),
         is_own_reference=case.is_own_reference,
         ungated=tuple(coverage.ungated(evidence)) if is_sound else (),
@@ -103,19 +138,35 @@ def judge_orphan(row: Row) -> CaseResult:
 
 
 def next_sampling(evidence: Evidence) -> Sampling | None:
-    """What a case needs more processes for. The duel is first, as it can make the rest moot."""
-    case, measurement = evidence.case, evidence.measurement
-    if case.is_script:
+    """What a case needs more of before it is decided."""
+    if evidence.case.is_script:
         return Sampling.SPEEDUP if scripts.needs_another_run(evidence) else None
+    # Last, since the examples' shapes may compile graphs that no timing should use.
+    if (wanted := _next_timing(evidence)) or not quality.needs_more_examples(evidence):
+        return wanted
+    return Sampling.QUALITY_WITH_BASE if quality.wants_base(evidence) else Sampling.QUALITY
+
+
+def _next_timing(evidence: Evidence) -> Sampling | None:
+    case, measurement = evidence.case, evidence.measurement
     if Check.PERFORMANCE not in case.checks or defect(measurement):
         return None
-    if duel.needs_another_pair(evidence, duel.is_settled(evidence)):
-        return Sampling.DUEL
-    out_of_time = measurement.timing_seconds > case.timing_budget
-    if keep_sampling(len(measurement.timings), _is_timed_enough(evidence), out_of_time):
+    spent = measurement.timing_seconds / case.timing_budget
+    wants_speedup = keep_sampling(len(measurement.timings), _is_timed_enough(evidence), spent)
+    is_red = any(_adjust(finding, evidence).blocking for finding in results.findings(evidence))
+    if duel.needs_another_pair(evidence, duel.is_settled(evidence), is_red):
+        if duel.needs_fresh_start(evidence):
+            return Sampling.FRESH_START
+        return Sampling.BOTH if wants_speedup else Sampling.DUEL
+    if wants_speedup:
         return Sampling.SPEEDUP
-    undecided = (f.effect is Effect.UNDECIDED for f in budgets.compile_time(evidence))
-    return Sampling.COMPILE_TIME if any(undecided) else None
+    for rule, sampling in (
+        (budgets.compile_time, Sampling.COMPILE_TIME),
+        (creep.load_time, Sampling.LOAD_TIME),
+    ):
+        if any(finding.effect is Effect.UNDECIDED for finding in rule(evidence)):
+            return sampling
+    return None
 
 
 def decide(evidence: Evidence) -> Decision:
@@ -146,17 +197,26 @@ def _is_timed_enough(evidence: Evidence) -> bool:
         return False
     if not evidence.speedup or evidence.speedup.margin <= evidence.case.thresholds.slowdown:
         return True
+    samples = len(evidence.measurement.timings)
+    if evidence.feeds_geomean or (evidence.speedup.margin > _USEFUL_MARGIN and samples < LOOKS[3]):
+        return False
     # This run may become a row, where a wide interval would blunt every later run.
-    may_be_stored = evidence.rows is not None and decide(evidence) in _WRITTEN
-    is_wanted_narrow = may_be_stored and len(evidence.measurement.timings) < LOOKS[2]
-    return not (is_wanted_narrow or evidence.feeds_geomean)
+    return samples >= LOOKS[2] or evidence.rows is None or decide(evidence) not in _WRITTEN
 
 
 def _adjust(finding: Finding, evidence: Evidence) -> Finding:
     """Fits a finding to what was accepted, to the spec's version, and to what the user asked."""
-    if finding.signature and evidence.accepts(finding.signature):
+    if finding.signature and finding.signature in evidence.accepted:
         message = f"accepted: {finding.message}"
         return replace(finding, effect=Effect.INFORMS, message=message, remedy="", acceptable=False)
+    if finding.effect is Effect.UNDECIDED and finding.since > 1 and not evidence.is_strict:
+        message = f"undecided, but too large to pass: {finding.message}"
+        if evidence.case.version < finding.since:
+            return replace(
+                finding, message=f"{finding.message}. This blocks with `version: 2` in the spec"
+            )
+        remedy = "Raise `timing_budget`, or use a quieter runner."
+        return replace(finding, effect=Effect.MISSING, message=message, remedy=remedy)
     if finding.blocking and finding.since > evidence.case.version:
         message = (
             f"warning: {finding.message}. This blocks with `version: {finding.since}` in the spec"
@@ -182,7 +242,7 @@ def _adjust(finding: Finding, evidence: Evidence) -> Finding:
 
 def _severity(finding: Finding) -> tuple[bool, float]:
     """A wrong result or a crash outranks any distance."""
-    if finding.kind in (Kind.STATUS, Kind.ACCURACY, Kind.MEASUREMENT, Kind.STORED_OUTPUTS):
+    if finding.kind in _WRONG:
         return finding.blocking, math.inf
     if finding.distance is None:  # from a target of zero, each step counts as 100%
         return finding.blocking, finding.actual or 0.0

@@ -1,12 +1,13 @@
 """All that a case is judged on."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from typing import NamedTuple
 
-from ..catalog.metrics import Metric
+from ..catalog.metrics import SERIES, Metric
 from ..records import Case, Change, FailOn, Measurement, Metrics, Row, Status
 from ..stats import Estimate, answer
 from . import figures
@@ -18,6 +19,15 @@ class Target(NamedTuple):
     value: float
     source: str
     torch: str
+
+
+class Contest(NamedTuple):
+    """One figure in a duel."""
+
+    label: str
+    series: str
+    ratio: Estimate
+    answer: Change
 
 
 @dataclass(frozen=True)
@@ -45,10 +55,56 @@ class Evidence:
     def duel_ratio(self) -> Estimate | None:
         return figures.duel_ratio(self.measurement, self.timed_cases)
 
+    @cached_property
+    def duels(self) -> list[Contest]:
+        """The typical iteration first."""
+        measurement, cases, limit = (
+            self.measurement,
+            self.timed_cases,
+            self.case.thresholds.slowdown,
+        )
+        if not (typical := self.duel_ratio) or not (
+            total := figures.total_ratio(measurement, cases)
+        ):
+            return []
+        found = [Contest("time", "", typical, answer(typical, limit))]
+        # A total is noisier, so it only speaks where it tells more than the typical iteration.
+        if total.value > 1 + limit and found[0].answer is not Change.SLOWER:
+            is_slower = total.sure_low > 1 + limit
+            found.append(
+                Contest(
+                    "total time", "", total, Change.SLOWER if is_slower else Change.INCONCLUSIVE
+                )
+            )
+        for metric in SERIES:
+            if ratio := figures.duel_ratio(measurement, cases, metric.name):
+                found.append(Contest(metric.label, metric.name, ratio, answer(ratio, limit)))
+        return found
+
     @property
     def duel_answer(self) -> Change | None:
-        ratio = self.duel_ratio
-        return answer(ratio, self.case.thresholds.slowdown) if ratio else None
+        """The worst. Two sides that did other amounts of work can't be called alike."""
+        answers = [contest.answer for contest in self.duels]
+        if Change.SLOWER in answers:
+            return Change.SLOWER
+        if not answers or self.resized_input:
+            return None
+        return Change.INCONCLUSIVE if Change.INCONCLUSIVE in answers else answers[0]
+
+    @cached_property
+    def resized_input(self) -> str | None:
+        """One of the base's inputs that this tree has in another shape, or not at all."""
+        duel = self.measurement.duel
+        shapes = Counter(item.shape for item in self.measurement.inputs)
+        now = {item.path: item.shape for item in self.measurement.inputs}
+        for item in duel.inputs if duel else ():
+            shapes[item.shape] -= 1
+            if item.shape and shapes[item.shape] < 0:
+                return (
+                    f"`{item.path}` is {item.shape} on the base, and"
+                    f" {now.get(item.path, 'absent')} now"
+                )
+        return None
 
     @property
     def duel_overrules(self) -> bool:
@@ -68,14 +124,17 @@ class Evidence:
         fresh = (item.ratio for item in allowances if duel and item.mark not in duel.marks)
         return max(fresh, default=None) if duel and not duel.obstacle else None
 
-    def accepts(self, signature: str) -> bool:
-        """Likewise."""
+    @property
+    def accepted(self) -> list[str]:
+        """Likewise, the signatures of accepted findings."""
         duel = self.measurement.duel
         acceptances = filter(None, (row.acceptance for row in self.own_rows))
-        return any(
-            duel and item.mark not in duel.marks and signature in item.signatures
+        return [
+            s
             for item in acceptances
-        )
+            if duel and item.mark not in duel.marks
+            for s in item.signatures
+        ]
 
     @property
     def allowed_ratio(self) -> float:

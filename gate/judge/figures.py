@@ -2,11 +2,11 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..catalog.metrics import METRICS
-from ..records import Compilation, Count, Measurement, Metrics, Observation, Timing
+from ..catalog.metrics import METRICS, SERIES
+from ..records import Compilation, Count, Measurement, Metrics, Observation, Series, Timing
 from ..stats import LOOKS, Estimate, estimate, paired_ratio
 
 
@@ -14,7 +14,8 @@ def defect(measurement: Measurement) -> str | None:
     """What makes the measurement worthless as evidence, if anything does."""
     pairs = measurement.duel.pairs if measurement.duel else ()
     for timing in measurement.timings + pairs:
-        for seconds in timing.reference + timing.candidate:
+        every = (timing, *timing.series.values())
+        for seconds in (time for one in every for time in one.reference + one.candidate):
             if not 0 < seconds < math.inf:
                 return f"a measured time is {str(seconds).replace('nan', 'NaN')}"
     if measurement.compilation and not math.isfinite(measurement.compilation.seconds):
@@ -23,30 +24,42 @@ def defect(measurement: Measurement) -> str | None:
 
 
 def speedup(measurement: Measurement, cases: int) -> Estimate | None:
-    ratios = (paired_ratio(t.reference, t.candidate) for t in measurement.timings)
-    return _estimate(measurement, ratios, cases)
+    return _estimate(measurement, measurement.timings, lambda t: 1 / _typical(t), cases)
 
 
-def duel_ratio(measurement: Measurement, cases: int) -> Estimate | None:
-    """This tree's time / the base's."""
-    if not measurement.duel or measurement.duel.obstacle:
-        return None
-    ratios = (paired_ratio(t.candidate, t.reference) for t in measurement.duel.pairs)
-    return _estimate(measurement, ratios, cases)
+def duel_ratio(measurement: Measurement, cases: int, series: str = "") -> Estimate | None:
+    """This tree's typical time / the base's: of a whole iteration, or in a further series."""
+    pairs = [t for t in _pairs(measurement) if not series or series in t.series]
+    return _estimate(measurement, pairs, lambda t: _typical(t.series.get(series, t)), cases)
+
+
+def total_ratio(measurement: Measurement, cases: int) -> Estimate | None:
+    """The same of all iterations together, which shows a stall in a few of them."""
+
+    def total(timing: Timing) -> float:
+        return sum(timing.candidate) / sum(timing.reference)
+
+    return _estimate(measurement, _pairs(measurement), total, cases, trim=False)
 
 
 def latency(
-    measurement: Measurement, cases: int, percentile: float | None = None
+    measurement: Measurement, cases: int, percentile: float | None = None, series: str = ""
 ) -> Estimate | None:
     """In ms."""
 
-    def seconds(timing: Timing) -> float:
+    def milliseconds(timing: Timing) -> float:
         if percentile is None or not timing.singles:
-            return statistics.median(timing.candidate)
+            return 1e3 * statistics.median(timing.series.get(series, timing).candidate)
         nearest_rank = math.ceil(percentile / 100 * len(timing.singles))
-        return max(sorted(timing.singles)[nearest_rank - 1], 1e-9)
+        return 1e3 * max(sorted(timing.singles)[nearest_rank - 1], 1e-9)
 
-    return _estimate(measurement, (1e3 * seconds(t) for t in measurement.timings), cases)
+    timings = [t for t in measurement.timings if not series or series in t.series]
+    return _estimate(measurement, timings, milliseconds, cases)
+
+
+def reference_ms(timings: Sequence[Timing], series: str = "") -> float:
+    medians = (statistics.median(t.series.get(series, t).reference) for t in timings)
+    return 1e3 * statistics.median(medians)
 
 
 def counts(side: Observation) -> dict[str, Count]:
@@ -89,19 +102,45 @@ def summarise(measurement: Measurement, cases: int) -> Metrics:
     if (ratio := speedup(measurement, cases)) and (time := latency(measurement, cases)):
         found |= {"speedup": ratio.value, "speedup_low": ratio.low, "speedup_high": ratio.high}
         found |= {"p_value": ratio.p_value, "abs_latency": time.value}
-        found["eager_latency"] = _reference_ms(measurement.timings)
+        is_eager = all(timing.reference == timing.candidate for timing in measurement.timings)
+        found["eager_latency"] = time.value if is_eager else reference_ms(measurement.timings)
     if measurement.duel and (ratio := duel_ratio(measurement, cases)):
         found |= {"duel_ratio": ratio.value, "duel_low": ratio.low, "duel_high": ratio.high}
-        found["base_latency"] = _reference_ms(measurement.duel.pairs)
+        found["base_latency"] = reference_ms(measurement.duel.pairs)
+    for metric in SERIES:
+        if time := latency(measurement, cases, series=metric.name):
+            found[metric.name] = time.value
+    if per_token := found["per_token_ms"]:
+        found["tokens_per_second"] = 1e3 / per_token * (measurement.batch_size or 1)
+    if scores := measurement.quality:
+        found |= {"quality": scores.candidate, "eager_quality": scores.reference}
+        found["quality_examples"] = scores.examples
+    if measurement.duel and measurement.duel.quality:
+        found["base_quality"] = measurement.duel.quality.reference
+    if measurement.load_seconds:
+        found["load_seconds"] = min(measurement.load_seconds)
+    if measurement.growth:
+        found["memory_growth"] = measurement.growth.bytes_per_call
     return Metrics.of(found)
 
 
-def _estimate(measurement: Measurement, values: Iterable[float], cases: int) -> Estimate | None:
-    if measurement.failure or defect(measurement):
+def _pairs(measurement: Measurement) -> Sequence[Timing]:
+    return measurement.duel.pairs if measurement.duel and not measurement.duel.obstacle else ()
+
+
+def _typical(times: Series) -> float:
+    return paired_ratio(times.candidate, times.reference)
+
+
+def _estimate(
+    measurement: Measurement,
+    timings: Sequence[Timing],
+    figure: Callable[[Timing], float],
+    cases: int,
+    trim: bool = True,
+) -> Estimate | None:
+    if len(timings) < LOOKS[0] or measurement.failure or defect(measurement):
         return None
-    values = list(values)
-    return estimate(values, cases) if len(values) >= LOOKS[0] else None
-
-
-def _reference_ms(timings: Sequence[Timing]) -> float:
-    return 1e3 * statistics.median(statistics.median(t.reference) for t in timings)
+    if len(steady := [timing for timing in timings if not timing.disturbance]) >= LOOKS[0]:
+        timings = steady
+    return estimate(list(map(figure, timings)), cases, [t.parent for t in timings], trim)

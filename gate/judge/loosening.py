@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..catalog.metrics import METRICS, Metric
+from ..catalog.metrics import COUNTS, METRICS, Metric
 from ..records import (
     ANY_DTYPE,
     Case,
     CaseResult,
+    Demand,
     Effect,
     Finding,
     InputSummary,
@@ -60,13 +61,15 @@ def _is_tighter(before: dict[str, float], now: dict[str, float]) -> bool:
 
 def _are_tighter_rules(before: Sequence[OutputRule], now: Sequence[OutputRule]) -> bool:
     """Dropping a rule is only stricter if it did nothing but excuse."""
-    kept = [rule for rule in before if rule in now or rule.tolerance or rule.cosine or rule.top_k]
+    kept = [rule for rule in before if rule in now or rule.tolerance or not rule.is_elementwise]
     return len(kept) == len(now) and all(
-        replace(old, tolerance={}, cosine=None, agreement=1)
-        == replace(new, tolerance={}, cosine=None, agreement=1)
+        replace(old, tolerance={}, cosine=None, agreement=1, kl=None)
+        == replace(new, tolerance={}, cosine=None, agreement=1, kl=None)
         and _is_tighter(old.tolerance, new.tolerance)
         and bool(old.cosine) == bool(new.cosine)
         and (new.cosine or 0) >= (old.cosine or 0)
+        and bool(old.kl) == bool(new.kl)
+        and (new.kl or 0) <= (old.kl or 0)
         and new.agreement >= old.agreement
         for old, new in zip(kept, now, strict=True)
     )
@@ -98,8 +101,8 @@ _LIMITS = (
     *("allow_nan", "optional", "functional", "tf32"),
 )
 _FLOORS = (
-    *("speedup", "scale", "timing_budget", "steps", "version"),
-    *("block_inconclusive", "dedicated", "stored_outputs", "fullgraph"),
+    *("speedup", "scale", "timing_budget", "steps", "new_tokens", "version"),
+    *("block_inconclusive", "dedicated", "stored_outputs", "fullgraph", "contract"),
 )
 # By key: whether going from one value to another asks at least as much.
 _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
@@ -108,7 +111,12 @@ _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     **dict.fromkeys(("id", "name", "keep", "hub"), lambda before, now: True),
     "percentile": lambda before, now: (now or 50) >= (before or 50),
     "pjrt_device": lambda before, now: before is None,
+    "quality": lambda old, new: (
+        old and new and new.drop <= old.drop and replace(old, drop=new.drop) == new
+    ),
+    "prompts": lambda before, now: bool(before) and _has_more(before, now),
     "checks": _has_more,
+    "results": lambda before, now: list(Demand).index(now) <= list(Demand).index(before),
     "samples": lambda before, now: bool(before) and _has_more(before, now),
     "known_failures": _has_fewer,
     "tolerance": _is_tighter,
@@ -133,7 +141,7 @@ def in_spec(before: Case, now: Case | None) -> Iterator[str]:
 
 def _settings(case: Case) -> dict[str, Any]:
     """Flat, under the names of the spec's keys."""
-    parts = case.device, case.thresholds, case.training, case.backend
+    parts = case.device, case.thresholds, case.training, case.generation, case.backend
     settings = {k: v for part in (*parts, case) for k, v in vars(part).items() if v not in parts}
     settings |= settings.pop("more")
     options = {"functional": False} | settings.pop("options")
@@ -183,7 +191,7 @@ def _edited_inputs(before: Sequence[InputSummary], now: Sequence[InputSummary]) 
 
 def _gated(case: Case) -> list[tuple[Metric, float]]:
     """The counts that can block, each with the factor by which it may grow."""
-    changes = ((m, case.thresholds.get(m.change) if m.change else 0) for m in METRICS)
+    changes = ((m, case.thresholds.get(m.change) if m.change else 0) for m in COUNTS)
     return [(metric, 1 + change) for metric, change in changes if change is not None]
 
 
@@ -193,7 +201,7 @@ def in_baseline(case: Case, before: Sequence[Row], now: Sequence[Row]) -> Iterat
         if row.allowance and row.allowance.mark not in marks:
             yield f"a slowdown of up to {row.allowance.ratio:.2f}x was accepted"
         if row.acceptance and row.acceptance.mark not in marks:
-            yield "a difference from the base was accepted"
+            yield "a difference from the base was accepted, which a reviewer should confirm"
     rows = {row.machine: row.metrics for row in now}
     for old in before:
         if old.machine not in rows:
@@ -214,9 +222,7 @@ def in_baseline(case: Case, before: Sequence[Row], now: Sequence[Row]) -> Iterat
 def enforce(results: Sequence[CaseResult], loosened: Sequence[Loosening]) -> list[CaseResult]:
     """Fails each loosened case, also one that did not run."""
     by_id = {result.id: result for result in results}
-    remedy = (
-        "This job fails when a change loosens its judge. Make that edit in a change of its own."
-    )
+    remedy = "This job fails when a change weakens the gate. Make that edit in a change of its own."
     for item in loosened:
         absent = CaseResult(item.id, item.name, "", "", Status.REMOVED, Verdict.FAIL, Metrics(), ())
         result = by_id.get(item.id, absent)

@@ -62,18 +62,18 @@ def _are_all_skipped(cases: Sequence[CaseResult]) -> bool:
 def _geomean(speedups: dict[str, Estimate], floor: float, strict: bool) -> Iterator[Finding]:
     mean = geometric_mean(list(speedups.values())) if speedups else None
     if mean is None:
-        message = "no case has a speedup, so this floor can't be checked"
+        message = "no case has a speedup, so this minimum can't be checked"
         yield Finding(Kind.GEOMEAN_SPEEDUP, Effect.MISSING, message)
     elif mean.low < floor:
         ranked = sorted((speedup.value, name) for name, speedup in speedups.items())
         lowest = ", ".join(f"`{name}` {value:.3f}x" for value, name in ranked[:_MAX_NAMED])
         yield Finding(
             Kind.GEOMEAN_SPEEDUP,
-            Effect.BLOCKS if mean.high < floor or strict else Effect.UNDECIDED,
-            "inconclusive: " * (strict and mean.high >= floor) + against(mean.value, floor),
+            Effect.BLOCKS if mean.sure_high < floor or strict else Effect.UNDECIDED,
+            "inconclusive: " * (strict and mean.sure_high >= floor) + against(mean.value, floor),
             mean.value,
             floor,
             detail=f"Its interval is {mean.low:.3f}x to {mean.high:.3f}x, "
             f"over {count(len(speedups), 'case')}. The lowest: {lowest}.",
-            remedy=f"This floor is set in the spec. If it is too high, lower `{_NAME}` there.",
+            remedy=f"This minimum is set in the spec. If it is too high, lower `{_NAME}` there.",
         )

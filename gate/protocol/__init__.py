@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..records import Case, Description, Environment, Measurement, Status, Word
+from ..records import Case, Description, Environment, Measurement, ResultsChange, Status, Word
 from ..system.files import slug
 
 
@@ -25,19 +25,19 @@ def built_kernels(cache: Path) -> list[Path]:
 class Task(Word):
     PROBE = "probe"  # only finds out whether the device and backend are there
     DESCRIBE = "describe"  # finds inputs that a model takes
-    LIST_SUBMODULES = (
-        "list submodules"  # lists the submodules that run, and saves the inputs in `out`
-    )
+    LIST_SUBMODULES = "list submodules"  # those that run. It saves their inputs in `out`
     PROFILE = "profile"  # profiles both sides, and leaves their traces in `out`
     TRACE = "trace"  # runs the model in eager, to see which files that takes
-    CHECK = "check"  # a case's first process: compares, counts and times both sides
-    COUNT = "count"  # the base's first process
-    TIME = "time"  # times both sides again
-    DUEL = "duel"  # runs the candidate alone, in blocks, on the controller's orders
+    CHECK = "check"  # a case's first process: compares and counts both sides, then takes orders
+    COUNT = "count"  # the base's first process: counts, then takes orders
+    TIME = "time"  # only warms up, then takes orders
+    LOAD = "load"  # only loads the model
+    RECORD = "record"  # the base leaves its weights, inputs and results in `exchange`
+    COMPARE = "compare"  # this tree compares itself with those
 
     @property
     def uses_backend(self) -> bool:
-        return self not in (Task.PROBE, Task.DESCRIBE, Task.LIST_SUBMODULES, Task.TRACE)
+        return self in (Task.PROFILE, Task.CHECK, Task.COUNT, Task.TIME)
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,6 @@ class Sources:
     head: str  # the user's own, which an editable install points at
     changed: tuple[str, ...]  # the files in which the two differ
     packages: dict[str, str]  # the top-level modules that hold those files, with their paths
-
-
-@dataclass(frozen=True)
-class Behaviour:
-    """What eager showed of a model, for the workers that run the candidate alone."""
-
-    draws_random_numbers: bool = False
-    mutates_inputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,7 +63,11 @@ class Job:
     sources: Sources | None = None
     pauses: str | None = None  # a file with the seconds for which workers have been frozen
     kernels: str | None = None  # a folder that outlives the run
-    behaviour: Behaviour = Behaviour()
+    shared_cache: str | None = None  # in place of `cache`, where that is provably safe
+    times_eager: bool = True
+    exchange: str = ""  # a folder for what the base hands to this tree
+    has_same_weights: bool = False  # on both sides, so that none need be handed over
+    card: str | None = None  # the visible accelerators, with the one that is its own first
 
 
 @dataclass(frozen=True)
@@ -111,6 +107,7 @@ class Stage(Word):
     CANDIDATE = "running the candidate"
     MEASURE = "measuring"
     TIME = "timing"
+    SCORE = "scoring"
 
     @property
     def failure_status(self) -> Status:
@@ -122,12 +119,44 @@ class Stage(Word):
         }.get(self, Status.FAIL_TO_RUN)
 
 
+class Action(Word):
+    WARM_UP = "warm up"  # answers with a rough block
+    TIME = "time"
+    TIME_EACH = "time each"  # answers with a block for each iteration
+    FORK = "fork"  # after so many iterations. The fork gets the descriptor that comes along
+    SCORE = "score"  # so many examples. With `is_eager`, in eager too
+    END = "end"
+
+
+@dataclass(frozen=True)
+class Order:
+    """To a worker that is ready."""
+
+    action: Action
+    iterations: int = 0
+    is_eager: bool = False
+    first_batch: int = 0
+
+
+Block = dict[str, float]  # seconds per iteration: of the whole under "", and of further series
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A worker's first says that it is ready, and each later one answers an order."""
+
+    blocks: tuple[dict[str, float], ...] = ()
+    can_fork: bool = False
+    pid: int = 0  # of the fork
+    scores: tuple[float, ...] = ()
+    eager_scores: tuple[float, ...] = ()
+    batches: tuple[str, ...] = ()  # a digest of each that was scored
+    is_final: bool = False  # there are no more
+
+
 @dataclass(frozen=True)
 class Message:
-    """One line from a worker. Stages let the controller explain a sudden death.
-
-    A line to a worker is a number of iterations to run, or 0 to go on by itself.
-    """
+    """One line from a worker. Stages let the controller explain a sudden death."""
 
     stage: Stage | None = None
     environment: Environment | None = None
@@ -135,5 +164,5 @@ class Message:
     peak_resident: int | None = None  # bytes
     usage: Usage | None = None
     description: Description | None = None
-    behaviour: Behaviour | None = None
-    block: tuple[float, ...] | None = None  # an order's seconds per iteration; empty for "ready"
+    change: ResultsChange | None = None
+    reply: Reply | None = None

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .codec import INLINE, UNLESS_DEFAULT, Extensible
-from .words import Check, DType, Status
+from .words import Check, Demand, DType, Status
 
 ANY_DTYPE = "any"
 SPEC_VERSION = 2
@@ -22,10 +22,20 @@ class Device:
     base_device: str | None = None  # where the reference runs, if not here
     pjrt_device: str | None = None
     tf32: bool = False
+    index: int | None = field(default=None, metadata=UNLESS_DEFAULT)  # of one particular card
+
+    @property
+    def label(self) -> str:
+        return self.name if self.index is None else f"{self.name}:{self.index}"
 
     @property
     def is_accelerator(self) -> bool:
         return self.name not in ("cpu", "xla")
+
+    @property
+    def may_fork(self) -> bool:
+        """From a process that has not used it. The other drivers don't even survive that."""
+        return self.name in ("cpu", "xla", "cuda")
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,11 @@ class OutputRule:
     agreement: float = 1.0
     allow_nan: bool = False
     ignore: bool = False
+    kl: float | None = field(default=None, metadata=UNLESS_DEFAULT)
+
+    @property
+    def is_elementwise(self) -> bool:
+        return not (self.cosine or self.top_k or self.kl)
 
 
 @dataclass(frozen=True)
@@ -72,6 +87,20 @@ class Training:
     steps: int = 3
     loss: str | None = None
     optimizer: str | None = None
+
+
+@dataclass(frozen=True)
+class Generation:
+    new_tokens: int = 32
+    step: str | None = None
+    prompts: tuple[str, ...] = ()  # text, for a model by id
+
+
+@dataclass(frozen=True)
+class Quality:
+    data: str
+    score: str
+    drop: float = 0.01
 
 
 @dataclass(frozen=True)
@@ -110,6 +139,7 @@ class Hub:
     library: str
     id: str
     pretrained: bool = True
+    revision: str | None = field(default=None, metadata=UNLESS_DEFAULT)
 
 
 @dataclass(frozen=True)
@@ -144,6 +174,10 @@ class Case:
     focus: str | None = None  # a submodule that stands in for the model, to locate a fault
     script_metrics: tuple[MetricRule, ...] = ()  # with these, `factory` names a script
     version: int = field(default=1, metadata=UNLESS_DEFAULT)  # its spec's
+    results: Demand = field(default=Demand.EQUIVALENT, metadata=UNLESS_DEFAULT)
+    contract: bool = field(default=True, metadata=UNLESS_DEFAULT)
+    generation: Generation = field(default=Generation(), metadata=UNLESS_DEFAULT)
+    quality: Quality | None = field(default=None, metadata=UNLESS_DEFAULT)
 
     @classmethod
     def outside_a_spec(cls, name: str, **settings: Any) -> "Case":
@@ -169,6 +203,17 @@ class Case:
     @property
     def is_script(self) -> bool:
         return bool(self.script_metrics)
+
+    @property
+    def compares_results(self) -> bool:
+        """With a base's."""
+        return Check.CORRECTNESS in self.checks and (
+            self.results is not Demand.IGNORE or self.contract
+        )
+
+    @property
+    def scores_quality(self) -> bool:
+        return Check.CORRECTNESS in self.checks and self.quality is not None
 
     @property
     def is_optional(self) -> bool:

@@ -98,7 +98,7 @@ def _decode_record(kind: Any, data: dict[str, Any], where: str) -> Any:
     }
     for name in (field.name for field in dataclasses.fields(kind) if field.metadata == INLINE):
         others = (pair for pair in data.items() if pair[0] not in _arguments(kind))
-        values[name] = {k: v for k, v in others if v is None or type(v) in (int, float)}
+        values[name] = {k: v for k, v in others if v is None or _is_number(v)}
     try:
         return kind(**values)
     except TypeError as error:
@@ -108,3 +108,7 @@ def _decode_record(kind: Any, data: dict[str, Any], where: str) -> Any:
 @functools.cache
 def _arguments(kind: Any) -> dict[str, Any]:
     return {f.name: f.type for f in dataclasses.fields(kind) if f.init}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and abs(value) <= sys.float_info.max)

@@ -28,6 +28,8 @@ class Description:
     import_path: tuple[str, ...] = ()  # what that took on `sys.path`
     class_name: str = ""  # unless a factory builds the model
     inputs: tuple[Input, ...] = ()
+    missing: tuple[str, ...] = ()  # the arguments without which that class can't be built
+    generates: bool = False
     parts: tuple[Submodule, ...] = ()
     reference_profile: tuple[Operator, ...] = ()
     profile: tuple[Operator, ...] = ()

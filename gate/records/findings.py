@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from .codec import NEVER_WRITTEN
 from .measurements import Measurement
 from .rows import Metrics
-from .words import Change, Effect, FailOn, Kind, Status, Verdict
+from .words import Change, Effect, FailOn, Kind, Results, Status, Verdict
 
 RESULTS_FORMAT = 1
 DEFAULT_SPEC = "torchgate.yaml"
@@ -86,6 +86,7 @@ class CaseResult:
     metrics: Metrics
     findings: tuple[Finding, ...]
     duel: Change | None = None
+    results: Results | None = None
     is_own_reference: bool = False
     standing: Standing | None = None
     history: tuple[Revision, ...] = ()  # the oldest first

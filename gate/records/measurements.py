@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from .changes import Fingerprint, ResultsChange
 from .codec import NEVER_WRITTEN
+from .quality import PairedScores, Similarity
 from .words import Status
 
 
@@ -50,6 +52,10 @@ class InputSummary:
     size: int = 0
     mean: float = 0.0
     std: float = 0.0
+
+    @property
+    def shape(self) -> str:
+        return self.form.partition(" ")[2] if self.size else ""
 
 
 @dataclass(frozen=True)
@@ -103,16 +109,23 @@ class PeakMemory:
 
 
 @dataclass(frozen=True)
-class Timing:
-    """Seconds per iteration, in one process or one pair, where `reference` is the base.
+class Series:
+    """Seconds per iteration in one sample. Items with the same index were timed back to back.
 
-    Items with the same index were timed back to back.
+    The reference is eager, or in a duel the base.
     """
 
     reference: tuple[float, ...]
     candidate: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Timing(Series):
     singles: tuple[float, ...] = ()  # the candidate's iterations one by one, for a percentile
     seconds: float = 0.0  # that all of it took
+    series: dict[str, Series] = field(default_factory=dict)  # a workload's further ones, by metric
+    parent: int = 0  # samples that were forked from the same processes share one, from 1
+    disturbance: str = ""  # what else went on in the device
 
 
 @dataclass(frozen=True)
@@ -133,6 +146,8 @@ class Observation:
     profile: tuple[Operator, ...] = ()
     inputs: tuple[InputSummary, ...] = ()
     printed: tuple[dict[str, float], ...] = ()  # a script's metrics, for each of its runs
+    load_seconds: tuple[float, ...] = ()  # each in a process of its own
+    fingerprint: Fingerprint | None = None
 
     def observed(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(Observation)}
@@ -153,6 +168,18 @@ class Duel(Observation):
     pairs: tuple[Timing, ...] = ()
     seconds: float = 0.0  # spent on the pairs
     took_turns: bool = False
+    results: ResultsChange | None = None
+    uncompared: str = ""  # why there are none, though the base ran
+    quality: PairedScores | None = None  # the base is the reference
+    unscored: str = ""  # why there is none
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Memory that was still growing when the watch ended."""
+
+    bytes_per_call: float
+    calls: int
 
 
 @dataclass(frozen=True)
@@ -161,6 +188,7 @@ class StoredOutputs:
 
     found: bool
     change: Failure | None = None
+    has_other_weights: bool = False  # random ones, but it is the same function
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +211,10 @@ class Measurement(Observation):
     artifact: str | None = None  # where in `--out` the exported model was kept
     log: str | None = None
     log_tail: str = ""
+    growth: Growth | None = None
+    similarities: tuple[Similarity, ...] = ()
+    is_lossy: bool = False  # its outputs are beyond the tolerance, and left to `quality`
+    quality: PairedScores | None = None
     omissions: tuple[Omission, ...] = ()
     reads: tuple[str, ...] = field(default=(), metadata=NEVER_WRITTEN)  # the files that it used
 

@@ -32,6 +32,13 @@ class Metrics(Extensible):
     error_max: float | None = None
     error_mean: float | None = None
     error_std: float | None = None
+    tokens_per_second: float | None = None  # of the whole batch, after the first token
+    quality: float | None = None  # the mean score
+    eager_quality: float | None = None
+    base_quality: float | None = None
+    quality_examples: int | None = None
+    load_seconds: float | None = None
+    memory_growth: float | None = None  # bytes per call
     scores: dict[str, float] = field(default_factory=dict)  # a script's, by names in snake_case
     more: dict[str, float | None] = field(default_factory=dict, metadata=INLINE)
 

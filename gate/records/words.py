@@ -78,6 +78,11 @@ class Kind(Word):
     ORPHAN = "orphan"
     LOOSENED = "loosened"
     EVIDENCE = "evidence"
+    RESULTS = "results"
+    CONTRACT = "contract"
+    QUALITY = "quality"
+    LOAD_TIME = "load_time"
+    MEMORY_GROWTH = "memory_growth"
 
 
 class Change(Word):
@@ -89,6 +94,25 @@ class Change(Word):
     INCONCLUSIVE = "inconclusive"
 
 
+class Results(Word):
+    """How a case's results compare with the base's, from the best to the worst."""
+
+    IDENTICAL = "identical"
+    ROUNDING = "rounding only"
+    OTHER_WEIGHTS = "other random weights"
+    LESS_PRECISE = "less precise"
+    CHANGED = "changed"
+
+
+class Demand(Word):
+    """What a model's results must be, against the base's."""
+
+    IDENTICAL = "identical"
+    EQUIVALENT = "equivalent"
+    QUALITY = "quality"
+    IGNORE = "ignore"
+
+
 class FailOn(Word):
     """What a run can be told to treat as a failure."""
 
@@ -98,11 +122,16 @@ class FailOn(Word):
 
 
 class Sampling(Word):
-    """Further processes that a case can need after its first."""
+    """What a case can need more of after its first process."""
 
     DUEL = "duel"
     SPEEDUP = "speedup"  # or for a script, a further run
+    BOTH = "both"  # in the same rounds
+    FRESH_START = "fresh start"  # of the processes that samples are forked from
     COMPILE_TIME = "compile_time"
+    LOAD_TIME = "load_time"
+    QUALITY = "quality"
+    QUALITY_WITH_BASE = "quality with the base"
 
 
 class Effect(Word):

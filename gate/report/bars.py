@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..records import CaseResult, Verdict
+from ..records import CaseResult, Standing, Verdict
 from .escaping import printable, shortened
 
 _ROWS, _HALF_WIDTH, _NAME_WIDTH = 12, 12, 48
@@ -21,10 +21,17 @@ def distance_bars(results: Iterable[CaseResult]) -> str:
     scale = min(1.0, max(0.05, *(abs(distance) for distance, _ in shown)))
     names = [shortened(printable(r.id).replace("\n", " "), _NAME_WIDTH) for _, r in shown]
     width = max(map(len, names))
-    lines = [f"  {'':{width}} {'within target':>{_HALF_WIDTH + 1}}│past it"]
+    lines = [f"  {'':{width}} {'within limit':>{_HALF_WIDTH + 1}}│past it"]
     for name, (distance, result) in zip(names, shown, strict=True):
         bar = "█" * round(min(1, abs(distance) / scale) * _HALF_WIDTH)
         left, right = ("", bar) if distance > 0 else (bar, "")
         picture = f"{left:>{_HALF_WIDTH + 1}}│{right:{_HALF_WIDTH}}"
-        lines.append(f"{_MARKS.get(result.verdict, '!')} {name:{width}} {picture} {distance:+7.1%}")
+        fails_otherwise = result.verdict is Verdict.FAIL and distance <= 0
+        mark = " " if fails_otherwise else _MARKS.get(result.verdict, "!")
+        lines.append(f"{mark} {name:{width}} {picture} {_caption(result.standing)}")
     return "\n".join(lines)
+
+
+def _caption(standing: Standing | None) -> str:
+    assert standing
+    return f"{standing.ratio:.3f}x {standing.against}'s time, limit {standing.target:.2f}x"

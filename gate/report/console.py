@@ -16,7 +16,6 @@ from ..records import (
     CaseResult,
     Decision,
     Device,
-    Effect,
     Environment,
     Failure,
     Run,
@@ -67,8 +66,10 @@ class Console:
     def show_case(self, result: CaseResult) -> None:
         metrics = result.metrics
         facts = [] if result.status is Status.PASS else [result.status.value]
+        facts += [f"results {result.results}"] if result.results else []
         if metrics.abs_latency is not None:
-            facts += [wording.speedup(result), f"{significant(metrics.abs_latency)} ms"]
+            facts += [wording.speedup(result)] * (not result.is_own_reference)
+            facts.append(f"{significant(metrics.abs_latency)} ms")
         if further := wording.further_metrics(result):
             facts.append(further)
         if result.duel:
@@ -80,8 +81,7 @@ class Console:
         verdict = (f"{result.verdict.upper():<7} ", _COLOURS[result.verdict])
         line = for_log(f"{result.id}  {', '.join(facts)}".rstrip())
         self._screen.print(Text.assemble(verdict, line))
-        undecided = [f"too close to call: {f.message}" for f in result.having(Effect.UNDECIDED)]
-        for message in undecided + wording.news(result):
+        for message in wording.undecided(result) + wording.news(result):
             self._say(message, indent=8)
 
     def show_run(self, run: Run) -> None:
@@ -90,7 +90,7 @@ class Console:
         for result in problems:
             self._explain(run, result)
         if run.loosened:
-            self._say("\nThis change loosens its own judge:", style="yellow")
+            self._say("\nThis change weakens the gate that checks it:", style="yellow")
             for line in wording.loosened(run):
                 self._say(f"  - {line}")
         self._say(f"\n{wording.headline(run)}", style=f"bold {_COLOURS[run.verdict]}")
@@ -101,7 +101,8 @@ class Console:
                 self._say(f"  - {label}: {finding.message}")
         for gap in run.gaps:
             self._say(f"  - {gap}")
-        self._say(f"\n{wording.tally(run)} Summary: {Path(run.invocation.out, 'summary.md')}")
+        self._say(f"\n{established}." if (established := wording.established(run)) else "")
+        self._say(f"{wording.tally(run)} Summary: {Path(run.invocation.out, 'summary.md')}")
         if wording.suggests_accept(run):
             accept = " && ".join(wording.accept_commands(run))
             self._say(f"To record these results in the baseline: {accept}")
@@ -121,14 +122,15 @@ class Console:
                     self._say(f"now allowed: {finding.message}", 13)
         decisions = Counter(decision for decision, _ in cases)
         tally = ", ".join(f"{decisions[kind]} {kind}" for kind in Decision if decisions[kind])
-        self._say(f"{baseline}: {tally}.")
+        is_written = decisions.keys() - {Decision.KEEP, Decision.IGNORE, Decision.REFUSE}
+        self._say(f"{baseline}: {tally}." + " Commit it with your change." * bool(is_written))
         if decisions[Decision.REFUSE]:
             self._say(
                 "A wrong result or a crash is never accepted: fix it, or see `known_failures`."
             )
 
     def show_device(self, device: Device, python: str, place: Environment | None) -> None:
-        self._say(f"{device.name}: {python}", style="bold")
+        self._say(f"{device.label}: {python}", style="bold")
         if place:
             self._say(wording.environment(place), indent=2)
 

@@ -81,15 +81,17 @@ class _Page:
 
     def _top(self) -> Iterator[str]:
         run = self.run
-        yield f"## {_ICONS[run.verdict]} {wording.headline(run)}"
+        yield f"## {_ICONS[run.verdict]} " + ". ".join(
+            filter(None, (wording.headline(run), wording.established(run)))
+        )
         if run.loosened:
-            yield "**⚠️ This change loosens its own judge:**"
+            yield "**⚠️ This change weakens the gate that checks it:**"
             yield from self._list(list(map(prose, wording.loosened(run))))
         yield wording.tally(run)
         yield from (f"> {prose(text)}" for text in (*run.gaps, *run.notes)[: self.rows + 1])
         yield from self._findings("Regression", Verdict.FAIL)
         yield from self._findings("No evidence", Verdict.ERROR)
-        undecided = "Too close to call; does not block"
+        undecided = "Undecided, which does not block. More `timing_budget` would help"
         yield from self._findings(undecided, Verdict.INCONCLUSIVE)
 
     def _findings(self, heading: str, verdict: Verdict) -> Iterator[str]:
@@ -106,7 +108,7 @@ class _Page:
 
     def _picture(self) -> Iterator[str]:
         if self.rows and (bars := distance_bars(self.run.cases)):
-            yield from ("### Time, from its target", code_block(bars, "diff"))
+            yield from ("### Distance from the time limit", code_block(bars, "diff"))
 
     def _grid(self) -> Iterator[str]:
         grid = Grid.of(self.run.cases)
@@ -149,22 +151,27 @@ class _Page:
 
     def _passes(self) -> Iterator[str]:
         has_base = self.run.base_commit is not None
-        headings = ["Case", *["Time / base's"] * has_base, "Speedup", "Eager", "Latency"]
-        headings += ["Peak memory", "Graph breaks", "Compile time", "Max error"]
+        headings = ["Case", *["Results", "Time / base's"] * has_base, "Speedup", "Eager", "Latency"]
+        headings += ["Peak memory", "Graph breaks", "Compile time", "Error against eager"]
 
         has_more = any(map(wording.further_metrics, self.run.cases))
         headings += ["Metrics"] * has_more
 
         def row(result: CaseResult) -> list[str]:
             scores = [prose(wording.further_metrics(result))] * has_more
-            return [code(result.id), *[wording.duel(result)] * has_base, *_figures(result), *scores]
+            return [
+                code(result.id),
+                *[result.results or "", wording.duel(result)] * has_base,
+                *_figures(result),
+                *scores,
+            ]
 
         if passed := wording.with_verdict(self.run, Verdict.PASS):
             title = f"{count(len(passed), 'case')} passed"
             yield from _folded(title, *self._table(headings, passed, row))
         others = wording.with_verdict(self.run, Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE)
         if measured := [r for r in others if r.status is Status.PASS and r.measurement.environment]:
-            yield from _folded("Figures of the other cases", *self._table(headings, measured, row))
+            yield from _folded("Figures of the cases above", *self._table(headings, measured, row))
         if unchanged := [code(r.id) for r in self.run.cases if r.status is Status.UNCHANGED]:
             title = f"{count(len(unchanged), 'case')} unchanged since the base, and not run"
             yield from _folded(title, *self._list(unchanged))
@@ -179,7 +186,7 @@ class _Page:
             for note, ids in cases_by_note.items()
         ]
         if lines:
-            yield from _folded("What was not gated", *self._list(lines))
+            yield from _folded("What was not gated, and other notes", *self._list(lines))
 
     def _accept_all(self) -> Iterator[str]:
         if wording.suggests_accept(self.run):
@@ -234,7 +241,7 @@ def _figures(result: CaseResult) -> list[str]:
         "" if metrics.dynamo_peak_mem is None else size(metrics.dynamo_peak_mem),
         "" if metrics.graph_breaks is None else str(metrics.graph_breaks),
         "" if seconds is None else f"{seconds:.1f} s",
-        "" if metrics.error_max is None else f"{metrics.error_max:.1e}",
+        "" if metrics.error_max is None or result.is_own_reference else f"{metrics.error_max:.1e}",
     ]
 
 

@@ -2,21 +2,28 @@
 
 import json
 import os
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import __version__
+from ..catalog.workloads import GENERATION, INFERENCE
 from ..records import Description, Hub, Input
 from .templates import Code, render
 
 DEFAULT_ACTION = f"OWNER/torchgate@v{__version__}"
 
 
-def render_spec(name: str, factory: str, params: Mapping[str, Any]) -> str:
+def render_spec(model: str) -> str:
+    return render("torchgate.yaml", model=Code(textwrap.indent(model, "  ").rstrip()))
+
+
+def render_model(name: str, factory: str, params: Mapping[str, Any], generates: bool) -> str:
     # In a spec, a list is several values.
     values = {key: [value] if isinstance(value, list) else value for key, value in params.items()}
-    return render("torchgate.yaml", name=name, factory=factory, params=values)
+    mode = Code(f"[{INFERENCE}, {GENERATION}]" if generates else INFERENCE)
+    return render("model.yaml", name=name, factory=factory, params=values, mode=mode)
 
 
 def render_workflow(action: str, spec: str, install: str) -> str:
@@ -58,6 +65,12 @@ def render_class_factory(
         imports = "import runpy\nimport sys\n\nimport torch\n\n"
         imports += f"sys.path.append({folder})\n{imported} = {found}"
     arguments = ", ".join(f"{key}={value!r}" for key, value in params.items())
+    if description.missing:
+        given = filter(None, (arguments, *(f"{key}=..." for key in description.missing)))
+        inputs = ", ".join(f'"{item.name}": ...' for item in description.inputs)
+        code = {"imports": imports, "name": name, "inputs": f"{{{inputs}}}" if inputs else "..."}
+        code["model"] = f"{description.class_name}({', '.join(given)})"
+        return render("unfinished_factory.py", **{key: Code(text) for key, text in code.items()})
     tensors = ", ".join(map(_tensor, description.inputs))
     return _factory(
         imports=imports,

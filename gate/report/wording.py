@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..catalog.metrics import METRICS, Scale
@@ -10,17 +10,32 @@ from ..records import (
     DEFAULT_OUT,
     DEFAULT_SPEC,
     CaseResult,
+    Change,
     Effect,
     Environment,
     Invocation,
     Kind,
+    Results,
     Run,
     Status,
     Verdict,
 )
 from ..units import count, significant, some
 
-_INSIGNIFICANT = 0.1
+_UNCHECKED = "not compared"
+_ACCEPTED = "changed as accepted"
+_RESULTS = (*list(Results)[:3], _ACCEPTED, _UNCHECKED, *list(Results)[3:])
+_NO_SLOWER = "no slower"
+_SPEEDS = (
+    Change.UNCHANGED,
+    Change.FASTER,
+    _NO_SLOWER,
+    _UNCHECKED,
+    Change.INCONCLUSIVE,
+    Change.SLOWER,
+)
+_METRICS = ("on target", _UNCHECKED, Change.INCONCLUSIVE, "off target")
+_MAX_SIMILARITIES = 4
 _TALLY = {
     Verdict.FAIL: "failed",
     Verdict.ERROR: "without evidence",
@@ -53,9 +68,76 @@ def headline(run: Run) -> str:
     caveat += " (report only: it does not block)" * run.invocation.report_only
     if run.verdict is Verdict.FAIL and not regressed_models(run):
         return f"torchgate failed: results are missing{caveat}"
+    kinds = {finding.kind for r in with_verdict(run, Verdict.FAIL) for finding in r.blocking}
+    if kinds == {Kind.LOOSENED}:
+        return f"torchgate failed: this change weakens the gate{caveat}"
     if run.verdict is Verdict.FAIL:
         return f"torchgate failed: {count(len(regressed_models(run)), 'model')} regressed{caveat}"
     return f"torchgate can't pass this run: evidence is missing{caveat}"
+
+
+def established(run: Run) -> str:
+    """What the run can say of the change, model by model."""
+    cases = [r for r in run.cases if r.status in (Status.PASS, Status.UNCHANGED) and r.dev]
+    if run.invocation.check or not cases:
+        return ""
+    if not run.base_commit:
+        return f"{_named(cases)}: no base, so whether results or speed changed was not checked"
+    ran = {result.name for result in cases if result.status is Status.PASS}
+    scripts = [result for result in cases if result.measurement.printed]
+    models = [r for r in cases if r.status is Status.PASS and not r.measurement.printed]
+    parts = []
+    if models:
+        facts = [f"results {_by_model(models, _RESULTS, _results_of)}"]
+        if breached := len({result.name for result in models if _is_breached(result)}):
+            facts.append(f"contract broken in {breached}" if len(ran) > 1 else "contract broken")
+        facts.append(f"speed {_by_model(models, _SPEEDS, _speed_of)}")
+        pause = "; " if " in " in "".join(facts) else ", "
+        parts.append(f"{_named(models)}: {pause.join(facts)}")
+    if scripts:
+        parts.append(f"{_named(scripts)}: metrics {_by_model(scripts, _METRICS, _metrics_of)}")
+    if skipped := [result for result in cases if result.name not in ran]:
+        parts.append(f"{_named(skipped)}: not run, as the change touches nothing used there")
+    return ". ".join(parts)
+
+
+def _named(cases: Sequence[CaseResult]) -> str:
+    kind = "script" if all(result.measurement.printed for result in cases) else "model"
+    return count(len({result.name for result in cases}), kind)
+
+
+def _results_of(result: CaseResult) -> str:
+    found = (f for f in result.findings if f.kind is Kind.RESULTS and f.signature)
+    return _ACCEPTED if any(not f.blocking for f in found) else result.results or _UNCHECKED
+
+
+def _is_breached(result: CaseResult) -> bool:
+    return any(finding.kind is Kind.CONTRACT for finding in result.findings)
+
+
+def _speed_of(result: CaseResult) -> str:
+    """A model that does something else gets no credit for being faster."""
+    is_other = _is_breached(result) or result.results in (Results.CHANGED, Results.LESS_PRECISE)
+    return _NO_SLOWER if is_other and result.duel is Change.FASTER else result.duel or _UNCHECKED
+
+
+def _metrics_of(script: CaseResult) -> str:
+    base = script.measurement.duel
+    if not base or not base.printed or base.obstacle:
+        return _UNCHECKED
+    words = {Verdict.FAIL: "off target", Verdict.PASS: "on target"}
+    return words.get(script.verdict, Change.INCONCLUSIVE)
+
+
+def _by_model(
+    cases: Iterable[CaseResult], order: Sequence[str], outcome: Callable[[CaseResult], str]
+) -> str:
+    """A model counts with its worst case."""
+    worst: dict[str, int] = {}
+    for result in cases:
+        worst[result.name] = max(worst.get(result.name, 0), order.index(outcome(result)))
+    ranks = sorted(Counter(worst.values()).items(), reverse=True)
+    return ", ".join(order[rank] + f" in {number}" * (len(ranks) > 1) for rank, number in ranks)
 
 
 def variant(result: CaseResult) -> str:
@@ -85,20 +167,40 @@ def speedup(result: CaseResult) -> str:
 
 
 def significance(result: CaseResult) -> str:
-    """As PyTorch's benchmarks put it."""
-    p_value = result.metrics.p_value
-    if p_value is None:
+    """As PyTorch's benchmarks put it, but by the interval, so that the two agree."""
+    metrics = result.metrics
+    if metrics.p_value is None or metrics.speedup_low is None or metrics.speedup_high is None:
         return ""
-    return "SAME" if p_value > _INSIGNIFICANT else f"p={p_value:.2f}"
+    if metrics.speedup_low <= 1 <= metrics.speedup_high:
+        return "SAME"
+    return "p<0.01" if metrics.p_value < 0.01 else f"p={metrics.p_value:.2f}"
 
 
 def further_metrics(result: CaseResult) -> str:
     """Those without a column of their own. No events at all are no news."""
     parts = [f"{name} {significant(n, 5)}" for name, n in result.metrics.scores.items()]
     for metric in METRICS:
-        if value := result.metrics.more.get(metric.name):
+        value = result.metrics.more.get(metric.name)
+        if value and metric.is_shown:
             label = "" if metric.scale is Scale.EVENTS else f"{metric.label} "
             parts.append(label + metric.spell(value))
+    metrics = result.metrics
+    if metrics.quality is not None and metrics.quality_examples:
+        others = {"eager": metrics.eager_quality, "the base": metrics.base_quality}
+        beside = "".join(
+            f"{name} {significant(n, 4)}, " for name, n in others.items() if n is not None
+        )
+        parts.append(
+            f"quality {significant(metrics.quality, 4)} ({beside}{metrics.quality_examples:,}"
+            " examples)"
+        )
+    for found in result.measurement.similarities[:_MAX_SIMILARITIES]:
+        figure = format(
+            found.value, {"agreement": ".1%", "cosine": ".5f"}.get(found.measure, ".2g")
+        )
+        parts.append(f"{found.measure} {figure}" + f" in {found.path}" * (found.path != "output"))
+    if rate := result.metrics.tokens_per_second:
+        parts.append(f"{significant(rate)} tokens/s")
     return ", ".join(parts)
 
 
@@ -112,9 +214,9 @@ def duel(result: CaseResult) -> str:
     metrics = result.metrics
     if not result.duel or None in (metrics.duel_ratio, metrics.duel_low, metrics.duel_high):
         base = result.measurement.duel
-        return "no duel" if base and (base.obstacle or not base.printed) else ""
+        return "no duel" if base and (base.obstacle or base.pairs) else ""
     interval = f"[{metrics.duel_low:.2f}, {metrics.duel_high:.2f}]"
-    return f"{result.duel}: {metrics.duel_ratio:.3f}x {interval}"
+    return f"{_speed_of(result)}: {metrics.duel_ratio:.3f}x {interval}"
 
 
 def loosened(run: Run) -> list[str]:
@@ -125,6 +227,10 @@ def loosened(run: Run) -> list[str]:
     return [f"{some(names)}: {message}" for message, names in models.items()]
 
 
+def undecided(result: CaseResult) -> list[str]:
+    return [f"undecided: {finding.message}" for finding in result.having(Effect.UNDECIDED)]
+
+
 def news(result: CaseResult) -> list[str]:
     """What doesn't affect the verdict: improvements, new cases, skips and suspicions."""
     improvements = [f"improved: {finding.message}" for finding in result.having(Effect.IMPROVES)]
@@ -133,7 +239,16 @@ def news(result: CaseResult) -> list[str]:
 
 def caveats(result: CaseResult) -> list[str]:
     """The news that weakens a pass: an accepted slowdown, a missing duel, a skip."""
-    kinds = (Kind.DUEL, Kind.STATUS, Kind.ACCURACY)
+    kinds = (
+        Kind.DUEL,
+        Kind.STATUS,
+        Kind.ACCURACY,
+        Kind.RESULTS,
+        Kind.CONTRACT,
+        Kind.QUALITY,
+        Kind.WARNING,
+        Kind.MEMORY_GROWTH,
+    )
     return [
         finding.message
         for finding in result.having(Effect.INFORMS)

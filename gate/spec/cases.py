@@ -25,6 +25,12 @@ from .syntax.containers import Settings
 from .syntax.document import Document, Entry, line_of
 from .targets import Target, choose, read_targets, thresholds_in
 
+_REFERENCES = {
+    "training": ("loss", "optimizer"),
+    "generation": ("step",),
+    "quality": ("data", "score"),
+}
+
 
 def expand(spec: Settings, document: Document) -> tuple[list[Case], list[str]]:
     """The cases, and notes on the combinations that were left out."""
@@ -37,8 +43,9 @@ def expand(spec: Settings, document: Document) -> tuple[list[Case], list[str]]:
         if "skip" not in model.entries:
             for key in ("factory", "samples", "onnx_file"):
                 check_files(model, key, where, document)
-            for key in ("loss", "optimizer") if model["training"] else ():
-                check_files(model["training"], key, f"{where}.training", document)
+            for section, keys in _REFERENCES.items():
+                for key in keys if model[section] else ():
+                    check_files(model[section], key, f"{where}.{section}", document)
         if model["stored_outputs"] and "baseline" not in spec.entries:
             cause = "they are kept beside the baseline. Add `baseline: baseline.csv` to the spec."
             document.report(model.entries["stored_outputs"].key, f"{where}.stored_outputs: {cause}")
@@ -130,7 +137,7 @@ def _cases(
     ):
         onnx_file = traits(backend.use).takes_onnx and model["onnx_file"]
         yield Case(
-            id=f"{title}/{device.name}/{backend.name}/{mode}/{dtype}",
+            id=f"{title}/{device.label}/{backend.name}/{mode}/{dtype}",
             name=name,
             factory=factory,
             hub=hub,
@@ -159,12 +166,12 @@ def _script_cases(
         check_files(script, "script", where, document)
     chosen = choose(targets, script, where, document) if script["devices"] else targets[:1]
     for device in dict.fromkeys(target.device for target in chosen):
-        settings = spec["devices"][device.name] if spec["devices"] else spec
+        settings = spec["devices"][device.label] if spec["devices"] else spec
         thresholds = Thresholds.of(thresholds_in(spec) | thresholds_in(settings))
         rules = metric_rules(script, thresholds.slowdown, where, document)
         for title, params in _variants(name, script):
             yield Case(
-                id=f"{title}/{device.name}/script",
+                id=f"{title}/{device.label}/script",
                 name=name,
                 factory=script["script"],
                 params=params,
@@ -211,7 +218,7 @@ def _check_ids(cases: list[Case], spec: Settings, document: Document) -> None:
 def _check_shared_targets(cases: list[Case], spec: Settings, document: Document) -> None:
     unused.check_targets(spec, cases, "", document)
     for name, device in (spec["devices"] or {}).items():
-        here = [case for case in cases if case.device.name == name]
+        here = [case for case in cases if case.device.label == name]
         unused.check_targets(device, here, f"devices.{name}.", document)
         for variant, backend in (device["backends"] or {}).items():
             own = [case for case in here if case.backend.name == variant]

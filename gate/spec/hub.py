@@ -18,6 +18,9 @@ def read_source(
 ) -> tuple[str | None, Hub | None]:
     """The factory, or for a library's model what stands in for it."""
     given = [key for key in _SOURCES if key in model.entries]
+    if "revision" in model.entries and given != ["transformers"]:
+        cause = "`revision` is for a `transformers` id. Remove it."
+        document.report(model.entries["revision"].key, f"{where}: {cause}")
     if not given:
         cause = (
             "`factory` is missing. Add it, as file.py:function, or a `transformers` or `timm` id."
@@ -33,7 +36,8 @@ def read_source(
         return model["factory"], None
     elif model[library := given[0]]:
         _check_shapes(model, library, where, document)
-        return f"{library}:{model[library]}", Hub(library, model[library], model["pretrained"])
+        hub = Hub(library, model[library], model["pretrained"], model["revision"])
+        return f"{library}:{hub.id}", hub
     return None, None
 
 

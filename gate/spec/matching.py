@@ -6,6 +6,9 @@ from typing import Any
 
 from ..records import Case
 
+# What both sides must agree on to be comparable.
+_SHARED = ("id", "device", "checks", "dtype", "version", "results", "contract", "outputs")
+
 
 def counterparts(cases: Sequence[Case], earlier: Sequence[Case]) -> dict[str, Case]:
     """By the id of each of `cases` that has one. Only a case that is gone can have been renamed."""
@@ -22,10 +25,10 @@ def counterparts(cases: Sequence[Case], earlier: Sequence[Case]) -> dict[str, Ca
 def on_equal_terms(old: Case, new: Case) -> Case:
     """The earlier case, doing the work that the new one's id names."""
     if old.id == new.id:
-        return replace(old, device=new.device, checks=new.checks)
+        return replace(old, **{key: getattr(new, key) for key in _SHARED})
     params = {name: new.params.get(name, value) for name, value in old.params.items()}
     backend = old.backend if old.backend.use == new.backend.use else new.backend
-    shared: dict[str, Any] = {k: getattr(new, k) for k in ("id", "device", "checks", "dtype")}
+    shared: dict[str, Any] = {k: getattr(new, k) for k in _SHARED}
     return replace(old, params=params, backend=backend, **shared)
 
 
@@ -37,7 +40,7 @@ def _may_be_one(old: Case, new: Case) -> bool:
 def _likeness(old: Case, new: Case) -> tuple[int, ...]:
     params = sum(new.params.get(name) == value for name, value in old.params.items())
     parts = (
-        (c.name, c.factory, c.device.name, c.backend.name, c.backend.use, c.dtype)
+        (c.name, c.factory, c.device.label, c.backend.name, c.backend.use, c.dtype)
         for c in (old, new)
     )
     return sum(a == b for a, b in zip(*parts, strict=True)), params

@@ -23,7 +23,8 @@ class Target(NamedTuple):
 
 
 def read_targets(spec: Settings, document: Document) -> Iterator[Target]:
-    for device_name, settings in (spec["devices"] or {"cpu": Settings(DEVICE.keys)}).items():
+    for label, settings in (spec["devices"] or {"cpu": Settings(DEVICE.keys)}).items():
+        device_name, _, index = label.partition(":")
         device = Device(
             device_name,
             threads=settings["threads"],
@@ -34,14 +35,15 @@ def read_targets(spec: Settings, document: Document) -> Iterator[Target]:
             base_device={"cpu": None, "xla": "cpu"}.get(device_name, settings["base_device"]),
             pjrt_device=settings["pjrt_device"] and settings["pjrt_device"].upper(),
             tf32=settings["tf32"],
+            index=int(index) if index.isdecimal() else None,
         )
         for key, owner in _KEYS_OF_ONE_DEVICE.items():
             if key in settings.entries and device_name != owner:
                 cause = f"`{key}` only applies to `{owner}`. Remove it."
-                document.report(settings.entries[key].key, f"devices.{device_name}: {cause}")
+                document.report(settings.entries[key].key, f"devices.{label}: {cause}")
         usual = {"lazy" if device_name == "xla" else "inductor": Settings(BACKEND.keys)}
         for name, variant in (settings["backends"] or usual).items():
-            where = f"devices.{device_name}.backends.{name}"
+            where = f"devices.{label}.backends.{name}"
             check_files(variant, "use", where, document)
             backend = Backend(
                 name, variant["use"] or name, backend_options(variant), variant["optional"]
@@ -66,7 +68,7 @@ def choose(targets: list[Target], model: Settings, where: str, document: Documen
                 document.report(model.entries[key].value, f"{where}.{key}: {cause}")
         return [t for t, name in zip(targets, names, strict=True) if name in wanted] or targets
 
-    targets = narrow("devices", [target.device.name for target in targets], "this spec")
+    targets = narrow("devices", [target.device.label for target in targets], "this spec")
     if "backends" not in model.keys:
         return targets
     return narrow("backends", [target.backend.name for target in targets], "this model's devices")

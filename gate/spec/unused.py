@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..catalog.backends import traits
 from ..catalog.metrics import METRICS
-from ..catalog.workloads import TRAINING
+from ..catalog.workloads import GENERATION, INFERENCE, TRAINING
 from ..records import ANY_DTYPE, Case, Check, DType
 from .syntax.containers import Settings
 from .syntax.document import Document
@@ -19,12 +19,16 @@ _MEMORY: _Need = (
     "a backend whose memory torch can see",
 )
 _GRAPHS: _Need = (lambda c: traits(c.backend.use).captures, "a `torch.compile` backend")
+_GENERATES: _Need = (lambda c: c.mode == GENERATION, "`mode: generation`")
 _ON_XLA: _Need = (lambda c: c.device.name == "xla", "the device `xla`")
 
 _MODEL_KEYS: dict[str, list[_Need]] = {
     "training": [(lambda c: c.mode == TRAINING, "`mode: training`")],
+    "generation": [_GENERATES],
+    "quality": [_COMPARED, (lambda c: c.mode == INFERENCE, "`mode: inference`")],
     "tolerance": [_COMPARED, (lambda c: _has_dtype(c), "a case in one of its dtypes")],
     "stored_outputs": [_COMPARED],
+    "results": [_COMPARED],
 }
 # Those that a spec has no default for.
 _TARGETS: dict[str, list[_Need]] = {
@@ -36,6 +40,10 @@ _TARGETS: dict[str, list[_Need]] = {
     "compile_seconds": [_TIMED, _NOT_EAGER],
     "flops": [_TIMED],
     "operators": [_GRAPHS],
+    "graphs": [_TIMED, _GRAPHS],
+    "decoding_graphs": [_TIMED, _GENERATES, _GRAPHS],
+    "first_token_ms": [_TIMED, _GENERATES],
+    "per_token_ms": [_TIMED, _GENERATES],
     "recompiles": [_TIMED, (lambda c: _GRAPHS[0](c) or _ON_XLA[0](c), _GRAPHS[1])],
     "fallbacks": [_TIMED, _ON_XLA],
 }
@@ -52,7 +60,7 @@ def check_model(model: Settings, cases: Sequence[Case], where: str, document: Do
     if model["thresholds"]:
         _check(model["thresholds"], _THRESHOLDS, cases, f"{where}.thresholds.", document)
     for pattern, rule in (model["outputs"] or {}).items():
-        needs = {key: [_COMPARED] for key in ("tolerance", "cosine", "top_k")}
+        needs = {key: [_COMPARED] for key in ("tolerance", "cosine", "top_k", "kl")}
         _check(rule, needs, cases, f"{where}.outputs.{pattern}.", document)
 
 

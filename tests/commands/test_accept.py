@@ -124,7 +124,7 @@ def test_a_removed_model_fails_an_unfiltered_run_until_accepted(accepted):
 def test_a_nan_measurement_fails_with_its_cause(accepted):
     accepted.edit("models.py", '"ranker": 0.5', '"ranker": float("nan")')
     run = accepted.torchgate("run", "--only", "ranker")
-    assert run.exit_code == 1 and "a measured time is NaN" in run.output
+    assert run.exit_code == 1 and "time is NaN" in run.output
     assert accepted.torchgate("accept").exit_code == 1
 
 

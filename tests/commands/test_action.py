@@ -126,7 +126,7 @@ def test_a_pull_request_goes_red_is_accepted_from_a_laptop_and_turns_green(
     work.write("baseline.csv", laptop.read("baseline.csv"))
     assert job(GITHUB_RUN_ID="101").container(comment="on-failure").exit_code == 0
     [comment] = github.bodies()
-    assert comment.index("✅") < comment.index("loosens its own judge") < comment.index("1 passed")
+    assert comment.index("✅") < comment.index("weakens the gate") < comment.index("1 passed")
 
 
 @pytest.mark.parametrize(

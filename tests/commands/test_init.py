@@ -8,7 +8,8 @@ import yaml
 
 from gate.errors import InvalidFileError
 from gate.spec import load_spec
-from support import XLA_PYTHON, needs_xla
+from gate.spec.editing import with_model
+from support import REPOSITORY, XLA_PYTHON, needs_xla
 
 NETS = """
     import torch
@@ -79,9 +80,48 @@ def test_from_a_factory_and_overwriting_nothing(work):
     assert work.torchgate("init", "shop.nets:ready", "--param", "widths=[2, 3]").exit_code == 0
     [case] = load_spec(work.folder / "torchgate.yaml").cases
     assert (case.factory, case.params) == ("shop.nets:ready", {"widths": [2, 3]})
-    spec, again = work.read("torchgate.yaml"), work.torchgate("init", "shop.nets:Odd")
-    assert again.exit_code == 2 and "overwrites nothing" in again.output
+    spec, again = work.read("torchgate.yaml"), work.torchgate("init", "shop.nets:ready")
+    assert again.exit_code == 2 and "has a model `ready` already" in again.output
     assert (work.read("torchgate.yaml"), workflow.read_text()) == (spec, "mine")
+
+
+def test_further_models_are_added_and_a_class_that_needs_more_gets_a_factory_to_fill_in(work):
+    spec = (
+        "version: 2\nmodels:\n    old: {factory: 'a:b'}  # mine\n\n# also mine\nbaseline: b.csv\n"
+    )
+    work.write("torchgate.yaml", spec)
+    work.write("torchgate_models.py", "import torch\n\nMINE = 1\n")
+    work.write("gpt.py", (REPOSITORY / "tests/pairs/cache_position/base.py").read_text())
+    assert work.torchgate("init", "gpt.py:Decoder").exit_code == 0
+    outcome = work.torchgate("init", "shop.nets:Classifier")
+    assert outcome.exit_code == 0 and "needs `classes`, so fill in" in outcome.output
+    cases = [(case.name, case.mode) for case in load_spec(work.folder / "torchgate.yaml").cases]
+    assert cases[1:] == [
+        ("decoder", "inference"),
+        ("decoder", "generation"),
+        ("classifier", "inference"),
+    ]
+    assert set(spec.splitlines()) <= set(work.read("torchgate.yaml").splitlines())
+    factories = work.read("torchgate_models.py")
+    assert (
+        "MINE" in factories
+        and "Classifier(classes=...)" in factories
+        and '"images": ...' in factories
+    )
+
+
+@pytest.mark.parametrize(
+    ("spec", "has_place"),
+    [
+        ("version: 2\r\nmodels:\r\n  a:\r\n    tags:\r\n    - b", True),
+        ("models:\n  a:\n    skip: |\n      why\nversion: 2\n", True),
+        ("version: 2\nscripts: {}\n", True),
+        ("{version: 2, models: {a: {}}}", False),
+    ],
+)
+def test_a_spec_is_only_added_to_where_that_is_safe(spec, has_place):
+    text = with_model(spec, "new:\n  factory: a:b\n")
+    assert bool(text) == has_place and (not text or "new" in yaml.safe_load(text)["models"])
 
 
 def test_from_a_hugging_face_model(work):

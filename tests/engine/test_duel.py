@@ -38,11 +38,15 @@ MODELS = """
         return costing(float(Path(os.path.expandvars(file)).read_text()))
 
     def crashing_in_duels():
-        count = len(list(Path(os.environ["SCRATCH"]).glob("built*")))
-        Path(os.environ["SCRATCH"], f"built{count}").touch()
-        if count >= 8 and COST > 1:
-            os.abort()
-        return own()
+        model, x = own()
+        return (lambda x, first=os.getpid(): model(x) if works(first) else os.abort()), x
+
+    def works(builder):
+        # Only in the first process that built it, unless this is the base.
+        first = Path(os.environ["SCRATCH"], f"first{COST}")
+        if not first.exists():
+            first.write_text(str(builder))
+        return COST == 1 or first.read_text() == str(os.getpid())
 """
 HEADER = "version: 1\nbaseline: baseline.csv\ndevices: {cpu: {backends: eager}}\n"
 OWN = "  own: {factory: 'models.py:own'}\n"

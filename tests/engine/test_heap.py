@@ -7,19 +7,19 @@ import statistics
 import pytest
 
 MODELS = """
-    import resource, torch
+    import os, resource, torch
+
+    kept = [torch.empty(4**n) for n in range(3, 11)]
 
     def model(x):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         temporaries = [bytearray(b"x") * 30_000_000 for _ in range(4)]
         print("faults", resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+        print("layout", os.getpid(), [t.data_ptr() - kept[0].data_ptr() for t in kept])
         return x + len(temporaries)
 
     def make():
         return model, torch.ones(2)
-
-    kept = [torch.empty(4**n) for n in range(3, 11)]  # a freed one's place would be taken again
-    print("distance", ",".join(str(t.data_ptr() - kept[0].data_ptr()) for t in kept))
 """
 SPEC = "{version: 1, devices: {cpu: {backends: eager}}, models: {m: {factory: 'models.py:make'}}}"
 
@@ -38,5 +38,5 @@ def test_temporaries_keep_their_pages_from_call_to_call(log):
 
 
 def test_each_timing_process_has_a_layout_of_its_own(log):
-    distances = re.findall(r"distance (\S+)", log)
-    assert len(set(distances)) == len(distances) >= 4
+    layouts = dict(re.findall(r"layout (\d+) (.*)", log))
+    assert len(set(layouts.values())) == len(layouts) >= 5

@@ -155,7 +155,7 @@ def test_no_process_is_left_behind(run, shared_project):
 
 
 def test_each_case_has_a_compile_cache_of_its_own_that_is_removed(run, shared_project):
-    caches = set(shared_project.read("caches").split())
+    caches = set(map(os.path.dirname, shared_project.read("caches").split()))
     assert len(caches) == 2 and not any(map(os.path.exists, caches))
 
 

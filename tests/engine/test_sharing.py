@@ -14,7 +14,7 @@ LIBRARY = """
         importlib.import_module(f"heavy.part{number}")
 """
 MODELS = """
-    import os, time
+    import os, time, traceback
     from pathlib import Path
     import psutil, torch
 
@@ -33,14 +33,17 @@ MODELS = """
             time.sleep(0.01)
         return torch.nn.Tanh(), torch.ones(2)
 
+    def is_warming_up():
+        return any(frame.name == "_warm_up" for frame in traceback.extract_stack())
+
     def timed():
         while not Path("neighbour").exists():
             time.sleep(0.01)
-        pid, calls = int(Path("neighbour").read_text()), [0]
+        pid, builder = int(Path("neighbour").read_text()), os.getpid()
 
         def model(x):
-            calls[0] += 1
-            if calls[0] == 12 and not Path("timed").exists():  # only timing calls it so often
+            is_timing = os.getpid() != builder and not is_warming_up()
+            if is_timing and not Path("timed").exists():
                 for _ in range(500):  # a signal takes a moment to arrive
                     if (status := psutil.Process(pid).status()) == "stopped":
                         break

@@ -13,7 +13,10 @@ from gate.records import (
     Kind,
     Omission,
     Operator,
+    Results,
+    ResultsChange,
     Sampling,
+    Timing,
     Verdict,
 )
 from support import make_case, make_duel, make_evidence, make_row
@@ -51,7 +54,7 @@ def test_a_slowdown_says_how_far_from_target():
 
 def test_inconclusive_shows_what_could_have_been_seen_and_blocks_only_on_request():
     [finding] = judge(duel=make_duel(NOISY)).findings
-    assert "the smallest slowdown that this run could have seen is 1" in finding.message
+    assert "the smallest slowdown that this run could have seen is 9" in finding.message
     for strict in (
         {"thresholds": {"block_inconclusive": True}},
         {"fail_on": [FailOn.INCONCLUSIVE]},
@@ -67,6 +70,13 @@ def test_sampling_ends_with_a_clear_answer_or_the_budget():
     assert next_sampling(make_evidence(duel=make_duel(NOISY, seconds=121))) is None
     barely = make_evidence(duel=make_duel([1.047, 1.05, 1.052, 1.055]))
     assert (judge_case(barely).duel, next_sampling(barely)) == (Change.SLOWER, Sampling.DUEL)
+
+
+def test_a_case_that_its_results_block_anyway_gets_a_short_duel():
+    duel, case = make_duel(NOISY, seconds=10), replace(make_case(), version=2)
+    changed = replace(duel, results=ResultsChange(Results.CHANGED, difference="it is off"))
+    sampled = [next_sampling(replace(make_evidence(duel=d), case=case)) for d in (duel, changed)]
+    assert sampled == [Sampling.DUEL, None]
 
 
 def test_more_cases_widen_the_interval():
@@ -170,3 +180,45 @@ def test_whatever_a_worker_omits_reaches_the_verdict(version, verdict):
         result = judge(case=make_case(version=version), **lack)
         assert result.verdict is verdict
         assert ("`version: 2`" in result.findings[0].message) == (version == 1)
+
+
+def forked(ratios, parents):
+    pairs = (Timing((0.01,), (0.01 * r,), parent=p) for r, p in zip(ratios, parents, strict=True))
+    return make_evidence(duel=make_duel(pairs=tuple(pairs)))
+
+
+def test_a_block_from_forks_is_confirmed_from_other_processes():
+    ratios = [1.15, 1.151, 1.149, 1.152]
+    assert next_sampling(forked(ratios, [1] * 4)) is Sampling.FRESH_START
+    assert next_sampling(forked([*ratios, *ratios, 1.15], [1] * 4 + [2] * 5)) is None
+    lucky = forked([*ratios, 1.0, 1.001, 0.999, 1.0, 1.002], [1] * 4 + [2] * 5)
+    assert judge_case(lucky).verdict is not Verdict.FAIL
+
+
+def test_a_stall_in_every_fifth_call_blocks():
+    pairs = [Timing((0.01,) * 10, (0.01, 0.01, 0.01, 0.01, 0.11 + n / 1e4) * 2) for n in range(4)]
+    [finding] = judge(duel=make_duel(pairs=tuple(pairs))).blocking
+    assert "the base's total time" in finding.message and "some calls stall" in finding.detail
+
+
+@pytest.mark.parametrize(("version", "verdict"), [(1, Verdict.INCONCLUSIVE), (2, Verdict.ERROR)])
+def test_a_large_estimate_gets_more_time_and_may_not_stay_undecided(version, verdict):
+    def evidence(seconds):
+        duel = make_duel([0.5, 4.5] * 7, seconds=seconds)
+        return make_evidence(case=make_case(version=version), duel=duel)
+
+    assert (next_sampling(evidence(200)), next_sampling(evidence(500))) == (Sampling.DUEL, None)
+    assert judge_case(evidence(500)).verdict is verdict
+
+
+def test_disturbed_samples_are_left_out_and_shown():
+    hot = Timing((0.01,), (0.03,), disturbance="the card was hot")
+    result = judge(duel=make_duel(pairs=(*make_duel().pairs, hot, hot)))
+    assert result.duel is Change.UNCHANGED
+    assert result.findings[0].message == "warning: in 2 of 6 timing samples, the card was hot"
+
+
+def test_nothing_is_called_improved_where_the_results_changed():
+    duel = make_duel([0.5] * 4, results=ResultsChange(Results.CHANGED, difference="a"))
+    assert not judge(duel=duel).having(Effect.IMPROVES)
+    assert judge(duel=make_duel([0.5] * 4)).having(Effect.IMPROVES)

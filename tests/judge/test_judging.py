@@ -5,6 +5,7 @@ import pytest
 
 from gate.judge import decide, judge_case, judge_orphan, next_sampling, worst_first
 from gate.records import Check, Decision, Device, Effect, Failure, Kind, Status, Verdict
+from gate.stats import LOOKS
 from support import make_case, make_evidence, make_row, make_run
 
 
@@ -28,7 +29,12 @@ def test_an_interval_across_the_floor_is_inconclusive_and_asks_for_more():
     evidence = make_evidence(thresholds={"speedup": 1.0}, speedups=[0.8, 0.9, 0.9, 1.05])
     assert judge_case(evidence).verdict is Verdict.INCONCLUSIVE
     assert next_sampling(evidence)
-    assert not next_sampling(make_evidence(speedups=[0.8, 0.9, 0.9, 1.05]))
+    assert not next_sampling(make_evidence(speedups=[0.99, 1.0, 1.0, 1.01]))
+
+
+def test_a_speedup_is_sampled_until_its_interval_is_of_use():
+    assert next_sampling(make_evidence(speedups=[0.8, 0.9, 0.9, 1.05]))
+    assert not next_sampling(make_evidence(speedups=[0.85, 0.9, 0.9, 0.95] * 7))
 
 
 def test_a_run_that_may_become_the_baseline_samples_until_its_interval_is_narrow():
@@ -66,8 +72,10 @@ def test_simulated_noise_does_not_block(spread):
 
     def run(rows):
         speedups = []
-        while next_sampling(evidence := make_evidence(rows, speedups=speedups)):
-            speedups.append(1.5 * noise.lognormvariate(0, spread))
+        for look in LOOKS:
+            speedups += [1.5 * noise.lognormvariate(0, spread) for _ in range(look - len(speedups))]
+            if not next_sampling(evidence := make_evidence(rows, speedups=speedups)):
+                break
         return judge_case(evidence)
 
     verdicts = [run([make_row(**vars(run([]).metrics))]).verdict for _ in range(150)]

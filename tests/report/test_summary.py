@@ -34,7 +34,7 @@ def mixed_run():
         result("lighter", memory=10**6),
         result("tagger", {"speedup": 2}),
         result("decoder", graph_breaks=1),
-        result("noisy", speedups=[1.45, 1.5, 1.5, 1.55]),
+        result("noisy", speedups=[1.3, 1.5, 1.5, 1.7]),
         result("crasher", failure=crash, log="logs/crasher.log", log_tail="double free"),
         result("huge", failure=Failure(Status.SKIPPED, "needs 80 GB")),
         judge_orphan(make_row()),

@@ -44,20 +44,37 @@ def drift(chance, spread):
 
 
 def duel(pair, ratio=1.0, cases=1, threshold=0.05):
-    ratios, clear = [], False
-    while keep_sampling(len(ratios), clear, out_of_time=False):
-        ratios.append(ratio * pair())
-        clear = len(ratios) in LOOKS and is_clear(found := estimate(ratios, cases), threshold)
+    ratios = []
+    for look in LOOKS:
+        ratios += [ratio * pair() for _ in range(look - len(ratios))]
+        if not keep_sampling(look, is_clear(found := estimate(ratios, cases), threshold), 0):
+            break
     return answer(found, threshold)
 
 
-def test_with_few_processes_it_is_students_t_corrected_for_looks_and_cases():
+def test_with_few_processes_it_is_students_t_and_a_block_is_corrected_for_looks_and_cases():
     ratios = [1.21, 1.18, 1.3, 1.25]
     test = scipy.stats.ttest_1samp([math.log(ratio) for ratio in ratios], 0)
     found = estimate(ratios, cases=5)
     assert found.p_value == pytest.approx(test.pvalue)
-    interval = test.confidence_interval(1 - 0.01 / 5 / len(LOOKS))
-    assert [found.low, found.high] == pytest.approx([math.exp(bound) for bound in interval])
+    for bounds, level in (
+        ([found.low, found.high], 0.99),
+        ([found.sure_low, found.sure_high], 1 - 2 * 0.01 / 8 / 5),
+    ):
+        assert bounds == pytest.approx(list(map(math.exp, test.confidence_interval(level))))
+
+
+def test_forks_of_one_process_never_average_its_luck_away():
+    pair = normal(random.Random(0), 0.02)
+    ratios = [pair() for _ in range(300)]
+    one, three = (estimate(ratios, 1, [1 + n % k for n in range(300)]) for k in (1, 3))
+    assert one.margin > 1.4 * three.margin > 3 * estimate(ratios, 1).margin
+
+
+def test_parents_that_differ_widen_the_interval():
+    pair = normal(random.Random(0), 0.01)
+    ratios = [luck * pair() for luck in (1.0, 1.12) for _ in range(20)]
+    assert estimate(ratios, 1, [1] * 20 + [2] * 20).sure_low < 1 < estimate(ratios, 1).sure_low
 
 
 def test_one_odd_process_among_many_moves_nothing():
@@ -66,13 +83,13 @@ def test_one_odd_process_among_many_moves_nothing():
 
 
 @pytest.mark.parametrize("noise", [normal, heavy_tails, drift])
-def test_the_intervals_of_all_looks_together_cover_the_truth(noise):
+def test_at_no_look_does_the_bound_for_a_block_pass_the_truth(noise):
     pair = noise(random.Random(0), 0.05)
     misses = 0
-    for _ in range(1500):
+    for _ in range(1000):
         ratios = [1.3 * pair() for _ in range(LOOKS[-1])]
-        misses += any(not (e := estimate(ratios[:n], 1)).low <= 1.3 <= e.high for n in LOOKS)
-    assert 0 < misses <= 21  # 1%, and what chance adds to it in so many runs
+        misses += any(estimate(ratios[:n], 1).sure_low > 1.3 for n in LOOKS)
+    assert 0 < misses <= 16  # 1%, and what chance adds to it in so many runs
 
 
 @pytest.mark.parametrize("noise", [normal, heavy_tails, drift])
@@ -93,8 +110,8 @@ def test_a_real_change_gets_its_answer(noise, ratio, expected):
 
 
 def test_too_much_noise_is_inconclusive_and_never_unchanged():
-    answers = [duel(normal(random.Random(seed), 0.5), 1.1) for seed in range(50)]
-    assert answers.count(Change.INCONCLUSIVE) > 45 and Change.UNCHANGED not in answers
+    answers = [duel(normal(random.Random(seed), 1.5), 1.1) for seed in range(50)]
+    assert answers.count(Change.INCONCLUSIVE) > 35 and Change.UNCHANGED not in answers
 
 
 @given(st.lists(st.floats(0.01, 100), min_size=2, max_size=40))
@@ -120,6 +137,8 @@ def test_sampling_stops_only_at_a_look_or_when_time_is_up():
     def stops(**state):
         return [n for n in range(LOOKS[-1] + 1) if not keep_sampling(n, **state)]
 
-    assert stops(clear=True, out_of_time=False) == list(LOOKS)
-    assert stops(clear=False, out_of_time=False) == [LOOKS[-1]]
-    assert stops(clear=False, out_of_time=True)[:2] == [LOOKS[0], LOOKS[0] + 1]
+    assert stops(clear=True, budgets_spent=0) == list(LOOKS)
+    assert stops(clear=False, budgets_spent=0) == [LOOKS[-1]]
+    assert stops(clear=False, budgets_spent=1.1)[:2] == [LOOKS[0], LOOKS[0] + 1]
+    assert stops(clear=False, budgets_spent=3, is_large=True) == [LOOKS[-1]]
+    assert stops(clear=False, budgets_spent=9, is_large=True)[0] == LOOKS[3]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from gate.records import ANY_DTYPE, OutputRule
 from gate.worker.correctness.closeness import discrepancy
 from gate.worker.correctness.compare import Comparison
+from gate.worker.correctness.exact import Names
 from gate.worker.correctness.rules import Rules
 from gate.worker.model.snapshot import Recorder, Role
 from support import make_case
@@ -28,10 +29,15 @@ def snapshots(value, role=Role.OUTPUT):
     return recorder.snapshots
 
 
+NAMES = Names("now", "in eager")
+
+
 def mismatch(actual, expected, exact=None, tolerance=None, role=Role.OUTPUT, rules=()):
     case = make_case(tolerance={ANY_DTYPE: tolerance} if tolerance else {}, outputs=rules)
     precise = None if exact is None else snapshots(exact, role)
-    comparison = Comparison(snapshots(expected, role), Rules(case), lambda: precise, lambda: None)
+    comparison = Comparison(
+        snapshots(expected, role), Rules(case), lambda: precise, lambda: None, NAMES
+    )
     return comparison.failure(snapshots(actual, role))
 
 
@@ -44,21 +50,21 @@ def changed(tensor, value, index=5):
 @pytest.mark.parametrize(
     ("actual", "expected", "cause"),
     [
-        ((X,), (X, X), "is a tuple of 1, but a tuple of 2"),
-        ([X], (X,), "is a list of 1, but a tuple of 1"),
+        ((X,), (X, X), "is a tuple of 1 now, but a tuple of 2"),
+        ([X], (X,), "is a list of 1 now, but a tuple of 1"),
         ({"a": X}, {"b": X}, "`output.b` in call 1 is missing"),
-        (None, X, "is None, but a tensor"),
-        ("cat", "dog", "is 'cat', but 'dog'"),
-        (X[None], X, "has shape (1, 3, 4), but (3, 4)"),
+        (None, X, "is None now, but a tensor"),
+        ("cat", "dog", "is 'cat' now, but 'dog'"),
+        (X[None], X, "has shape (1, 3, 4) now, but (3, 4)"),
         (X.double(), X, "has dtype torch.float64"),
         (changed(X, math.nan), X, "1 of 12 elements: at [1, 1] it is NaN"),
         (X, changed(X, math.inf), "but Inf in eager"),
         (changed(X, -math.inf), changed(X, math.inf), "is -Inf"),
-        (torch.tensor([50003]), torch.tensor([50000]), "is 50003, but 50000"),
+        (torch.tensor([50003]), torch.tensor([50000]), "is 50003 now, but 50000"),
         ({"a": [Box(X * 1.01)]}, {"a": [Box(X)]}, "`output.a[0].value`"),
         (X.numpy() + 1, X.numpy(), "in eager"),
-        (2.5, 2.0, "is 2.5, but 2"),
-        (X * 0, X * 1e-30, "it is -0, but"),
+        (2.5, 2.0, "is 2.5 now, but 2"),
+        (X * 0, X * 1e-30, "it is -0 now, but"),
         (X * 1j, X * -1j, "in eager"),
         ((X * 2).to_sparse(), X.to_sparse(), "in eager"),
         (changed(X * 2, -math.inf), changed(X, -math.inf), "in eager"),
@@ -178,3 +184,11 @@ def test_top_k_counts_agreeing_rows_and_ties():
     assert judge(changed(X, 9), agreement=0.6) is None
     assert judge(X, torch.ones(3, 4)) is None
     assert judge(-X, k=4)
+
+
+@pytest.mark.parametrize("role", [Role.BUFFER, Role.OUTPUT])
+def test_a_tensor_that_is_only_rounding_noise_passes_but_a_small_real_one_is_checked(role):
+    noise, exact = torch.tensor([1.6e-10, -3e-10]), torch.tensor([1e-19, 2e-19]).double()
+    assert not mismatch(torch.tensor([-4e-9, 1e-9]), noise, exact, role=role)
+    assert mismatch(torch.tensor([1e-4, 0]), noise, exact, role=role)
+    assert mismatch(noise * 25, noise, noise.double(), role=role)

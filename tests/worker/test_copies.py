@@ -145,3 +145,24 @@ def test_training_steps_on_a_projection_that_a_softmax_does_not_cancel():
     first, second, _ = gradients(lambda y: y.softmax(0))
     assert first.abs().min() > 1e-3
     assert not torch.equal(first, second)
+
+
+ACTIVATION = nn.GELU()
+
+
+class Large(nn.Linear):
+    def forward(self, x):
+        return ACTIVATION(super().forward(x))
+
+
+def test_a_large_model_is_built_once_though_it_calls_a_global_module():
+    built = []
+
+    def factory():
+        built.append(Large(3000, 3000))
+        return built[-1], torch.ones(3000)
+
+    copies = copies_of(factory, make_case())
+    one, other = copies.reference().model, copies.candidate().model
+    assert len(built) == 1 and one is not other
+    assert one.weight.data_ptr() == other.weight.data_ptr()

@@ -1,5 +1,6 @@
 """Whole checks in this process, against backends that are wrong on purpose."""
 
+import copy
 import functools
 import itertools
 import math
@@ -11,12 +12,11 @@ import torch
 from torch import nn
 
 from gate.records import Backend, Dimension, DType, OutputRule, Status, Training
-from gate.worker.backends.converted import Converted
 from gate.worker.devices import Hardware
 from gate.worker.model.sample_files import load_samples
-from gate.worker.process.failures import describe
 from gate.worker.tasks.trial import Trial
 from support import make_case
+from trials import run_trial
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 TRAINING = {"mode": "training"}
@@ -25,18 +25,8 @@ CPU = Hardware(make_case().device)
 
 
 def measure(model, candidate=None, samples=X, convert=None, **settings):
-    trial = Trial(make_case(**settings), checked=True, announce=lambda stage: None)
-    backend = functools.partial(
-        Converted, folder=None, convert=lambda m, _: convert(m) if convert else candidate or m
-    )
-    try:
-        with torch._inductor.config.patch(fallback_random=False):
-            trial.run_reference(lambda: (model, samples), CPU)
-            trial.run_candidate(backend)
-            trial.check()
-    except Exception as error:
-        trial.record(failure=describe(error, trial.stage))
-    return trial.measurement
+    convert = convert or (lambda own: candidate or own)
+    return run_trial(lambda: (model, samples), convert, **settings).measurement
 
 
 def cause(*arguments, **settings):
@@ -45,8 +35,12 @@ def cause(*arguments, **settings):
 
 
 def test_an_output_must_alias_the_same_input():
-    assert "its own, but shared with `args[0]`" in cause(lambda x: x[0], lambda x: x[0].clone())
-    assert "is shared with `args[0]`, but its own" in cause(torch.clone, lambda x: x)
+    assert "its own with `inductor`, but shared with `args[0]`" in cause(
+        lambda x: x[0], lambda x: x[0].clone()
+    )
+    assert "is shared with `args[0]` with `inductor`, but its own" in cause(
+        torch.clone, lambda x: x
+    )
 
 
 def test_a_functional_backend_is_excused_mutation_and_the_report_says_so():
@@ -111,7 +105,7 @@ def test_nothing_compared_is_no_pass():
 
 def test_all_zero_outputs_and_gradients_warn():
     model = nn.Sequential(nn.Linear(4, 4), nn.Threshold(100, 0))
-    outputs, gradients = measure(model, **TRAINING).warnings
+    outputs, gradients = run_trial(lambda: (model, X), **TRAINING).measurement.warnings
     assert "output `output`" in outputs and "gradient `0.weight`" in gradients
 
 
@@ -128,7 +122,7 @@ def with_gradient(change, name="weight"):
 
 def test_a_missing_gradient_fails():
     found = cause(nn.Linear(4, 4), convert=with_gradient(lambda gradient: None), **TRAINING)
-    assert found == "gradient `weight` in call 1 is None, but a tensor in eager"
+    assert found == "gradient `weight` in call 1 is None with `inductor`, but a tensor in eager"
 
 
 def test_an_auxiliary_loss_does_not_hide_the_main_path():
@@ -276,3 +270,48 @@ def test_a_column_of_rounding_noise_neither_fails_nor_excuses_the_others():
     x = torch.linspace(1, 2, 64)
     assert cause(model, lambda x: model(x, lambda x: x * (1 / 3)), x) is None
     assert cause(model, lambda x: model(x) * torch.tensor([1, 1, 1.01]), x)
+
+
+def test_zeros_in_the_last_layer_hide_no_fault_before_it():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+    nn.init.zeros_(model[2].weight)
+    assert measure(model, convert=lambda m: lambda x: m[2](m[0](x))).failure
+
+
+def grouped(parameters, model):
+    return torch.optim.SGD([p for name, p in model.named_parameters() if name == "bias"], lr=1)
+
+
+def test_an_optimizer_can_reach_the_model():
+    settings = {"training": Training(optimizer=f"{HERE}:grouped"), **TRAINING}
+    trial = run_trial(lambda: (nn.Linear(4, 4), X), **settings)
+    fresh, trained = trial.copies.reference().model, trial.reference.copy.model
+    assert torch.equal(fresh.weight, trained.weight) and not torch.equal(fresh.bias, trained.bias)
+
+
+def test_agreement_is_pooled_over_the_calls_and_shown_on_a_pass():
+    samples = [(torch.tensor([[1.0, number]]),) for number in (-1, *[-2] * 23)]
+    rule = OutputRule("output", top_k=1, agreement=0.95)
+    found = measure(torch.clone, lambda x: x + (x == -1) * 9.0, samples, outputs=(rule,))
+    assert not found.failure and found.similarities[0].value == 23 / 24
+
+
+def test_kl_ignores_a_shift_of_the_logits_but_not_a_scale():
+    rules = (OutputRule("output", kl=0.01),)
+    assert not measure(torch.sin, lambda x: x.sin() + 5, outputs=rules).failure
+    failure = measure(torch.sin, lambda x: x.sin() * 3, outputs=rules).failure
+    eager, scaled = (X.sin().mul(factor).log_softmax(-1) for factor in (1, 3))
+    known = nn.functional.kl_div(scaled, eager, reduction="batchmean", log_target=True)
+    assert failure.error == pytest.approx(float(known), rel=1e-4)
+
+
+def test_a_converter_that_changes_nothing_is_noticed():
+    def warns(convert):
+        return "unchanged" in "".join(measure(nn.Linear(4, 4), convert=convert).warnings)
+
+    assert warns(lambda model: model) and warns(copy.deepcopy)
+    assert not warns(lambda model: model.apply(mark))
+
+
+def mark(module):
+    module.is_fused = True

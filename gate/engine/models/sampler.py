@@ -1,114 +1,196 @@
-"""Gathers one case's measurement, a process or a pair at a time."""
+"""Gathers one model case's measurement: each side's first process, and then samples."""
 
+import random
 import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ...protocol import Behaviour, Task, built_kernels
-from ...records import Duel, Failure, Sampling, Status
+from ...protocol import Stage, Task, built_kernels
+from ...records import Case, Check, Duel, Failure, Measurement, Sampling, Status
 from ..provenance import sharing_advice, with_usage, with_wrong_source
-from ..schedule import is_on_cpu
 from ..workers import memory_guard
 from ..workers.launch import Launch
-from .duel import SideFailed, time_pair
+from ..workers.worker import Report, Worker
+from .results import Comparisons
+from .scorer import Scorer
+from .timer import SideFailed, Timer
 
 
 class ModelSampler:
-    def __init__(self, head: Launch, base: Launch | None, duel: Duel | None) -> None:
+    def __init__(self, head: Launch, base: Launch | None, comparisons: Comparisons) -> None:
+        self._head, self._base, self._comparisons = head, base, comparisons
         self._clock = head.servers.machine.clock
-        self._base: Launch | None = None
-        self._report = head.run()
-        self._head = head.doing(kernels=None, behaviour=self._report.behaviour or Behaviour())
-        self.measurement = with_usage(self._report.measurement, head, self._report.usage)
-        self.peak_resident = self._report.peak_resident
+        self._timer = Timer(head, base)
+        self._scorer = Scorer(self._timer.ask, self._clock)
+        self._early: Worker | None = None
+        self.measurement = Measurement()
+        self.peak_resident = 0
+
+    def close(self) -> None:
+        self._timer.close()
+        if self._early:
+            self._early.close()
+
+    def start(self, duel: Duel | None, has_spare_core: bool) -> None:
+        """With a core to spare, the base loads and compiles while this tree does."""
+        self._early = self._base.start_early() if self._base and has_spare_core else None
+        report = self._prepare(self._head, beside=self._early)
+        self.measurement = with_usage(report.measurement, self._head, report.usage)
+        self.peak_resident = report.peak_resident
         if duel and not self.measurement.failure:
-            duel = self._count(base, duel) if base else duel
+            duel = self._meet(self._base, duel) if self._base else duel
             self.measurement = replace(self.measurement, duel=duel)
 
     def sample(self, what: Sampling) -> None:
-        steps = {
-            Sampling.DUEL: self._time_pair,
-            Sampling.SPEEDUP: self._time_speedup,
-            Sampling.COMPILE_TIME: self._compile_again,
-        }
-        steps[what]()
+        if what is Sampling.FRESH_START:
+            self._timer.close()
+        if what is Sampling.COMPILE_TIME:
+            self._compile_again()
+        elif what is Sampling.LOAD_TIME:
+            self._load_again()
+        elif what in (Sampling.QUALITY, Sampling.QUALITY_WITH_BASE):
+            self._score(what is Sampling.QUALITY_WITH_BASE)
+        else:
+            self._time(what is not Sampling.SPEEDUP, what in (Sampling.SPEEDUP, Sampling.BOTH))
         if (failure := self.measurement.failure) and failure.status is Status.UNAVAILABLE:
             # It was there a moment ago, so this is no absent device.
-            failure = replace(failure, status=Status.FAIL_TO_RUN)
-            self.measurement = replace(self.measurement, failure=failure)
+            self._update(failure=replace(failure, status=Status.FAIL_TO_RUN))
 
-    def _count(self, base: Launch, duel: Duel) -> Duel:
-        _share_kernels(Path(self._head.job.cache), Path(base.job.cache))
-        base.log.write(b"torchgate: from here on, the base's side runs too\n")
-        report = base.run()
-        found = report.measurement
-        if (
-            found.failure
-            and found.status is Status.UNAVAILABLE
-            and base.python != self._head.python
-        ):
-            # Someone named that Python to have an upgrade judged, which must not pass unjudged.
-            failure = replace(found.failure, remedy="Check the Python that was named for the base.")
-            self.measurement = replace(self.measurement, failure=failure)
-        if found.failure:
-            return self._without_base(duel, found.failure, base)
+    def _prepare(
+        self, launch: Launch, started: Worker | None = None, beside: Worker | None = None
+    ) -> Report:
+        worker, report = launch.prepare(started, beside)
+        if worker:
+            self._timer.warm[launch is self._base] = worker
+        return report
+
+    def _meet(self, base: Launch, duel: Duel) -> Duel:
+        early, self._early = self._early, None
+        if not early or early.has_yielded:
+            self._make_room()
+            _share_kernels(self._head, base)
+        report = self._prepare(base, early)
+        if report.measurement.status is Status.OOM and self._timer.warm:
+            self._take_turns()
+            report = self._prepare(base)
+        if failure := report.measurement.failure:
+            if failure.status is Status.UNAVAILABLE and base.python != self._head.python:
+                # Someone named that Python to have an upgrade judged, which must not pass unjudged.
+                self._update(
+                    failure=replace(failure, remedy="Check the Python that was named for the base.")
+                )
+            return self._without_base(duel, failure)
         if (duel := with_wrong_source(duel, base, report.usage)).obstacle:
             return duel
-        self._base = base.doing(behaviour=report.behaviour or Behaviour())
-        # Those processes each held three copies of the model, and a duel's hold one.
-        needed = (report.peak_resident + self._report.peak_resident) // 2
-        return replace(duel, **found.observed(), took_turns=not memory_guard.has_room_for(needed))
+        duel = replace(duel, **report.measurement.observed())
+        if self._head.job.case.compares_results:
+            is_needed = self._comparisons.is_needed(self.measurement, duel)
+            if is_needed and (
+                self._head.job.card or not memory_guard.has_room_for(2 * self.peak_resident)
+            ):
+                self._timer.close()
+            duel = self._comparisons.add_to(duel, self.measurement, self._head, base)
+        return replace(duel, took_turns=self._timer.takes_turns)
 
-    def _time_pair(self) -> None:
-        duel, start = self.measurement.duel, self._clock()
-        assert duel and self._base
-        base, head = (launch.doing(task=Task.DUEL) for launch in (self._base, self._head))
+    def _make_room(self) -> None:
+        if not memory_guard.has_room_for(self.peak_resident):
+            self._take_turns()
+
+    def _take_turns(self) -> None:
+        self._timer.close()
+        self._timer.takes_turns = Check.PERFORMANCE in self._head.job.case.checks
+
+    def _time(self, has_base: bool, has_eager: bool) -> None:
+        sofar, duel, start = self.measurement, self.measurement.duel, self._clock()
         try:
-            duel = replace(duel, pairs=(*duel.pairs, time_pair(base, head, duel.took_turns)))
+            pair, timing = self._timer.sample(has_base, has_eager)
         except SideFailed as failed:
-            # Some devices, such as a TPU, admit one process at a time.
-            is_crowded = failed.failure.status is Status.OOM or not is_on_cpu(head.job.case)
-            if is_crowded and not duel.took_turns:
-                duel = replace(duel, took_turns=True)
-            elif failed.launch is base:
-                duel = self._without_base(duel, failed.failure, base)
+            pair = timing = None
+            # XLA's devices, such as a TPU, may admit one process at a time.
+            is_exclusive = (
+                self._head.job.case.device.name == "xla" and failed.failure.stage != Stage.TIME
+            )
+            is_crowded = is_exclusive or failed.failure.status in (Status.OOM, Status.UNAVAILABLE)
+            if duel and has_base and is_crowded and not self._timer.takes_turns:
+                self._take_turns()
+            elif duel and failed.is_base:
+                duel = self._without_base(duel, failed.failure)
             else:
-                self.measurement = replace(self.measurement, failure=failed.failure)
-        duel = replace(duel, seconds=duel.seconds + self._clock() - start)
-        self.measurement = replace(self.measurement, duel=duel)
+                self._update(failure=failed.failure)
+        seconds = self._clock() - start
+        if duel and has_base:
+            pairs, turns = (*duel.pairs, *filter(None, [pair])), self._timer.takes_turns
+            self._update(
+                duel=replace(duel, pairs=pairs, seconds=duel.seconds + seconds, took_turns=turns)
+            )
+        if timing:
+            self._update(
+                timings=(*sofar.timings, timing), timing_seconds=sofar.timing_seconds + seconds
+            )
 
-    def _time_speedup(self) -> None:
-        sofar, start = self.measurement, self._clock()
-        more = self._head.doing(task=Task.TIME).run().measurement
-        self.measurement = replace(
-            sofar,
-            failure=more.failure,
-            timings=sofar.timings + more.timings,
-            timing_seconds=sofar.timing_seconds + self._clock() - start,
-        )
+    def _score(self, has_base: bool) -> None:
+        case, duel = self._head.job.case, self.measurement.duel
+        scores, unscored = None, "the base has another `quality`, or none"
+        try:
+            self._update(
+                quality=(
+                    own := self._scorer.against_eager(case.is_own_reference, case.timing_budget)
+                )
+            )
+            if has_base and self._base and _scores_alike(self._base.job.case, case):
+                scores, unscored = self._scorer.against_base(own), "the base's examples are others"
+        except SideFailed as failed:
+            unscored = f"on the base, {failed.failure.cause}"
+            self._update(failure=None if failed.is_base else failed.failure)
+        if duel and has_base:
+            self._update(duel=replace(duel, quality=scores, unscored="" if scores else unscored))
 
     def _compile_again(self) -> None:
         empty = tempfile.mkdtemp(dir=Path(self._head.job.cache).parent)
         more = self._head.doing(task=Task.TIME, cache=empty).run().measurement
         seconds = more.compilation.seconds if more.compilation else 0.0
-        retries = (*self.measurement.compile_retries, seconds)
-        self.measurement = replace(self.measurement, failure=more.failure, compile_retries=retries)
+        self._update(
+            failure=more.failure, compile_retries=(*self.measurement.compile_retries, seconds)
+        )
 
-    def _without_base(self, duel: Duel, failure: Failure, base: Launch) -> Duel:
+    def _load_again(self) -> None:
+        self._timer.close()
+        duel = self.measurement.duel
+        assert duel and self._base
+        for launch in random.SystemRandom().sample([self._head, self._base], 2):
+            more = launch.doing(task=Task.LOAD).run().measurement
+            if launch is self._head:
+                self._update(
+                    failure=more.failure,
+                    load_seconds=self.measurement.load_seconds + more.load_seconds,
+                )
+            elif more.failure:
+                duel = self._without_base(duel, more.failure)
+            else:
+                duel = replace(duel, load_seconds=duel.load_seconds + more.load_seconds)
+        self._update(duel=duel)
+
+    def _without_base(self, duel: Duel, failure: Failure) -> Duel:
+        assert self._base and self._base.job.sources
         if failure.status is Status.NOT_RUN:  # a full disk says nothing about the base
-            self.measurement = replace(self.measurement, failure=failure)
-        tree = f"{base.job.sources.tree}/" if base.job.sources else "\0"
-        obstacle = f"it can't run on the base: {failure.status}: {failure.cause.replace(tree, '')}"
-        remedy = sharing_advice(self.measurement, self._head, base)
+            self._update(failure=failure)
+        cause = failure.cause.replace(f"{self._base.job.sources.tree}/", "")
+        remedy = sharing_advice(self.measurement, self._head, self._base)
+        obstacle = f"it can't run on the base: {failure.status}: {cause}"
         return replace(duel, obstacle=obstacle, status=failure.status, remedy=remedy)
 
+    def _update(self, **fields: object) -> None:
+        self.measurement = replace(self.measurement, **fields)  # type: ignore[arg-type]
 
-def _share_kernels(source: Path, target: Path) -> None:
-    """Built kernels are named by a hash of their source, so the base may reuse them.
 
-    The cached graphs stay apart: their keys miss lowerings and passes that a project registers.
-    """
+def _scores_alike(one: Case, other: Case) -> bool:
+    return bool(one.quality and other.quality and one.quality.score == other.quality.score)
+
+
+def _share_kernels(head: Launch, base: Launch) -> None:
+    """For a base that can't use the shared cache. Kernels are named by a hash of their source."""
+    source, target = Path(head.job.cache), Path(base.job.cache)
     for name in built_kernels(source):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source / name, target / name)

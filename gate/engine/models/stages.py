@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from ...catalog import backends
 from ...protocol import Stage, Task
@@ -16,10 +17,12 @@ def is_backends_fault(failure: Failure | None) -> bool:
     return is_crash or failure.status is Status.FAIL_ACCURACY
 
 
-def for_checking(launch: Launch, **changes: object) -> Launch:
+def for_checking(launch: Launch, **changes: Any) -> Launch:
     """Only the comparison, of a variant of the case."""
-    case = replace(launch.job.case, checks=(Check.CORRECTNESS,), stored_outputs=False, **changes)  # type: ignore[arg-type]
-    return launch.doing(task=Task.CHECK, case=case, kernels=None)
+    case = replace(
+        launch.job.case, checks=(Check.CORRECTNESS,), stored_outputs=False, quality=None, **changes
+    )
+    return launch.doing(task=Task.CHECK, case=case, kernels=None, shared_cache=None)
 
 
 def find_culprit(launch: Launch, failure: Failure, seconds: float) -> str | None:

@@ -11,6 +11,7 @@ from ...records import Backend, Duel, Environment, Failure, Measurement, Samplin
 from ...system.files import write_text
 from ...system.host import processor
 from ...units import count, snake_case, some
+from ..cards import VISIBLE
 from ..provenance import sharing_advice, with_usage, with_wrong_source
 from ..workers.environment import script_variables
 from ..workers.launch import Launch
@@ -30,9 +31,15 @@ class _RunFailed(Exception):
 class ScriptSampler:
     peak_resident = 0
 
-    def __init__(self, head: Launch, base: Launch | None, duel: Duel | None) -> None:
+    def __init__(self, head: Launch, base: Launch | None) -> None:
         self._head, self._base = head, base
-        case = head.job.case
+        self.measurement = Measurement()
+
+    def close(self) -> None:
+        """None of a script's processes outlives its run."""
+
+    def start(self, duel: Duel | None, has_spare_core: bool) -> None:
+        head, case = self._head, self._head.job.case
         machine = f"{processor()} / {count(case.device.threads, 'thread')}"
         self.measurement = Measurement(environment=Environment(machine, torch="", python=""))
         if case.device.name != "cpu":  # only torch can tell whether that is there
@@ -79,7 +86,8 @@ class ScriptSampler:
 
 
 def _run(launch: Launch) -> dict[str, float]:
-    case, room = launch.job.case, limits.LOG_BYTES // 40  # a case has up to 80 runs
+    case, is_full = launch.job.case, launch.log.tell() > limits.LOG_BYTES
+    room = limits.LOG_BYTES // (600 if is_full else 40)  # a case has up to 600 runs
 
     def log(data: bytes) -> None:
         nonlocal room
@@ -96,6 +104,8 @@ def _run(launch: Launch) -> dict[str, float]:
     log(f"torchgate: {command}\n".encode(errors="backslashreplace"))
     command, folder = _guarded(command, launch.job), Path(launch.job.folder)
     variables = script_variables(case.device, folder, launch.job.cache)
+    if launch.job.card is not None:
+        variables[VISIBLE] = launch.job.card
     run = run_script(command, case.timeout, variables, (log, log), folder, watch)
     if run.failure:
         raise _RunFailed(Status.TIMEOUT if run.timed_out else Status.FAIL_TO_RUN, run.failure)

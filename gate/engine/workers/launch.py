@@ -1,6 +1,7 @@
 """All that it takes to start a worker."""
 
 import shutil
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import IO
 
@@ -25,20 +26,43 @@ class Launch:
         return replace(self, job=replace(self.job, **changes))  # type: ignore[arg-type]
 
     def start(self) -> Worker:
-        return Worker(self.servers, self.python, self.family, self.job, self.log.fileno())
+        return Worker.start(self.servers, self.python, self.family, self.job, self.log.fileno())
+
+    def start_early(self) -> Worker | None:
+        """A worker that gives way if memory runs short."""
+        with suppress(ServerUnavailable):
+            (worker := self.start()).may_yield = True
+            return worker
+        return None
+
+    def prepare(
+        self, started: Worker | None = None, beside: Worker | None = None
+    ) -> tuple[Worker | None, Report]:
+        """The worker, if it now waits for orders. The one `beside` it is watched meanwhile."""
+        if started and started.has_yielded:
+            started.close()
+            started = None
+        with ExitStack() as stack:
+            try:
+                worker = stack.enter_context(started or self.start())
+            except ServerUnavailable as error:
+                return None, Report(Measurement(failure=error.failure))
+            report = worker.prepare(beside)
+            if report.usage:
+                self.servers.learn(self.python, self.family, self.job, report.usage)
+            if not (report.usage and report.usage.sets_variables and worker.has_libraries):
+                if worker.is_waiting:
+                    stack.pop_all()
+                return worker if worker.is_waiting else None, report
+        # The variables came too late for its libraries.
+        for folder in filter(None, (self.job.cache, self.job.shared_cache)):
+            shutil.rmtree(folder, ignore_errors=True)
+        return self.prepare(beside=beside)
 
     def run(self) -> Report:
-        try:
-            with self.start() as worker:
-                report = worker.run_to_end()
-        except ServerUnavailable as error:
-            return Report(Measurement(failure=error.failure))
-        if not report.usage:
-            return report
-        self.servers.learn(self.python, self.family, self.job, report.usage)
-        if report.usage.sets_variables and worker.has_libraries:  # too late for its libraries
-            shutil.rmtree(self.job.cache, ignore_errors=True)
-            return self.run()
+        worker, report = self.prepare()
+        if worker:
+            worker.close()
         return report
 
     def describe(self, problem: str, error: type[GateError] = NoEvidenceError) -> Description:

@@ -21,6 +21,7 @@ _FOLDER = "logs"
 _TAIL_LINES, _TAIL_BYTES = 20, 8000
 # What the stack dump of a crash or a hang says about us and Python, rather than the model.
 _CLUTTER = re.compile(r'  File ".*/gate/worker/.*", line \d+ in |Extension modules: ')
+_PROGRESS_BAR = re.compile(r"\d%\|[^|]*\| *[\d.]+\w?/.*\]\W*\w?$|(it/s|s/it)\]$")
 
 
 def log_name(case_id: str) -> str:
@@ -45,4 +46,5 @@ def tail(log: IO[bytes]) -> str:
     lines = [line for line in lines if not _CLUTTER.match(line)]
     # A progress bar redraws its line, and only the last drawing was ever seen.
     shown = [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
+    shown = [line for line in shown if not _PROGRESS_BAR.search(line)]
     return "\n".join(shown[-_TAIL_LINES:])

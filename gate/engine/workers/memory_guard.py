@@ -16,13 +16,13 @@ _RESERVE_SHARE, _MAX_RESERVE = 0.05, 2**30
 _CULPRIT_SHARE = 0.25
 
 
-def overuse(pid: int, limit: int | None) -> Failure | None:
+def overuse(pid: int, limit: int | None, with_children: bool = True) -> Failure | None:
     """Why the worker has to go, if it does."""
     total, available = _memory()
     is_short = available < _reserve(total)
     if not (limit or is_short):
         return None
-    used = _resident_bytes(pid)
+    used = _resident_bytes(pid, with_children)
     if limit and used > limit:
         cause = f"it held {size(used / 1e9)}, over its `memory_limit` of {size(limit / 1e9)}"
         return Failure(Status.OOM, cause, limit="memory_limit")
@@ -35,6 +35,11 @@ def overuse(pid: int, limit: int | None) -> Failure | None:
 def has_room_for(resident_bytes: int) -> bool:
     total, available = _memory()
     return resident_bytes < available - _reserve(total)
+
+
+def is_memory_tight() -> bool:
+    total, available = _memory()
+    return available < _CULPRIT_SHARE * total
 
 
 def may_be_crowded_out(measurement: Measurement, oom_kills_before: int | None) -> bool:
@@ -71,9 +76,9 @@ def _counter(file: Path, label: str) -> int | None:
     return None
 
 
-def _resident_bytes(pid: int) -> int:
+def _resident_bytes(pid: int, with_children: bool) -> int:
     total = 0
-    for process in process_tree(pid):
+    for process in process_tree(pid)[: None if with_children else 1]:
         with suppress(psutil.Error):
             total += process.memory_info().rss
     return total

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...protocol import Job, Notice, Request, Usage, connection
-from ...records import Failure, Status
+from ...records import Device, Failure, Status
 from ..machine import MachineLock
 from .environment import variables_for
 from .logs import tail
@@ -22,6 +22,8 @@ _POLL_SECONDS = 0.2
 _NOTICE_SECONDS = 5
 _MAX_LIBRARY_SERVERS = 4
 _WORTH_PRELOADING = 30  # modules
+# A library may ask whether there is a card as it is imported, which would start the driver.
+_NO_DRIVER = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 class ServerUnavailable(Exception):
@@ -71,9 +73,10 @@ class _Line:
 
 
 class _Server:
-    def __init__(self, python: str, threads: int, machine: MachineLock) -> None:
+    def __init__(self, python: str, device: Device, machine: MachineLock) -> None:
         self.line = _Line(machine)
         self.has_served = False
+        variables = variables_for(device.threads) | (_NO_DRIVER if device.name == "cuda" else {})
         self.output = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             with self.line.theirs as theirs:
@@ -82,7 +85,7 @@ class _Server:
                     stdin=subprocess.DEVNULL,
                     stdout=self.output,
                     stderr=self.output,
-                    env=variables_for(threads),
+                    env=variables,
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,  # Ctrl-C reaches the controller alone
                 )
@@ -99,7 +102,7 @@ class _Server:
 
 
 class ForkServers:
-    """One for each Python and number of threads, started when first needed.
+    """One for each Python, device and number of threads, started when first needed.
 
     Cases of one family, which share a factory, get a library server: a fork of it that
     has imported the libraries which the first of them needed.
@@ -107,7 +110,7 @@ class ForkServers:
 
     def __init__(self, machine: MachineLock) -> None:
         self.machine = machine
-        self._servers: dict[tuple[str, int, bool], _Server] = {}
+        self._servers: dict[tuple[str, int, str], _Server] = {}
         self._unavailable: dict[str, ServerUnavailable] = {}
         self._libraries: dict[tuple[str, str], tuple[str, ...]] = {}  # empty for "none"
         self._library_servers: dict[tuple[str, str], _Line] = {}  # the least recently used first
@@ -135,7 +138,7 @@ class ForkServers:
         contested = job.sources.packages if job.sources else {}  # each side needs its own
         libraries = tuple(n for n in usage.libraries if n.partition(".")[0] not in contested)
         # A library may read a variable as it is imported, so the project's code must come first.
-        if usage.sets_variables or job.case.device.is_accelerator:
+        if usage.sets_variables or not job.case.device.may_fork:
             self._libraries[python, family] = ()
         elif len(libraries) >= _WORTH_PRELOADING:
             self._libraries.setdefault((python, family), libraries)
@@ -148,11 +151,11 @@ class ForkServers:
 
     def _server(self, python: str, job: Job) -> _Server:
         device = job.case.device
-        key = python, device.threads, device.name == "xla"  # importing it changes torch's settings
+        key = python, device.threads, device.name  # importing XLA changes torch's settings
         if python in self._unavailable:
             raise self._unavailable[python]
         if key not in self._servers or self._servers[key].process.poll() is not None:
-            self._servers[key] = _Server(python, device.threads, self.machine)
+            self._servers[key] = _Server(python, device, self.machine)
         return self._servers[key]
 
     def _library_server(self, key: tuple[str, str], server: _Server, job: Job) -> _Line | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ...catalog.metrics import SERIES
 from ...records import Check, Effect, Finding, Kind
 from ...units import from_target, significant
 from .. import figures
@@ -14,14 +15,21 @@ _COMPILATIONS = 3
 
 
 def latency(evidence: Evidence) -> Iterator[Finding]:
-    budget, percentile = evidence.case.thresholds.latency_ms, evidence.case.thresholds.percentile
-    actual = figures.latency(evidence.measurement, evidence.timed_cases, percentile)
-    if budget and actual:
-        label = f"p{percentile:g} latency" if percentile else "median latency"
-        detail = f"Its interval is {significant(actual.low)} ms to {significant(actual.high)} ms, "
-        detail += f"over {len(evidence.measurement.timings)} processes."
-        remedy = budget_remedy("latency_ms")
-        yield from against_limit(Kind.LATENCY_BUDGET, label, actual, budget, detail, remedy)
+    thresholds, percentile = evidence.case.thresholds, evidence.case.thresholds.percentile
+    whole = f"p{percentile:g} latency" if percentile else "median latency"
+    for key, label, series in (
+        ("latency_ms", whole, ""),
+        *((m.budget, m.label, m.name) for m in SERIES),
+    ):
+        if not (budget := thresholds.get(key)):
+            continue
+        rank = None if series else percentile
+        if actual := figures.latency(evidence.measurement, evidence.timed_cases, rank, series):
+            detail = f"Its interval is {significant(actual.low)} ms to {significant(actual.high)} "
+            detail += f"ms, over {len(evidence.measurement.timings)} processes."
+            yield from against_limit(
+                Kind.LATENCY_BUDGET, label, actual, budget, detail, budget_remedy(key)
+            )
 
 
 def compile_time(evidence: Evidence) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...catalog.metrics import METRICS, Metric, Scale
+from ...catalog.metrics import COUNTS, Metric, Scale
 from ...records import Effect, Finding, Kind
 from ...units import from_target, lines
 from ..evidence import Evidence, Target
@@ -15,7 +15,7 @@ _ROUNDING = 5e-4
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
-    for metric in METRICS:
+    for metric in COUNTS:
         if (actual := evidence.metrics.get(metric.name)) is not None:
             yield from _against_earlier(evidence, metric, actual)
             yield from _against_budget(evidence, metric, actual)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...catalog.metrics import METRICS
-from ...records import Check, Effect, Finding, Kind
+from ...catalog.metrics import COUNTS
+from ...records import Check, Demand, Effect, Finding, Kind
 from ..evidence import Evidence
 from . import scripts
 
@@ -42,12 +42,16 @@ def ungated(evidence: Evidence) -> Iterator[str]:
             else "Run `torchgate accept` on a run from this kind of machine."
         )
         yield f"No baseline for {', '.join(lacking)}. {remedy}"
+    if Check.CORRECTNESS in case.checks and case.results is Demand.IGNORE:
+        yield "Results are not compared with the base's, as the model has `results: ignore`."
+    elif case.compares_results and not evidence.measurement.duel:
+        yield "Whether its results changed was not checked: that takes `--base REF`."
     if Check.PERFORMANCE not in case.checks:
         return
     if case.is_own_reference:
         yield "Speedup needs a backend other than `eager`, which is its own reference."
     elif case.thresholds.speedup is None:
-        yield "No speedup floor. Set `thresholds.speedup` to have one on every machine."
+        yield "No minimum speedup. Set `thresholds.speedup` to have one on every machine."
     if evidence.measurement.memory and evidence.metrics.dynamo_peak_mem is None:
         yield "Peak memory was not measured: this backend or device keeps it out of torch's sight."
     stored, low = evidence.stored.speedup, evidence.stored.speedup_low
@@ -59,7 +63,9 @@ def ungated(evidence: Evidence) -> Iterator[str]:
         and not evidence.duel_overrules
     ):
         yield "The baseline's speedup is too uncertain to catch much. Delete its row, and accept."
-    if not evidence.duel_ratio and not (case.device.dedicated and evidence.stored.abs_latency):
+    if not evidence.measurement.duel and not (
+        case.device.dedicated and evidence.stored.abs_latency
+    ):
         yield (
             "Latency was not compared: that takes a duel with `--base REF`, "
             "or a `dedicated` runner's baseline row."
@@ -70,7 +76,7 @@ def _without_stored_figure(evidence: Evidence) -> list[str]:
     thresholds = evidence.case.thresholds
     lacking = [
         metric.plural
-        for metric in METRICS
+        for metric in COUNTS
         if not metric.change or thresholds.get(metric.change) is not None
         if evidence.metrics.get(metric.name) is not None and not evidence.stored_count(metric)
         if metric.since <= evidence.case.version

@@ -1,77 +1,143 @@
 """Findings from timing the base and this tree side by side."""
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...records import Change, Effect, Finding, Kind
-from ...stats import Estimate, is_clear, keep_sampling
-from ...units import count, from_target, lines, significant
-from ..evidence import Evidence
+from ...stats import LARGE, LOOKS, is_clear, keep_sampling
+from ...units import count, from_target, lines, significant, some
+from ..evidence import Contest, Evidence
+from ..figures import reference_ms
 from .why import differences
 
-_MAX_NAMED = 3
+# No process has been seen to be this lucky.
+_BEYOND_LUCK = 1.5
+# Further processes to fork from are started after these numbers of samples.
+_FRESH_STARTS = (19, 60)
+_BUDGET_WHEN_RED = 0.05
 
 
 def slowdown(evidence: Evidence) -> Iterator[Finding]:
-    ratio, duel = evidence.duel_ratio, evidence.measurement.duel
-    if not ratio or not duel:
-        return
-    limit, allowance = 1 + evidence.case.thresholds.slowdown, evidence.allowance
-    target = evidence.allowed_ratio
-    measured = _explain(evidence, ratio)
-    time = f"{ratio.value:.3f}x the base's time"
+    findings = [finding for contest in evidence.duels if (finding := _judge(evidence, contest))]
+    effects = [finding.effect for finding in findings]
+    for finding in findings:
+        is_moot = Effect.BLOCKS in effects or evidence.resized_input
+        is_repeat = finding.effect is Effect.UNDECIDED and finding is not max(
+            (f for f in findings if f.effect is Effect.UNDECIDED), key=lambda f: f.actual or 0
+        )
+        if finding.blocking or not (is_moot or is_repeat):
+            yield finding
 
-    def finding(effect: Effect, message: str, detail: str = measured) -> Finding:
-        blocks = effect is Effect.BLOCKS
-        bound = min(ratio.high, ratio.value * limit) if blocks else None
-        return Finding(Kind.DUEL, effect, message, ratio.value, target, detail, "", blocks, bound)
 
-    match evidence.duel_answer:
+def _judge(evidence: Evidence, contest: Contest) -> Finding | None:
+    ratio, limit = contest.ratio, 1 + evidence.case.thresholds.slowdown
+    allowance, target = evidence.allowance, evidence.allowed_ratio
+    time = f"{ratio.value:.3f}x the base's {contest.label}"
+    finding = Finding(
+        Kind.DUEL, Effect.INFORMS, "", ratio.value, target, _explain(evidence, contest)
+    )
+    match contest.answer:
         case Change.FASTER:
-            yield finding(Effect.IMPROVES, f"faster: {time}")
+            return replace(finding, effect=Effect.IMPROVES, message=f"faster: {time}")
         case Change.SLOWER if allowance and ratio.value <= allowance:
-            yield finding(Effect.INFORMS, f"slower, as accepted: {time} (<= {allowance:.2f}x)")
-        case Change.SLOWER if not allowance or ratio.low > allowance:
-            message = f"{time} (> {target:.2f}x; {from_target(ratio.value, target)})"
-            yield finding(Effect.BLOCKS, message, lines(measured, *differences(evidence)))
+            return replace(finding, message=f"slower, as accepted: {time} (<= {allowance:.2f}x)")
+        case Change.SLOWER if not allowance or ratio.sure_low > allowance:
+            return replace(
+                finding,
+                effect=Effect.BLOCKS,
+                message=f"{time} (> {target:.2f}x; {from_target(ratio.value, target)})",
+                detail=lines(finding.detail, *differences(evidence)),
+                acceptable=True,
+                allowance=min(ratio.high, ratio.value * limit),
+            )
         case Change.SLOWER | Change.INCONCLUSIVE if ratio.high > target:
-            seen = max(limit - 1, ratio.margin)
-            message = f"{time}; the smallest slowdown that this run could have seen is {seen:.1%}"
-            yield finding(Effect.UNDECIDED, message)
+            seen = max(limit - 1, ratio.sure_high / ratio.value - 1)
+            message = f"{time}, and maybe {ratio.high:.3f}x"
+            message += f"; the smallest slowdown that this run could have seen is {seen:.1%}"
+            if contest is not evidence.duels[0] and not contest.series:
+                typical = evidence.duels[0].ratio.value
+                message = f"the typical call is {typical:.3f}x, but all calls take {message}"
+            is_large = ratio.value > LARGE * (allowance or 1)
+            return replace(finding, effect=Effect.UNDECIDED, message=message, since=1 + is_large)
+    return None
 
 
 def limits(evidence: Evidence) -> Iterator[Finding]:
     """What the duel could not see. None of it may pass for "no change"."""
     duel = evidence.measurement.duel
-    if duel and duel.unseen and not duel.obstacle:
-        files = ", ".join(f"`{name}`" for name in duel.unseen[:_MAX_NAMED])
+    if duel and duel.unseen and duel.pairs and not duel.obstacle:
         message = (
-            f"the duel could not see what the edit to {files} does, since both sides share one "
-            "environment. The stored speedup still counts; `--base-python` would show it all"
+            f"the duel could not see what the edit to {some(duel.unseen)} does, since both sides"
+            " share one environment. The stored speedup still counts; `--base-python` would show"
+            " it all"
         )
         yield Finding(Kind.DUEL, Effect.INFORMS, message)
+    samples = duel.pairs if duel and duel.pairs else evidence.measurement.timings
+    for cause, number in Counter(t.disturbance for t in samples if t.disturbance).items():
+        message = f"warning: in {number} of {count(len(samples), 'timing sample')}, {cause}"
+        yield Finding(Kind.WARNING, Effect.INFORMS, message)
 
 
 def is_settled(evidence: Evidence) -> bool:
-    ratio = evidence.duel_ratio
-    effects = {finding.effect for finding in slowdown(evidence)}
-    if not ratio or Effect.UNDECIDED in effects:
-        return False
-    is_allowed = ratio.high <= (evidence.allowance or 0)
-    return is_allowed or is_clear(ratio, evidence.case.thresholds.slowdown)
+    def is_decided(contest: Contest) -> bool:
+        if contest.ratio.high <= (evidence.allowance or 0):
+            return True
+        found = _judge(evidence, contest)
+        is_undecided = found and found.effect is Effect.UNDECIDED
+        return not is_undecided and is_clear(contest.ratio, evidence.case.thresholds.slowdown)
+
+    contests = evidence.duels
+    if any(c.answer is Change.SLOWER and is_decided(c) for c in contests):
+        return not _rests_on_one_parent(evidence)
+    return bool(contests) and all(map(is_decided, contests))
 
 
-def needs_another_pair(evidence: Evidence, is_clear: bool) -> bool:
+def needs_another_pair(evidence: Evidence, is_clear: bool, is_red: bool = False) -> bool:
+    """A case that `is_red` anyway gets its full duel once that is fixed or accepted."""
     if not (duel := evidence.measurement.duel) or duel.obstacle:
         return False
-    return keep_sampling(len(duel.pairs), is_clear, duel.seconds > evidence.case.timing_budget)
+    is_large = any(contest.ratio.value > LARGE for contest in evidence.duels)
+    share = _BUDGET_WHEN_RED if is_red and not is_large else 1
+    spent = duel.seconds / (share * evidence.case.timing_budget)
+    return keep_sampling(len(duel.pairs), is_clear, spent, is_large)
 
 
-def _explain(evidence: Evidence, ratio: Estimate) -> str:
-    duel, base_ms = evidence.measurement.duel, evidence.metrics.base_latency
-    assert duel and base_ms
-    turns = ", which took turns for lack of memory" if duel.took_turns else ""
+def needs_fresh_start(evidence: Evidence) -> bool:
+    """Forks share a little of their parent's luck, which only other parents can average away."""
+    pairs = evidence.measurement.duel.pairs if evidence.measurement.duel else ()
+    if not pairs or not pairs[-1].parent or len(pairs) not in LOOKS:
+        return False
+    return len(pairs) in _FRESH_STARTS or (
+        _rests_on_one_parent(evidence) and pairs[0].parent == pairs[-1].parent
+    )
+
+
+def _rests_on_one_parent(evidence: Evidence) -> bool:
+    """Whether a block still has to be confirmed from other processes."""
+    assert evidence.measurement.duel
+    parents = Counter(pair.parent for pair in evidence.measurement.duel.pairs)
+    if 0 in parents or sum(size >= LOOKS[0] for size in parents.values()) > 1:
+        return False
+    blocking = [c.ratio for c in evidence.duels if (f := _judge(evidence, c)) and f.blocking]
+    return bool(blocking) and not any(r.is_exact or r.sure_low > _BEYOND_LUCK for r in blocking)
+
+
+def _explain(evidence: Evidence, contest: Contest) -> str:
+    duel, ratio = evidence.measurement.duel, contest.ratio
+    assert duel
+    base_ms = reference_ms(duel.pairs, contest.series)
+    took = (
+        f"The base took {significant(base_ms)} ms and this change"
+        f" {significant(base_ms * ratio.value)} ms."
+    )
+    if contest is not evidence.duels[0] and not contest.series:
+        took = (
+            f"The typical call is {evidence.duels[0].ratio.value:.3f}x the base's, so some calls"
+            " stall."
+        )
+    turns = ", which took turns, as both don't fit at once" if duel.took_turns else ""
     return (
-        f"The base took {significant(base_ms)} ms and this change "
-        f"{significant(base_ms * ratio.value)} ms. The interval is {ratio.low:.3f}x to "
-        f"{ratio.high:.3f}x, over {count(len(duel.pairs), 'pair')} of processes{turns}."
+        f"{took} The interval is {ratio.low:.3f}x to {ratio.high:.3f}x, "
+        f"over {count(len(duel.pairs), 'pair')} of processes{turns}."
     )

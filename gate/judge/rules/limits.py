@@ -12,7 +12,7 @@ def against_limit(
 ) -> Iterator[Finding]:
     """With a `label` it is a time in ms, and else a speedup. The default remedy is `accept`."""
     if actual.high > target if label else actual.low < target:
-        blocks = actual.low > target if label else actual.high < target
+        blocks = actual.sure_low > target if label else actual.sure_high < target
         message = (
             f"{label} {_milliseconds(actual.value, target)}"
             if label

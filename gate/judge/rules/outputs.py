@@ -20,6 +20,9 @@ def stored_outputs(evidence: Evidence) -> Iterator[Finding]:
             "code, its weights, its samples or torch.",
             acceptable=True,
         )
+    elif stored and stored.has_other_weights:
+        message = "other random weights than its stored outputs had, but the same function"
+        yield Finding(Kind.STORED_OUTPUTS, Effect.INFORMS, message, acceptable=True)
     elif stored and not stored.found:
         message = "its outputs are not stored yet, so they were not compared"
         remedy = "Accept this run, and commit the outputs. Check that git doesn't ignore them."

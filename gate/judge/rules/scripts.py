@@ -5,9 +5,10 @@ A metric that is the same in every run is gated like a count, and any other like
 
 import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ...records import Effect, Finding, Kind, MetricRule
-from ...stats import LOOKS, Span, keep_sampling, linear_estimate
+from ...stats import LARGE, LOOKS, Estimate, keep_sampling, linear_estimate
 from ...units import count, significant, snake_case, some
 from ..evidence import Evidence
 
@@ -24,14 +25,15 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
 
 
 def needs_another_run(evidence: Evidence) -> bool:
-    measurement = evidence.measurement
-    effects = {finding.effect for finding in findings(evidence)}
+    measurement, found = evidence.measurement, list(findings(evidence))
+    effects = {finding.effect for finding in found}
     metrics = (_Metric(rule, evidence) for rule in evidence.case.script_metrics)
     # Two coarse timings may agree by chance, which must not be enough to block.
     if all(metric.is_steady for metric in metrics) and Effect.BLOCKS not in effects:
         return False
-    out_of_time = measurement.timing_seconds > evidence.case.timing_budget
-    return keep_sampling(len(measurement.printed), Effect.UNDECIDED not in effects, out_of_time)
+    spent = measurement.timing_seconds / evidence.case.timing_budget
+    is_large = any(finding.since > 1 for finding in found)
+    return keep_sampling(len(measurement.printed), Effect.UNDECIDED not in effects, spent, is_large)
 
 
 def ungated(evidence: Evidence) -> Iterator[str]:
@@ -78,7 +80,7 @@ class _Metric:
             return
         excess = self._span([self._sign * (value - target) for value in self.values])
         if excess.high > 0:
-            effect = Effect.BLOCKS if excess.low > 0 else Effect.UNDECIDED
+            effect = Effect.BLOCKS if excess.sure_low > 0 else Effect.UNDECIDED
             remedy = "This target is set in the spec. If it is too hard, change it there."
             yield self._miss(effect, target, self._runs(), remedy=remedy)
 
@@ -98,11 +100,12 @@ class _Metric:
         moved = f"`{self.rule.name}` went from {_spell(before)} to {_spell(self._value)}"
         if not is_duel and not self.trusts_stored:
             if loss.value > allowed:
-                message = f"{moved}, which is only a suspicion: `--base` would settle it"
+                message = f"{moved}, which is only a suspicion"
+                message += "" if self._evidence.measurement.duel else ": `--base` would settle it"
                 yield Finding(Kind.METRIC, Effect.INFORMS, message, self._value, before)
         elif loss.high > allowed:
             # As in any duel, it is enough that the change is real, and its estimate too large.
-            blocks = loss.value > allowed and loss.low > (accepted if is_duel else allowed)
+            blocks = loss.value > allowed and loss.sure_low > (accepted if is_duel else allowed)
             source = "base" if is_duel else "baseline"
             detail = (
                 f"The {source} has {_spell(before)}, and {allowed * 100:.3g}% worse is allowed. "
@@ -112,7 +115,10 @@ class _Metric:
             effect = Effect.BLOCKS if blocks else Effect.UNDECIDED
             most = min(1 + loss.high, (1 + loss.value) * (1 + self.rule.change))
             allowance = most if blocks and is_noisy_duel else None
-            yield self._miss(effect, target, detail, acceptable=blocks, allowance=allowance)
+            finding = self._miss(effect, target, detail, acceptable=blocks, allowance=allowance)
+            # A rate that falls by a fifth takes a quarter longer.
+            large = (1 - 1 / LARGE if self.rule.higher_is_better else LARGE - 1) + accepted
+            yield replace(finding, since=2 if loss.value > large and not blocks else 1)
         elif loss.high < -self.rule.change - _TINY:
             yield Finding(Kind.METRIC, Effect.IMPROVES, moved, self._value, before, acceptable=True)
         elif loss.value > self.rule.change + _TINY:
@@ -122,7 +128,7 @@ class _Metric:
     def _value(self) -> float:
         return self._evidence.metrics.scores[snake_case(self.rule.name)]
 
-    def _span(self, values: Sequence[float]) -> Span:
+    def _span(self, values: Sequence[float]) -> Estimate:
         return linear_estimate(values, self._evidence.timed_cases)
 
     def _runs(self) -> str:

@@ -18,7 +18,7 @@ def speedup_floor(evidence: Evidence) -> Iterator[Finding]:
     if speedup is None or thresholds.speedup is None:
         return
     target = float(f"{thresholds.speedup * thresholds.scale:.12g}")  # 1.3 x 0.95 is 1.235
-    remedy = "This floor is set in the spec. If it is too high, lower `speedup` there."
+    remedy = "This minimum is set in the spec. If it is too high, lower `speedup` there."
     yield from against_limit(Kind.SPEEDUP, "", speedup, target, _explain(speedup, evidence), remedy)
 
 
@@ -31,7 +31,7 @@ def stored_speedup(evidence: Evidence) -> Iterator[Finding]:
     allowed = evidence.allowed_ratio
     target, bar = stored / allowed, low / allowed
     kind, moved = Kind.BASELINE_SPEEDUP, f"from {stored:.3f}x to {speedup.value:.3f}x"
-    blocks = speedup.high < bar
+    blocks = speedup.sure_high < bar
     if speedup.low > high * (1 + slowdown):
         message = f"speedup rose {moved}"
         yield Finding(kind, Effect.IMPROVES, message, speedup.value, stored, acceptable=True)
@@ -70,13 +70,16 @@ def latency(evidence: Evidence) -> Iterator[Finding]:
         detail = lines(detail, evidence.torch_change(row.torch))
         yield from against_limit(Kind.LATENCY, "latency", actual, target, detail)
     elif ratio > max(_LATENCY_SUSPICION, 1 + slowdown) and not evidence.duel_overrules:
-        message = f"latency rose {change}, which is only a suspicion: `--base` would settle it"
+        advice = "" if evidence.measurement.duel else ": `--base` would settle it"
+        message = f"latency rose {change}, which is only a suspicion{advice}"
         beyond_noise = ratio > _LATENCY_NOISE
         yield Finding(
             Kind.LATENCY, Effect.INFORMS, message, actual.value, stored, acceptable=beyond_noise
         )
+    elif evidence.duel_answer in (Change.SLOWER, Change.UNCHANGED):
+        return  # the duel knows better
     elif ratio < 1 / _LATENCY_NOISE or (is_trusted and actual.high * (1 + slowdown) < stored):
-        message = f"latency fell {change}"
+        message = f"latency fell {change}" + ", which may be the runner's doing" * (not is_trusted)
         yield Finding(Kind.LATENCY, Effect.IMPROVES, message, actual.value, stored, acceptable=True)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ...records import Effect, Failure, Finding, Kind, Status, Verdict
-from ...units import from_target
 from ..evidence import Evidence
 from ..figures import defect
 from .known import excuse, why_not_excused
@@ -57,7 +56,7 @@ def status_findings(evidence: Evidence) -> Iterator[Finding]:
             failure.error,
             failure.allowed,
             detail="\n".join(_details(evidence, failure)),
-            remedy=(failure.remedy or _REMEDIES.get(failure.status, "")) if blocks else "",
+            remedy=(failure.remedy or _remedy(evidence, failure.status)) if blocks else "",
         )
     elif problem := defect(evidence.measurement):
         remedy = "Check whether the model's code patches `time.perf_counter`."
@@ -67,11 +66,18 @@ def status_findings(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(Kind.STATUS, Effect.IMPROVES, message, acceptable=True)
 
 
+def _remedy(evidence: Evidence, status: Status) -> str:
+    if evidence.case.hub and status is Status.EAGER_FAIL_TO_RUN:
+        return "Its inputs were guessed from its settings. Write a `factory` that gives its own."
+    if evidence.case.hub and status is Status.MODEL_FAIL_TO_LOAD:
+        return "Check the id, and install what the model needs. Otherwise, write a `factory`."
+    return _REMEDIES.get(status, "")
+
+
 def with_distance(failure: Failure) -> str:
     if not failure.error or not failure.allowed:
         return failure.cause
-    distance = from_target(failure.error, failure.allowed)
-    return f"{failure.cause}: error {failure.error:.2g} (> {failure.allowed:.2g}; {distance})"
+    return f"{failure.cause}: error {failure.error:.2g} (> {failure.allowed:.2g} allowed)"
 
 
 def _details(evidence: Evidence, failure: Failure) -> Iterator[str]:

@@ -40,7 +40,7 @@ def _page(run: Run) -> dict[str, object]:
     return {
         "verdict": run.verdict,
         "headline": wording.headline(run),
-        "tally": wording.tally(run),
+        "tally": ". ".join(filter(None, (wording.established(run), wording.tally(run)))),
         "notes": [*run.gaps, *(f"Loosened: {line}" for line in wording.loosened(run)), *run.notes],
         "footer": [*map(wording.environment, filter(None, places)), f"torchgate {run.torchgate}."],
         "columns": grid.columns,

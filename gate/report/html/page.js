@@ -10,7 +10,7 @@ const distance = ({ standing }) => (standing?.target ? standing.ratio / standing
 const COLUMNS = [
   ["Case", (c) => c.id, (_, c) => chooser(c, c.id)],
   ["Verdict", (c) => c.rank, (_, c) => html("span", { class: "toned" }, `${SIGNS[c.verdict]} ${c.verdict}`)],
-  ["From target", distance, (d) => `${d > 0 ? "+" : ""}${(d * 100).toFixed(1)}%`],
+  ["Time over limit", distance, (d) => `${d > 0 ? "+" : ""}${(d * 100).toFixed(1)}%`],
   ["Speedup", (c) => c.speedup, times],
   ["Latency", (c) => c.abs_latency, milliseconds],
   ["Memory", (c) => c.dynamo_peak_mem, size],

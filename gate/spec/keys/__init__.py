@@ -45,6 +45,7 @@ MODEL = Section(
         "pretrained": Key(
             scalars.BOOLEAN, "With those: `false` for random weights, and fewer layers.", True
         ),
+        "revision": Key(scalars.TEXT, "With `transformers`: the commit, tag or branch to load."),
         "params": Key(
             Parameters(),
             "The factory's keyword arguments. Lists multiply into cases, so a literal list is "
@@ -98,12 +99,14 @@ SPEC = Section(
         ),
         "baseline": Key(scalars.TEXT, "The baseline CSV. Without it, only the thresholds apply."),
         "devices": Key(
-            Named(DEVICE, DEVICES),
-            f"Devices by name: {', '.join(DEVICES)}. By default, Inductor on the CPU.",
+            Named(DEVICE, DEVICES, "cuda:(0|[1-9][0-9]?)"),
+            f"Devices by name: {', '.join(DEVICES)}, or a card, as `cuda:1`. "
+            "By default, Inductor on"
+            " the CPU.",
         ),
         "thresholds": Key(THRESHOLDS, "Thresholds for every case."),
         "geomean_speedup": Key(
-            scalars.POSITIVE, "MachineLock for the geometric mean of all the cases' speedups."
+            scalars.POSITIVE, "Minimum for the geometric mean of all the cases' speedups."
         ),
         "untracked": Key(
             OneOrMore(scalars.TEXT),

@@ -25,6 +25,8 @@ def conflict(case: Case) -> str | None:
         return f"`{use}` does not run on `{device}`"
     if kind.is_exported and (verb := WORKLOADS[case.mode].verb):
         return f"`{use}` does not {verb}"
+    if device == "xla" and not WORKLOADS[case.mode].runs_on_xla:
+        return f"`xla` does not {WORKLOADS[case.mode].verb}"
     if kind.takes_onnx and DType.BFLOAT16 in (case.dtype, case.autocast):
         return f"`{use}` takes no bfloat16"
     if kind.takes_onnx and device in ("mps", "xpu") and "providers" not in case.backend.options:

@@ -2,8 +2,21 @@
 
 from dataclasses import replace
 
+from ...catalog import workloads
 from ...globs import is_selected
-from ...records import ANY_DTYPE, Case, Dimension, DType, KnownFailure, OutputRule, Status, Training
+from ...records import (
+    ANY_DTYPE,
+    Case,
+    Demand,
+    Dimension,
+    DType,
+    Generation,
+    KnownFailure,
+    OutputRule,
+    Quality,
+    Status,
+    Training,
+)
 from ..syntax import scalars
 from ..syntax.containers import Key, Lookup, Named, OneOrMore, Section, Sections, Settings
 from ..syntax.document import Document
@@ -37,9 +50,10 @@ OUTPUT = Section(
         "top_k": Key(scalars.COUNT, "Judge by the k largest entries along the last axis."),
         "agreement": Key(
             scalars.PROPORTION,
-            "With `top_k`: the share of them that must agree.",
+            "With `top_k`: the share of them, over all calls, that must agree.",
             OutputRule.agreement,
         ),
+        "kl": Key(scalars.POSITIVE, "Judge logits by their mean KL divergence: the most allowed."),
         "allow_nan": Key(scalars.BOOLEAN, "Allow NaN where eager has it too.", False),
         "ignore": Key(scalars.BOOLEAN, "Don't compare these outputs.", False),
     }
@@ -51,7 +65,36 @@ TRAINING = Section(
             scalars.COUNT, "Optimizer steps. Every sample gets at least one.", Training.steps
         ),
         "loss": Key(scalars.REFERENCE, "`loss(output, inputs)` returns a scalar tensor."),
-        "optimizer": Key(scalars.REFERENCE, "`optimizer(parameters)` returns an optimizer."),
+        "optimizer": Key(
+            scalars.REFERENCE,
+            "`optimizer(parameters)` returns an optimizer. It may also take `model`.",
+        ),
+    }
+)
+
+GENERATION = Section(
+    {
+        "new_tokens": Key(scalars.COUNT, "How many to decode: 2 or more.", Generation.new_tokens),
+        "step": Key(
+            scalars.REFERENCE,
+            "`step(model, tokens, cache)` returns `(logits, cache)`. Only for a model that doesn't "
+            "follow transformers' conventions.",
+        ),
+        "prompts": Key(OneOrMore(scalars.TEXT), "With `transformers`: text, for its tokenizer."),
+    }
+)
+
+QUALITY = Section(
+    {
+        "data": Key(scalars.REFERENCE, "`batches()` yields `(sample, labels)`.", required=True),
+        "score": Key(
+            scalars.REFERENCE,
+            "`score(output, labels)` returns one number per example. Higher is better.",
+            required=True,
+        ),
+        "drop": Key(
+            scalars.FRACTION, "Allowed loss, as a share of the reference's mean.", Quality.drop
+        ),
     }
 )
 
@@ -82,6 +125,8 @@ CORRECTNESS_KEYS = {
     "samples": Key(OneOrMore(_SAMPLE_FILE), "Recorded calls, in place of the factory's samples."),
     "autocast": Key(choice([DType.BFLOAT16, DType.FLOAT16]), "Run both sides under autocast."),
     "training": Key(TRAINING, "Your own loss, optimizer and number of steps."),
+    "generation": Key(GENERATION, "The length of an answer, and your own decoding step."),
+    "quality": Key(QUALITY, "A [task score](quality.md), which judges a lossy backend."),
     "dynamic": Key(Named(DIMENSION), "Dimensions whose size varies, under names of your choice."),
     "tolerance": Key(
         _TOLERANCE, "Allowed error, relative to each tensor's size. By default, by the dtype."
@@ -89,6 +134,15 @@ CORRECTNESS_KEYS = {
     "outputs": Key(Named(OUTPUT), "Rules for single outputs, by path. The first match applies."),
     "allow_nan": Key(scalars.BOOLEAN, "Allow NaN wherever eager has it too.", False),
     "stored_outputs": Key(scalars.BOOLEAN, "Compare eager's outputs with accepted ones.", False),
+    "results": Key(
+        choice(Demand),
+        "What they must be, [against the base's](changes.md). `quality` lets that score judge"
+        " them.",
+        Demand.EQUIVALENT,
+    ),
+    "contract": Key(
+        scalars.BOOLEAN, "Hold the model to [the base's contract](changes.md#the-contract).", True
+    ),
     "known_failures": Key(Sections(KNOWN_FAILURE), "Failures that are shown but don't block."),
 }
 
@@ -96,6 +150,7 @@ CORRECTNESS_KEYS = {
 def apply(model: Settings, cases: list[Case], where: str, document: Document) -> list[Case]:
     rules = output_rules(model, where, document)
     dynamic = _dimensions(model, where, document)
+    generation, quality = _generation(model, where, document), _quality(model, where, document)
     known = model["known_failures"] or []
     for entry in known:
         if entry["cases"] and not any(is_selected(entry["cases"], case.id) for case in cases):
@@ -107,11 +162,17 @@ def apply(model: Settings, cases: list[Case], where: str, document: Document) ->
             samples=tuple(map(str, model["samples"] or ())),
             autocast=model["autocast"],
             training=Training(**model["training"].given) if model["training"] else Training(),
+            generation=generation if case.mode == workloads.GENERATION else Generation(),
+            quality=quality if case.mode == workloads.INFERENCE else None,
             dynamic=dynamic,
             tolerance=model["tolerance"] or {},
             outputs=rules + case.outputs,
             allow_nan=model["allow_nan"],
             stored_outputs=model["stored_outputs"],
+            results=Demand.EQUIVALENT
+            if model["results"] is Demand.QUALITY and case.mode != workloads.INFERENCE
+            else model["results"],
+            contract=model["contract"],
             known_failures=tuple(
                 KnownFailure(e["reason"], e["status"], e["match"] or (), e["torch"], e["expires"])
                 for e in known
@@ -125,8 +186,8 @@ def apply(model: Settings, cases: list[Case], where: str, document: Document) ->
 def output_rules(owner: Settings, where: str, document: Document) -> tuple[OutputRule, ...]:
     rules = []
     for pattern, rule in (owner["outputs"] or {}).items():
-        ways = [key for key in ("tolerance", "cosine", "top_k", "ignore") if rule[key]]
-        if len(ways) > 1 and ways != ["cosine", "top_k"]:
+        ways = [key for key in ("tolerance", "cosine", "top_k", "kl", "ignore") if rule[key]]
+        if len(ways) > 1 and {"tolerance", "ignore"} & set(ways):
             cause = f"`{ways[0]}` and `{ways[-1]}` exclude each other. Keep one."
             document.report(rule.entries[ways[-1]].key, f"{where}.outputs.{pattern}: {cause}")
         if "agreement" in rule.entries and "top_k" not in rule.entries:
@@ -134,6 +195,29 @@ def output_rules(owner: Settings, where: str, document: Document) -> tuple[Outpu
             document.report(rule.entries["agreement"].key, f"{where}.outputs.{pattern}: {cause}")
         rules.append(OutputRule(pattern, **rule.given))
     return tuple(rules)
+
+
+def _generation(model: Settings, where: str, document: Document) -> Generation:
+    if not (settings := model["generation"]):
+        return Generation()
+    if settings["new_tokens"] == 1:
+        cause = "one token needs no cache. Use 2 or more, or `mode: inference`."
+        document.report(settings.entries["new_tokens"].value, f"{where}.generation: {cause}")
+    if settings["prompts"] and not model["transformers"]:
+        cause = (
+            "text needs the tokenizer of a `transformers` id. A factory's samples are its prompts."
+        )
+        document.report(settings.entries["prompts"].key, f"{where}.generation.prompts: {cause}")
+    return Generation(**settings.given)
+
+
+def _quality(model: Settings, where: str, document: Document) -> Quality | None:
+    if settings := model["quality"]:
+        return Quality(settings["data"], settings["score"], settings["drop"])
+    if model["results"] is Demand.QUALITY and "quality" not in model.entries:
+        cause = "it needs a score to judge by. Add `quality`, with its `data` and `score`."
+        document.report(model.entries["results"].value, f"{where}.results: {cause}")
+    return None
 
 
 def _dimensions(model: Settings, where: str, document: Document) -> tuple[Dimension, ...]:

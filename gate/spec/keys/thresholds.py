@@ -19,9 +19,9 @@ THRESHOLDS = Section(
     {
         "speedup": Key(
             scalars.POSITIVE_OR_NULL,
-            "MachineLock for eager time / candidate time. `null` lifts a floor set further up.",
+            "Minimum for eager time / candidate time. `null` lifts one set further up.",
         ),
-        "scale": Key(scalars.POSITIVE, "Multiplies that floor.", Thresholds.scale),
+        "scale": Key(scalars.POSITIVE, "Multiplies that minimum.", Thresholds.scale),
         "slowdown": Key(
             scalars.FRACTION, "Allowed slowdown against the base or baseline.", Thresholds.slowdown
         ),

@@ -84,19 +84,24 @@ class Named:
 
     section: Section
     names: tuple[str, ...] = ()
+    pattern: str = ""  # of further names
     summary = "a mapping of names to settings"
 
     @property
     def schema(self) -> Schema:
         schema = {"type": "object", "minProperties": 1, "additionalProperties": self.section.schema}
-        return schema | ({"propertyNames": choice(self.names).schema} if self.names else {})
+        names = [
+            choice(self.names).schema,
+            *[{"pattern": f"^{self.pattern}$"}] * bool(self.pattern),
+        ]
+        return schema | ({"propertyNames": {"anyOf": names}} if self.names else {})
 
     def read(self, node: Node, where: str, document: Document) -> dict[str, Settings]:
         if not isinstance(node, MappingNode) or not (entries := document.entries(node)):
             raise Refused
         sections = {}
         for name, entry in entries.items():
-            if self.names:
+            if self.names and not (name and re.fullmatch(self.pattern, name)):
                 read_or_report(choice(self.names), entry.key, where, document)
             elif not name or name != name.strip() or not name.isprintable():
                 document.report(entry.key, f"{where}: {name!r} can't be a name. Use visible text.")

@@ -38,7 +38,7 @@ class Baseline:
         for result in results:
             new = Record(cells_of(result) | (cells_of_acceptance(result, mark) if mark else {}))
             old = records.get(_key(new), new)
-            records[_key(new)] = old._replace(cells=old.cells | new.cells)
+            records[_key(new)] = old._replace(cells=old.cells | {"memory_growth": ""} | new.cells)
             added |= dict.fromkeys(new.cells)
         missing = {name: name for name in added if name not in self.table.columns}
         rows = tuple(records[key] for key in sorted(records))

@@ -26,7 +26,9 @@ _FIGURES = {
 _COUNTS = ("graph_breaks", "recompiles", "fallbacks", "captured_operators", "flops")
 _SLOWDOWN, _MARK = "accepted_slowdown", "accepted_mark"
 _CHANGE = "accepted_change"  # a mark and then signatures. It is only there once it is needed
-_FURTHER = [m.name for m in METRICS if m.name not in (*_FIGURES, *_COUNTS)]  # likewise
+_SIGNED = ("quality", "eager_quality")
+_FURTHER = [m.name for m in METRICS if m.name not in (*_FIGURES, *_COUNTS)]
+_FURTHER += ["memory_growth", "tokens_per_second", *_SIGNED, "quality_examples"]
 _NUMBERS = (*_FIGURES, *_COUNTS, *_FURTHER, "duration", _SLOWDOWN)
 # A row may stop short of the last two, which are empty as a rule.
 FILLED = (*KEY, "dev", "name", "batch_size", "accuracy", *_FIGURES, *_COUNTS, "duration", "torch")
@@ -38,7 +40,7 @@ _SCORE = "metric_"  # and the name of what a script printed
 def cells_of(result: CaseResult) -> dict[str, str]:
     environment, batch_size = result.measurement.environment, result.measurement.batch_size
     figures = {name: getattr(result.metrics, name) for name in (*_FIGURES, *_COUNTS)}
-    figures |= {name: value for name, value in result.metrics.more.items() if value is not None}
+    figures |= {name: value for name in _FURTHER if (value := result.metrics.get(name)) is not None}
     scores = {_SCORE + name: repr(value) for name, value in result.metrics.scores.items()}
     return (
         {
@@ -66,7 +68,7 @@ def cells_of_acceptance(result: CaseResult, mark: str) -> dict[str, str]:
     if ratios := [finding.allowance for finding in result.findings if finding.allowance]:
         cells = {_SLOWDOWN: f"{math.ceil(max(ratios) * 1000) / 1000:.3f}", _MARK: mark}
     if signatures := [finding.signature for finding in result.findings if finding.signature]:
-        cells[_CHANGE] = " ".join([mark, *signatures])
+        cells[_CHANGE] = " ".join([mark, *dict.fromkeys(signatures)])
     return cells
 
 
@@ -109,7 +111,7 @@ def _figure(name: str, cell: str) -> float:
     is_ratio = name.startswith("speedup") or name == _SLOWDOWN
     text = cell.removesuffix("x") if is_ratio else cell
     value = float(text) if NUMBER.fullmatch(text) else math.nan
-    if value < 0 and not name.startswith(_SCORE):
+    if value < 0 and not name.startswith((_SCORE, *_SIGNED)):
         value = math.nan
     if name in _COUNTS:
         if not value.is_integer() and GROUPED.fullmatch(text):

@@ -12,6 +12,7 @@ class Candidate:
 
     graphs = 0  # how many it has compiled so far
     has_own_threads = False
+    is_unchanged = False  # though it was meant to be converted
     shares_generator = True  # whether it can draw the very random numbers that eager does
     unseen: tuple[Role, ...] = ()
 
@@ -31,6 +32,10 @@ class Candidate:
     def compilation(self, seconds: float) -> Compilation | None:
         """What was compiled in the first calls, which took `seconds` longer than eager's."""
         return None
+
+    def nested(self, output: object) -> object:
+        """What a call returned, in the model's own containers, for the user's code."""
+        return output
 
     def failed_guards(self) -> tuple[str, ...]:
         """Why it compiled anything a second time."""

@@ -14,6 +14,7 @@ from ..model.state import find_state
 from ..process.failures import CaseFailed
 from . import dynamo, toolchain
 from .base import Candidate
+from .cache import one_at_a_time
 
 # Our `eager` compiles nothing, so Dynamo's backend of that name needs another.
 _TORCH_NAMES = {"dynamo": "eager"}
@@ -88,7 +89,8 @@ class Compiled(Candidate):
 
     def _compile_graph(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Model:
         self._captured.update(dynamo.operators_in(graph))
-        compiled = self._compiler(graph, inputs)
+        with one_at_a_time(graph.code):
+            compiled = self._compiler(graph, inputs)
         self.graphs += 1
 
         def run(*args: Any) -> Any:

@@ -38,6 +38,10 @@ def settings_kept() -> Iterator[None]:
         utils.set_compilation_metrics_limit(limit or 0)
 
 
+def graphs() -> int:
+    return int(utils.counters["stats"]["unique_graphs"])
+
+
 def graph_breaks() -> list[str]:
     """Each break's place and reason.
 

@@ -1,6 +1,7 @@
 """What the exporting backends share: any model as a graph from tensors to tensors, in a file."""
 
 import copy as copying
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -82,6 +83,9 @@ class Exported(Candidate):
         _check_signatures(copy, case)
         self.case, self.flat = case, Flat(copy, case)
         self.weights = None
+        self._own_output = functools.cache(
+            lambda: copy.model(*copy.samples[0].args, **copy.samples[0].kwargs)
+        )
         file = folder / self.file_name
         with torch.no_grad():
             if not file.exists():
@@ -102,6 +106,12 @@ class Exported(Candidate):
 
     def compilation(self, seconds: float) -> Compilation:
         return Compilation(seconds, graph_breaks=None)
+
+    def nested(self, output: Any) -> object:
+        given = output.tensors if isinstance(output, Flattened) else output
+        slots = map(id, tensors_in({"": self._own_output()}).values())
+        memo = dict(zip(slots, map(torch.as_tensor, given), strict=True))
+        return copying.deepcopy(self._own_output(), memo)
 
     def _call(self, *args: Any, **kwargs: Any) -> object:
         # Every sample has the first one's arguments, in its order.

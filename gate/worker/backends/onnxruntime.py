@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from ...records import Case, Status
 from ...units import count, some
 from ..model.snapshot import SIDE_EFFECTS, Flattened
-from ..process.failures import CaseFailed, pip_install
+from ..process.failures import CaseFailed, headline, pip_install
 from .exported import Exported
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -22,6 +23,7 @@ class OnnxRuntime(Exported):
     file_name = "model.onnx"
     has_own_threads = True
     unseen = tuple(SIDE_EFFECTS)
+    _binds = False
 
     @staticmethod
     def require(case: Case) -> None:
@@ -68,14 +70,25 @@ class OnnxRuntime(Exported):
         self._inputs, self._outputs = self._match_inputs(names[0]), self._match_outputs(names[1])
 
     def run(self, tensors: Sequence[torch.Tensor]) -> Any:
-        feed = {name: tensors[index].numpy(force=True) for name, index in self._inputs.items()}
-        outputs = self._session.run(self._outputs, feed)
+        feed = {name: tensors[index] for name, index in self._inputs.items()}
+        outputs = self._run_on_card(feed) if self._binds else None
+        if outputs is None:
+            arrays = {name: tensor.numpy(force=True) for name, tensor in feed.items()}
+            outputs = self._session.run(self._outputs, arrays)
         if self._is_profiled:
             self._is_profiled = False
             events = json.loads(Path(self._session.end_profiling()).read_text())
             used = {event.get("args", {}).get("provider") for event in events}
             _check_providers(self._providers[:1], list(filter(None, used)), "no operator ran on")
         return outputs
+
+    def _run_on_card(self, feed: dict[str, torch.Tensor]) -> list[Any] | None:
+        try:
+            return run_in_place(self._session, feed, self._outputs)
+        except Exception as error:  # if the model is to blame, the plain way fails too
+            print(f"torchgate: ONNX Runtime's inputs go through the host: {headline(error)}")
+            self._binds = False
+            return None
 
     def _open_session(self, model: str, profile: Path) -> Any:
         runtime = importlib.import_module("onnxruntime")
@@ -97,6 +110,7 @@ class OnnxRuntime(Exported):
             [(name, tf32 if name == _CUDA else {}) for name in self._providers],
         )
         session.disable_fallback()
+        self._binds = self.case.device.name == "cuda" and self._providers[0] != _CPU
         _check_providers(self._providers, session.get_providers(), "it could not load")
         return session
 
@@ -133,6 +147,27 @@ class OnnxRuntime(Exported):
             f"{count(len(ours), 'tensor')}. Have both return the same ones"
         )
         raise CaseFailed(Status.FAIL_TO_RUN, cause)
+
+
+def run_in_place(session: Any, feed: dict[str, torch.Tensor], outputs: list[str]) -> list[Any]:
+    """Reads the inputs where they are, and leaves the outputs on that device."""
+    binding, feed = session.io_binding(), {name: t.contiguous() for name, t in feed.items()}
+    device = next(iter(feed.values())).device
+    for name, tensor in feed.items():
+        dtype = torch.empty(0, dtype=tensor.dtype).numpy().dtype
+        place = tensor.device.type, tensor.device.index or 0
+        binding.bind_input(name, *place, dtype, tuple(tensor.shape), tensor.data_ptr())
+    for name in outputs:
+        binding.bind_output(name, device.type, device.index or 0)
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    binding.synchronize_outputs()
+    return [
+        from_dlpack(value)
+        if hasattr(value, "__dlpack__") and "bool" not in value.data_type()
+        else value.numpy()
+        for value in binding.get_outputs()
+    ]
 
 
 def _is_traced(case: Case) -> bool:

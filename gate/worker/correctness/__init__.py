@@ -10,16 +10,17 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ...records import Case, Discrepancy, Failure, OutputError, Status
+from ...records import Case, Discrepancy, Failure, Omission, OutputError, Status
 from ...units import some
 from ..model.copies import Copies
+from ..model.precision import widened
 from ..model.snapshot import SIDE_EFFECTS, Opaque, Role, Snapshot, is_inexact
 from ..workloads import workload
 from ..workloads.base import Workload
 from .closeness import discrepancy
 from .compare import Comparison
 from .draws import SameDraws
-from .exact import count_nan, has_finite
+from .exact import Names, count_nan, has_finite
 from .rules import Rules, matches
 from .ties import find_slack
 
@@ -36,8 +37,12 @@ class Checker:
         self._reference = reference
         self._rules = rules
         self._has_rerun = False
+        self._failed_precisions: list[torch.dtype] = []
         slack = functools.cache(lambda: find_slack(expected, self._rerun))
-        self.comparison = Comparison(expected, self._rules, functools.cache(self._precise), slack)
+        names = Names(f"with `{rules.case.backend.name}`", "in eager")
+        self.comparison = Comparison(
+            expected, self._rules, functools.cache(self._precise), slack, names
+        )
 
     def judge(self, actual: list[Snapshot]) -> Failure | None:
         if nan := nan_failure(self._expected, self._case):
@@ -45,7 +50,10 @@ class Checker:
         if cause := self._why_no_evidence():
             return Failure(Status.FAIL_ACCURACY, cause, is_eagers=True)
         failure = self.comparison.failure(actual)
-        if failure and (unsteady := self.comparison.failure(self._rerun())):
+        again = replace(
+            self.comparison, names=Names("in the second", "in the first"), errors={}, tallies={}
+        )
+        if failure and (unsteady := again.failure(self._rerun())):
             return Failure(Status.EAGER_TWO_RUNS_DIFFER, f"in a second eager run, {unsteady.cause}")
         return failure
 
@@ -83,6 +91,18 @@ class Checker:
         if drowned := self.comparison.drowned:
             yield f"eager's own rounding is about as large as the values of {some(drowned)}"
 
+    def omissions(self) -> Iterator[Omission]:
+        roles = (Role.OUTPUT, Role.GRADIENT, *[Role.INPUT] * self._reference.mutates_inputs)
+        tensors = (leaf for role in roles for _, _, leaf in self._leaves(role))
+        if not any(isinstance(t, torch.Tensor) and t.count_nonzero() for t in tensors):
+            remedy = (
+                "Give it samples or weights that lead to other results, or return an earlier tensor"
+                " too."
+            )
+            yield Omission(
+                "nothing but zeros was compared, which any fault could hide behind", remedy
+            )
+
     def notes(self) -> Iterator[str]:
         opaque = (path for _, path, leaf in self._leaves(Role.OUTPUT) if isinstance(leaf, Opaque))
         if paths := list(opaque):
@@ -91,6 +111,10 @@ class Checker:
             yield f"Ignored, as the spec says: {some(ignored)}."
         if unseen := [word for role, word in SIDE_EFFECTS.items() if role in self._rules.unseen]:
             yield f"Not checked, as this backend or device doesn't show them: {', '.join(unseen)}."
+        if torch.float32 in self._failed_precisions:
+            yield "The model runs in no wider dtype, so eager's own rounding was not allowed for."
+        elif self._failed_precisions:
+            yield "The model doesn't run in float64, so eager's rounding was measured in float32."
         if excused := self.comparison.excused:
             yield f"Differed only where rounding or a tie decides: {some(excused)}."
 
@@ -119,8 +143,12 @@ class Checker:
         self._has_rerun = True
         case = replace(self._case, autocast=None) if precision else self._case
         side = workload(self._copies.reference(precision), case)
-        with mode or nullcontext():
-            return side.observe(leader=self._expected) + side.observe_boundaries()
+        is_narrow = precision and self._copies.shares_weights
+        with (
+            widened(precision) if precision and is_narrow else nullcontext(),
+            mode or nullcontext(),
+        ):
+            return side.observe_all(self._expected)
 
     def _precise(self) -> list[Snapshot] | None:
         for precision in (torch.float64, torch.float32):
@@ -133,6 +161,7 @@ class Checker:
             except Exception:
                 print(f"torchgate: the model does not run in {precision}, to measure its rounding:")
                 traceback.print_exc(limit=-1)
+                self._failed_precisions.append(precision)
         return None
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from ...records import Failure, OutputError, Status
+from ...records import Failure, OutputError, Similarity, Status
 from ..model.snapshot import Role, Snapshot, is_inexact
 from . import similarity
-from .closeness import gap, slope, typical_size
-from .exact import ABSENT, describe_elements, element_problem, form_problem
+from .closeness import distance, gap, slope, typical_size
+from .exact import ABSENT, Names, describe_elements, element_problem, form_problem
 from .rules import Rules
 from .scales import local_scales
 from .ties import alternative_of, slope_of
@@ -25,7 +25,13 @@ _NOISE_SHARE = 1e-2
 _SUM_SHARE_OF_LARGEST, _SUM_SHARE = 3e-5, 3e-3
 # With this much error of its own, eager has no digit right.
 _ALL_NOISE = 0.25
+# Noise is no larger than so many roundings of a value of 1, and two draws differ by up to so much.
+_NOISE_ULPS, _NOISE_FACTOR = 1000, 30
 _SHARED_SCALE = (Role.GRADIENT, Role.PARAMETER)
+_MEANT_TO_DIFFER = (
+    "A model that is meant to differ, such as a quantised one, is better judged by `quality`, or "
+    "by `top_k`, `kl` or `cosine` under `outputs`."
+)
 
 Rerun = Callable[[], list[Snapshot] | None]
 
@@ -51,14 +57,20 @@ class Comparison:
     rules: Rules
     precise: Rerun
     slack: Rerun
+    names: Names
     excused: list[str] = field(default_factory=list)  # the paths that passed by their slack
     drowned: list[str] = field(default_factory=list)  # those that eager itself barely gets right
-    errors: dict[str, OutputError] = field(default_factory=dict)  # of the first judged
+    errors: dict[str, OutputError] = field(default_factory=dict)
+    tallies: dict[str, similarity.Tally] = field(default_factory=dict)
+    is_lossy: bool = False  # an output was left to `quality`
+
+    @property
+    def similarities(self) -> tuple[Similarity, ...]:
+        found = ((path, tally.achieved()) for path, tally in self.tallies.items())
+        return tuple(Similarity(path, *item) for path, each in found for item in each.items())
 
     def failure(self, actual: list[Snapshot]) -> Failure | None:
-        earlier, self.errors = self.errors, {}
         problems = list(self._problems(actual))
-        self.errors = earlier or self.errors
         if not problems:
             return None
         first_by_tensor: dict[tuple[Role, str], _Problem] = {}
@@ -71,6 +83,8 @@ class Comparison:
             remedy = f"If rounding explains it, {setting} would pass."
             if max(coverings) > _ALL_NOISE:
                 remedy = f"It would take {setting} to pass, which is too much for rounding."
+            if self.rules.may_be_lossy:
+                remedy += f" {_MEANT_TO_DIFFER}"
         causes = tuple(problem.text for problem in others)
         return Failure(Status.FAIL_ACCURACY, first.text, first.error, first.allowed, remedy, causes)
 
@@ -83,12 +97,20 @@ class Comparison:
                     self._note(wanted, path, problem.error, problem.allowed)
                     named = replace(problem, text=f"{wanted.name(path)} {problem.text}")
                     yield (wanted.role, path), named
+        for path, tally in self.tallies.items():
+            if found := tally.shortfall():
+                self._note(Snapshot(Role.OUTPUT, "", {}), path, found.error, found.allowed)
+                yield (Role.OUTPUT, path), _Problem(f"`{path}` {found.problem}", *found[1:])
 
     def _problem(self, actual: Any, number: int, path: str) -> _Problem | None:
         snapshot = self.expected[number]
         expected, rule = snapshot.leaves.get(path, ABSENT), self.rules.rule(snapshot.role, path)
-        if text := form_problem(actual, expected):
+        if text := form_problem(actual, expected, self.names):
             return _Problem(text)
+        if is_inexact(expected) and similarity.applies(rule, expected):
+            text = element_problem(actual, expected, self.names, finite_only=snapshot.resized)
+            self.tallies.setdefault(path, similarity.Tally(rule)).add(actual, expected)
+            return _Problem(text) if text else None
         if not isinstance(expected, torch.Tensor) or torch.equal(actual, expected):
             if is_inexact(expected):
                 self._note(
@@ -98,14 +120,14 @@ class Comparison:
         check: Callable[[torch.Tensor | None], _Problem | None]
         if not is_inexact(expected):
             check = functools.partial(self._integer_problem, actual, number, path)
-        elif text := element_problem(actual, expected, finite_only=snapshot.resized):
+        elif text := element_problem(actual, expected, self.names, finite_only=snapshot.resized):
             return _Problem(text)
-        elif similarity.applies(rule, expected):
-            found = similarity.shortfall(actual, expected, rule)
-            return _Problem(*found) if found else None
         else:
             check = functools.partial(self._float_problem, actual, number, path)
         if not (problem := check(None)):
+            return None
+        if snapshot.role is Role.OUTPUT and self.rules.may_be_lossy and self.rules.case.quality:
+            self.is_lossy = True
             return None
         is_exact = self.rules.tolerance(snapshot.role, path, torch.float32) == 0
         slack = None if is_exact else _leaf_of(self.slack, number, path)
@@ -132,7 +154,7 @@ class Comparison:
         """In a tie of two, only the other will do. A wider tie has too many outcomes to list."""
         if slack is not None:
             slack = (slack > 1) | (actual == _leaf_of(self.slack, number, alternative_of(path)))
-        text = element_problem(actual, self.expected[number].leaves[path], slack=slack)
+        text = element_problem(actual, self.expected[number].leaves[path], self.names, slack=slack)
         return _Problem(text) if text else None
 
     def _is_rescaled(self, actual: torch.Tensor, number: int, path: str) -> bool:
@@ -162,7 +184,10 @@ class Comparison:
         # Whoever asks for less than the usual tolerance means it, whatever eager's own error.
         is_strict = allowed < self.rules.usual_tolerance(expected.dtype)
         exact = None if is_strict else _leaf_of(self.precise, number, path)
-        if exact is not None and _is_credible(exact, expected, snapshot.role):
+        if exact is not None and _is_noise(exact, expected, snapshot):
+            self.drowned.append(path)
+            error, allowed = _against_noise(actual, expected, exact)
+        elif exact is not None and _is_credible(exact, expected, snapshot.role):
             error, allowed, noise = _arbitrate(actual, expected, exact, snapshot, allowed, slack)
             if noise > _ALL_NOISE:
                 self.drowned.append(path)
@@ -176,7 +201,7 @@ class Comparison:
         if error <= allowed:
             self._note(snapshot, path, error, allowed)
             return None
-        text = describe_elements(actual, expected, found.worst_index, found.beyond)
+        text = describe_elements(actual, expected, found.worst_index, found.beyond, self.names)
         return _Problem(text, error, allowed, covering_tolerance=found.worst)
 
 
@@ -191,6 +216,35 @@ def _is_credible(exact: torch.Tensor, expected: torch.Tensor, role: Role) -> boo
     if exact.shape != expected.shape:
         return False
     return role in _SHARED_SCALE or gap(expected, exact, typical_size(exact)).rms < _ALL_NOISE
+
+
+def _is_noise(exact: torch.Tensor, expected: torch.Tensor, snapshot: Snapshot) -> bool:
+    """A buffer or output that is truly about zero, like the mean of what was just normalised.
+
+    A wider dtype shrinks such a tensor by orders of magnitude, which it does to no real value.
+    """
+    if (
+        snapshot.role in _SHARED_SCALE
+        or exact.shape != expected.shape
+        or exact.dtype is expected.dtype
+    ):
+        return False
+    size = typical_size(expected)
+    return (
+        typical_size(exact) <= _NOISE_SHARE * size
+        and size < _NOISE_ULPS * torch.finfo(expected.dtype).eps
+    )
+
+
+def _against_noise(
+    actual: torch.Tensor, expected: torch.Tensor, exact: torch.Tensor
+) -> tuple[float, float]:
+    """Another order of summing gives other noise, of any size that the dtype's rounding allows."""
+    floor = torch.finfo(expected.dtype).eps
+    eager, candidate = (
+        float(distance(side, exact).nan_to_num(0, 0).max()) for side in (expected, actual)
+    )
+    return candidate, max(_NOISE_FACTOR * eager, min(floor, 1e-6))
 
 
 def _arbitrate(

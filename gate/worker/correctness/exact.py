@@ -1,6 +1,6 @@
 """The differences that no tolerance excuses, and the words for an element."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -11,25 +11,32 @@ from .closeness import chunks
 ABSENT: Any = object()
 
 
-def form_problem(actual: Any, expected: Any) -> str | None:
+class Names(NamedTuple):
+    """What follows each side's value in a message."""
+
+    actual: str
+    expected: str
+
+    def contrast(self, got: object, wanted: object) -> str:
+        return f"{got} {self.actual}, but {wanted} {self.expected}"
+
+
+def form_problem(actual: Any, expected: Any, names: Names) -> str | None:
     """A difference in structure, shape or dtype, or in a value that is no tensor."""
-    if actual is ABSENT:
-        return "is missing"
-    if expected is ABSENT:
-        return "is not there in eager"
     if not (isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor)):
         same = type(actual) is type(expected) and actual == expected
-        return None if same else f"is {_describe(actual)}, but {_describe(expected)} in eager"
+        return None if same else f"is {names.contrast(_describe(actual), _describe(expected))}"
     if actual.shape != expected.shape:
-        return f"has shape {tuple(actual.shape)}, but {tuple(expected.shape)} in eager"
+        return f"has shape {names.contrast(tuple(actual.shape), tuple(expected.shape))}"
     if actual.dtype != expected.dtype:
-        return f"has dtype {actual.dtype}, but {expected.dtype} in eager"
+        return f"has dtype {names.contrast(actual.dtype, expected.dtype)}"
     return None
 
 
 def element_problem(
     actual: torch.Tensor,
     expected: torch.Tensor,
+    names: Names,
     finite_only: bool = False,
     slack: torch.Tensor | None = None,
 ) -> str | None:
@@ -47,7 +54,7 @@ def element_problem(
             first = offset + int(differs.byte().argmax())
         count += int(differs.sum())
         offset += len(differs)
-    return describe_elements(actual, expected, first, count) if count else None
+    return describe_elements(actual, expected, first, count, names) if count else None
 
 
 def count_nan(tensor: torch.Tensor) -> int:
@@ -58,16 +65,20 @@ def has_finite(tensor: torch.Tensor) -> bool:
     return any(values.isfinite().any() for (values,) in chunks(tensor))
 
 
-def describe_elements(actual: torch.Tensor, expected: torch.Tensor, index: int, count: int) -> str:
+def describe_elements(
+    actual: torch.Tensor, expected: torch.Tensor, index: int, count: int, names: Names
+) -> str:
     position = [int(axis) for axis in numpy.unravel_index(index, tuple(actual.shape))]
     got, wanted = (_number(tensor[tuple(position)].item()) for tensor in (actual, expected))
     if not position:
-        return f"is {got}, but {wanted} in eager"
+        return f"is {names.contrast(got, wanted)}"
     share = f"{count} of {actual.numel()} elements"
-    return f"is off in {share}: at {position} it is {got}, but {wanted} in eager"
+    return f"is off in {share}: at {position} it is {names.contrast(got, wanted)}"
 
 
 def _describe(leaf: object) -> str:
+    if leaf is ABSENT:
+        return "missing"
     return "a tensor" if isinstance(leaf, torch.Tensor) else f"{leaf!r:.80}"
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ...catalog.backends import BACKENDS
 from ...globs import expression
 from ...records import ANY_DTYPE, Case, DType, OutputRule
 from ..model.snapshot import Role
@@ -29,6 +30,11 @@ def matches(rule: OutputRule, path: str) -> bool:
 class Rules:
     case: Case
     unseen: tuple[Role, ...] = ()  # what the candidate's backend or device doesn't show
+
+    @property
+    def may_be_lossy(self) -> bool:
+        """Our own backends are meant to be exact. A user's own, or their ONNX file, may not be."""
+        return self.case.backend.use not in BACKENDS or bool(self.case.onnx_file)
 
     def rule(self, role: Role, path: str) -> OutputRule:
         rules = self.case.outputs if role in (Role.OUTPUT, Role.ALIASING) else ()

@@ -1,9 +1,11 @@
 """CUDA, and whatever else `torch.accelerator` serves."""
 
+from typing import Any
+
 import torch
 
 from ...records import Device, Status
-from ..process.failures import CaseFailed, pip_install
+from ..process.failures import CaseFailed
 from .base import Hardware, Work
 
 
@@ -12,11 +14,11 @@ class Accelerator(Hardware):
         super().__init__(settings)
         built_for = torch.accelerator.current_accelerator()
         if built_for is None or built_for.type != settings.name:
-            remedy = f"Install a build for it, such as by {pip_install('--force-reinstall torch')}"
+            remedy = "Install a build that has it: https://pytorch.org/get-started/locally"
             cause = f"torch {torch.__version__} was built without `{settings.name}`. {remedy}"
             raise CaseFailed(Status.UNAVAILABLE, cause)
         if not torch.accelerator.is_available():
-            cause = f"torch finds no `{settings.name}` device. Check the runner and its driver"
+            cause = f"torch finds no `{settings.label}` device. Check the runner and its driver"
             raise CaseFailed(Status.UNAVAILABLE, cause)
         self.device = torch.device(settings.name, torch.accelerator.current_device_index())
         self._module = torch.get_device_module(self.device)
@@ -24,9 +26,7 @@ class Accelerator(Hardware):
 
     def configure(self) -> None:
         super().configure()
-        # By default convolutions use TF32 and matrix products don't.
-        torch.set_float32_matmul_precision("high" if self.settings.tf32 else "highest")
-        torch.backends.cudnn.allow_tf32 = self.settings.tf32
+        allow_tf32(self.settings.tf32)
 
     def wait(self) -> None:
         torch.accelerator.synchronize()
@@ -50,3 +50,20 @@ class Accelerator(Hardware):
         work()
         self.wait()
         return int(self._module.max_memory_allocated() - before)
+
+    def allocated(self) -> int:
+        return int(getattr(self._module, "memory_allocated", int)())
+
+    def release_memory(self) -> None:
+        getattr(self._module, "empty_cache", int)()
+
+
+def allow_tf32(is_allowed: bool) -> None:
+    """Through both of torch's APIs, as reading either raises once they disagree.
+
+    By default convolutions use TF32 and matrix products don't.
+    """
+    backends: Any = torch.backends
+    backends.fp32_precision = backends.cudnn.fp32_precision = "none"
+    torch.set_float32_matmul_precision("high" if is_allowed else "highest")
+    backends.cudnn.allow_tf32 = is_allowed

@@ -63,6 +63,13 @@ class Hardware:
         events.sort(key=lambda event: event.start_ns())
         return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
 
+    def allocated(self) -> int:
+        """The bytes in use in the device's own memory."""
+        return 0
+
+    def release_memory(self) -> None:
+        """Hands back what is cached, for other processes."""
+
     def compilations(self) -> int | None:
         """How many programs the device has compiled, if it compiles by itself."""
         return None

@@ -2,7 +2,7 @@
 
 import gc
 
-from ..model.state import find_state, storage_of
+from ..model.state import held_tensors, storage_of
 from ..workloads.base import Workload
 
 
@@ -14,7 +14,7 @@ def peak_bytes(side: Workload, weights: object) -> int | None:
     if weights is None:
         return None
     iteration = side.prepare(1)
-    storages = filter(None, map(storage_of, find_state((weights, iteration)).tensors.values()))
+    storages = filter(None, map(storage_of, list(held_tensors((weights, iteration)))))
     resident = sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
     gc.collect()  # so that no earlier garbage is freed in the middle
     allocated = side.copy.hardware.peak_allocation(lambda: side.run(iteration))

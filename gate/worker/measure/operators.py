@@ -14,6 +14,7 @@ from ..workloads.base import Workload
 
 _PROFILED_ITERATIONS = 3
 _PYTHON = "Python and other runtimes"
+_WAITING = "the card waiting for the host"
 _COMPILED = "compiled kernels"
 _COMPILED_REGIONS = ("Torch-Compiled Region", "## Call CompiledFxGraph", "CompiledFunction")
 _COMPILER_OVERHEAD = ("TorchDynamo Cache Lookup", "Pregraph bytecode", "AOTDispatcher Runtime")
@@ -52,16 +53,19 @@ def profile(side: Workload, trace: Path | None = None) -> tuple[Operator, ...]:
         recording.export_chrome_trace(str(trace))
     calls: Counter[str] = Counter()
     microseconds: Counter[str] = Counter()
-    for event in recording.function_events:
+    on_card = side.copy.hardware.device.type == "cuda"
+    # A kernel's time counts for the operator that launched it, so its own event is left out.
+    for event in (e for e in recording.function_events if e.device_type.name == "CPU"):
+        spent = event.self_device_time_total if on_card else event.self_cpu_time_total
         if event.name.startswith(_COMPILED_REGIONS):
-            microseconds[_COMPILED] += event.self_cpu_time_total
+            microseconds[_COMPILED] += spent
         elif not event.name.startswith(_COMPILER_OVERHEAD):
             # What an operator calls in turn is its own business, so it counts as that operator.
             outermost = _outermost_operator(event)
             calls[outermost.name] += outermost is event
-            microseconds[outermost.name] += event.self_cpu_time_total
+            microseconds[outermost.name] += spent
     total = max(microseconds.total(), seconds * 1e6, 1)
-    microseconds[_PYTHON] = round(total - microseconds.total())
+    microseconds[_WAITING if on_card else _PYTHON] = round(total - microseconds.total())
     return tuple(
         Operator(name, calls[name], time / total, time / 1e3) for name, time in microseconds.items()
     )

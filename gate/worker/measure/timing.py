@@ -1,52 +1,83 @@
-"""A worker's part in timing: both sides by itself, or one side of a duel."""
+"""A warm worker times blocks, forks or scores examples, as the controller orders."""
 
 import gc
-import math
+import os
+import socket
 import time
-from dataclasses import replace
 
-from ...protocol import Message
-from ...protocol.interleave import Stopwatch, time_interleaved
-from ...records import Timing
+from ...protocol import Action, Block, Message, Order, Reply, Stage
+from ...records import Measurement
+from ..correctness.quality import Examples
+from ..process import forking
 from ..process.channel import Channel
+from ..process.failures import describe
+from ..process.layout import move_tensors, shuffle_heap
+from ..tasks.trial import Trial
 from ..workloads.base import Workload
 
-_MIN_SINGLES, _MAX_SINGLES = 20, 2000
+_WARM_UP_SECONDS, _MAX_WARM_UP = 0.005, 10_000
 # A nap outlasts a tick of the kernel's accounts. Intel's OpenMP spins for 200 ms.
 _NAP_SECONDS, _MAX_NAPS = 0.005, 60
 
 
-def time_sides(
-    reference: Workload, candidate: Workload, percentile: float | None, rests: bool
-) -> Timing:
+def take_orders(trial: Trial, channel: Channel) -> None:
+    gc.freeze()  # or a collection would charge one block for scanning all of torch
+    side, device = trial.side, trial.side.copy.hardware
+    has_own_threads = trial.candidate.has_own_threads or device.has_own_threads
+    is_forkable = device.device.type == "cpu" and not has_own_threads
+    can_fork = is_forkable and forking.is_safe(lambda: side.run(side.prepare(1)))
+    channel.send(Message(reply=Reply(can_fork=can_fork)))
+    _obey(trial, channel, rests=has_own_threads and trial.case.device.threads > 1)
+
+
+def _obey(trial: Trial, channel: Channel, rests: bool = False) -> None:
     """With `rests`, a block waits until the other side's idle threads have stopped spinning."""
-    _quieten_collector()
-    start = time.monotonic()
-    timing = time_interleaved(_stopwatch(reference, rests), _stopwatch(candidate, rests))
-    timing = replace(timing, seconds=time.monotonic() - start)
-    if percentile is None:
-        return timing
-    # Enough for two iterations to lie beyond the percentile.
-    wanted = min(_MAX_SINGLES, max(_MIN_SINGLES, math.ceil(200 / (100 - percentile))))
-    return replace(timing, singles=tuple(map(_stopwatch(candidate), [1] * wanted)))
-
-
-def obey(side: Workload, channel: Channel) -> None:
-    _quieten_collector()
-    stopwatch = _stopwatch(side)
-    channel.send(Message(block=()))
-    for iterations in channel.orders():
-        channel.send(Message(block=(stopwatch(iterations),)))
-
-
-def _stopwatch(side: Workload, rests: bool = False) -> Stopwatch:
-    def time_block(iterations: int) -> float:
-        prepared = side.prepare(iterations)
+    examples = Examples(trial.case, trial.candidate.nested)
+    for order, descriptors in channel.orders():
+        side = trial.reference if order.is_eager else trial.side
         if rests:
             _wait_for_idle_threads()
-        return side.run(prepared)
+        if order.action is Action.FORK:
+            reply = Reply(pid=_fork(trial, side, order, channel, *descriptors))
+        elif order.action is Action.SCORE:
+            trial.enter(Stage.SCORE)
+            reply = examples.score(order, trial.side, side if order.is_eager else None)
+        elif order.action is Action.TIME_EACH:
+            reply = Reply(tuple(side.time(1) for _ in range(order.iterations)))
+        else:
+            reply = Reply((side.time(order.iterations) if order.iterations else _warm_up(side),))
+        channel.send(Message(reply=reply))
+    trial.candidate.verify()
 
-    return time_block
+
+def _fork(trial: Trial, side: Workload, order: Order, parents: Channel, descriptor: int) -> int:
+    def take_a_sample() -> None:
+        parents.close()
+        channel, failure = Channel(socket.socket(fileno=descriptor)), None
+        try:
+            shuffle_heap()
+            move_tensors((side.copy.model, trial.candidate.weights, side.copy.samples))
+            channel.send(Message(reply=Reply((_warm_up(side),))))
+            _obey(trial, channel)
+        except BaseException as error:
+            failure = describe(error, Stage.TIME)
+        channel.send(Message(measurement=Measurement(failure=failure)))
+
+    if order.iterations:
+        side.run(side.prepare(order.iterations))
+    pid = forking.fork_warm(take_a_sample)
+    os.close(descriptor)
+    return pid
+
+
+def _warm_up(side: Workload) -> Block:
+    """The first iteration pays for the pages that a fork copies. A quick model gets more."""
+    iterations, block = 1, side.time(1)
+    while block[""] * iterations < 4 * _WARM_UP_SECONDS and iterations < _MAX_WARM_UP:
+        block = side.time(iterations := iterations * 2)
+        if not block[""] * iterations < _WARM_UP_SECONDS:
+            break
+    return block
 
 
 def _wait_for_idle_threads() -> None:
@@ -55,7 +86,3 @@ def _wait_for_idle_threads() -> None:
         time.sleep(_NAP_SECONDS)
         if time.process_time() - before < _NAP_SECONDS / 4:
             return
-
-
-def _quieten_collector() -> None:
-    gc.freeze()  # or a collection would charge one block for scanning all of torch

@@ -3,6 +3,8 @@
 Calling the factory again is the only way to separate what closures hold, so that comes first.
 A factory that caches its model, or has randomness that we can't seed, gets a deep copy instead.
 Tensors that are shared even then, such as globals, are put back to their first values.
+
+A large model is built once. Its copies share its weights, for as long as nothing writes to them.
 """
 
 import copy
@@ -18,7 +20,10 @@ from torch import nn
 from ...catalog.workloads import TRAINING
 from ...records import Case, DType, Status
 from ..devices import Hardware, open_base
+from ..process.clock import imports_discounted, loading_seconds
 from ..process.failures import CaseFailed, headline
+from .blind_spots import constant_parameters, fill_constants
+from .digests import checksum
 from .placement import cast, move
 from .randomness import disable_dropout, seed_all
 from .sample_files import load_samples
@@ -27,24 +32,38 @@ from .state import State, find_state, storage_of
 
 Model = Callable[..., Any]
 
+_LARGE_MODEL, _LARGE_TENSOR = 2**25, 2**16  # bytes
+
 
 @dataclass(frozen=True)
 class Copy:
     model: Model
     samples: list[Sample]
-    had_dropout: bool
+    dropout: dict[str, float]  # the rates that were switched off
     hardware: Hardware
 
 
 class Copies:
-    def __init__(self, factory: Callable[..., Any], case: Case, hardware: Hardware) -> None:
+    def __init__(
+        self, factory: Callable[..., Any], case: Case, hardware: Hardware, may_share: bool = True
+    ) -> None:
+        self.fills = False  # whether copies get seeded values in their constant parameters
         self._factory = factory
         self._hardware, self._base_hardware = hardware, open_base(hardware)
         self._case = case
-        self._original, samples = self._build()  # never run beside a copy
-        recorded = [sample for file in case.samples for sample in load_samples(Path(file))]
-        self._samples = recorded or copy_samples(parse_samples(samples))
+        self._shared: dict[str, torch.Tensor] = {}
+        start = loading_seconds()
+        with imports_discounted():
+            self._original, samples = self._build()  # never run beside a copy
+        self.seconds = loading_seconds() - start
+        self._samples = samples_of(case, samples)
         self._state = find_state(self._original)
+        self.constants = constant_parameters(self._original).keys()
+        if may_share and case.mode != TRAINING and (shared := self._large_weights()):
+            self._place(self._original, self._base_hardware)
+            self._state = find_state(self._original)
+            self._shared = {path: self._state.tensors[path] for path in shared}
+        self._shared_digest = self._quick_digest()
         self._first_settings = [
             (module, {k: v for k, v in vars(module).items() if isinstance(v, bool | float)})
             for module in self._state.modules.values()
@@ -53,51 +72,32 @@ class Copies:
             id(tensor): tensor.data for tensor in self._state.tensors.values() if storage_of(tensor)
         }
 
-    def reference(self, precision: torch.dtype | None = None) -> Copy:
-        """A new copy. With `precision`, the case's very values are held in that wider type."""
-        return self._prepare(self._separate_model(), self._base_hardware, precision)
+    @property
+    def shares_weights(self) -> bool:
+        return bool(self._shared)
 
-    def candidate(self) -> Copy:
+    def were_weights_written(self) -> bool:
+        return self._quick_digest() != self._shared_digest
+
+    def reference(self, precision: torch.dtype | None = None, as_built: bool = False) -> Copy:
+        """A new copy. With `precision`, the case's very values are held in that wider type.
+
+        Shared weights stay narrow, so such a copy has to run `widened`.
+        """
+        return self._prepare(
+            self._separate_model(), self._base_hardware, precision, as_built=as_built
+        )
+
+    def candidate(self, may_write: bool = False) -> Copy:
         is_elsewhere = self._hardware.device != self._base_hardware.device
-        shared = self._first_values if is_elsewhere else ()
-        return self._prepare(self._separate_model(), self._hardware, shared=shared)
+        model = self._separate_model(shares=not may_write)
+        return self._prepare(
+            model, self._hardware, shared=self._first_values if is_elsewhere else ()
+        )
 
     def only(self) -> Copy:
         """The factory's own model, for a process that needs no other."""
         return self._prepare(self._original, self._hardware)
-
-    def _prepare(
-        self,
-        model: Model,
-        hardware: Hardware,
-        precision: torch.dtype | None = None,
-        shared: Collection[int] = (),
-    ) -> Copy:
-        samples = copy_samples(self._samples)
-        dtype = None if self._case.dtype is DType.DEFAULT else getattr(torch, self._case.dtype)
-        for target in filter(None, (dtype, precision)):
-            cast(model, target)
-            cast(samples, target)
-        move(model, hardware.device, shared)
-        move(samples, hardware.device)
-        hardware.wait()
-        training = self._case.mode == TRAINING
-        modules = list(find_state(model).modules.values())
-        for module in [model] if isinstance(model, nn.Module) else _outermost(modules):
-            with suppress(NotImplementedError):  # an exported module's mode is fixed
-                module.train(training)
-        return Copy(model, samples, training and disable_dropout(modules), hardware)
-
-    def _build(self) -> tuple[Model, object]:
-        seed_all()
-        result = self._factory(**copy.deepcopy(self._case.params))
-        self._hardware.configure()
-        if self._case.samples and callable(result):
-            return result, None
-        if not isinstance(result, tuple | list) or len(result) != 2 or not callable(result[0]):
-            cause = f"the factory returned a {type(result).__name__}. Return `(model, samples)`"
-            raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, f"{cause}, with a callable model")
-        return result[0], result[1]
 
     def restore(self) -> None:
         """Gives shared tensors their first values back, and modules their mode and dropout."""
@@ -107,9 +107,62 @@ class Copies:
             if id(tensor) in self._first_values:
                 tensor.grad, tensor.data = None, self._first_values[id(tensor)]
 
-    def _separate_model(self) -> Model:
+    def _prepare(
+        self,
+        model: Model,
+        hardware: Hardware,
+        precision: torch.dtype | None = None,
+        shared: Collection[int] = (),
+        as_built: bool = False,
+    ) -> Copy:
+        samples = copy_samples(self._samples)
+        self._place(model, hardware, shared, fills=self.fills and not as_built)
+        self._place(samples, hardware)
+        if precision:
+            cast(model, precision, but={tensor.data_ptr() for tensor in self._shared.values()})
+            cast(samples, precision)
+        hardware.wait()
+        training = self._case.mode == TRAINING
+        modules = find_state(model).modules
+        for module in [model] if isinstance(model, nn.Module) else _outermost([*modules.values()]):
+            with suppress(NotImplementedError):  # an exported module's mode is fixed
+                module.train(training)
+        return Copy(model, samples, disable_dropout(modules) if training else {}, hardware)
+
+    def _place(
+        self, root: object, hardware: Hardware, shared: Collection[int] = (), fills: bool = False
+    ) -> None:
+        if self._case.dtype is not DType.DEFAULT:
+            cast(root, getattr(torch, self._case.dtype))
+        if fills:
+            fill_constants(root)
+        move(root, hardware.device, shared)
+
+    def _build(self) -> tuple[Model, object]:
+        seed_all()
+        built = call_factory(self._factory, self._case)
+        self._hardware.configure()
+        return built
+
+    def _large_weights(self) -> list[str]:
+        sizes = {
+            path: tensor.nbytes
+            for path, tensor in self._state.tensors.items()
+            if type(tensor) is nn.Parameter and storage_of(tensor) and path not in self.constants
+        }
+        large = [path for path, size in sizes.items() if size >= _LARGE_TENSOR]
+        return large if sum(sizes.values()) >= _LARGE_MODEL else []
+
+    def _quick_digest(self) -> list[str]:
+        return list(map(checksum, self._shared.values()))
+
+    def _separate_model(self, shares: bool = True) -> Model:
         self.restore()
+        if self._shared and (model := self._deep_copy(shares)) is not None:
+            return model
         model, _ = self._build()
+        if self._shared:
+            self._place(model, self._base_hardware)
         if model is self._original or not _are_twins(find_state(model), self._state):
             try:
                 model = copy.deepcopy(self._original)
@@ -123,10 +176,43 @@ class Copies:
             data.untyped_storage().data_ptr() for data in self._first_values.values()
         }
         memo: dict[Any, Any] = {}
-        for tensor in find_state(model).tensors.values():
-            if (storage := storage_of(tensor)) and storage.data_ptr() in original_memory:
+        for path, tensor in find_state(model).tensors.items():
+            if shares and path in self._shared:
+                tensor.data = self._shared[path].data
+            elif (storage := storage_of(tensor)) and storage.data_ptr() in original_memory:
                 tensor.data = copy.deepcopy(tensor.data, memo)
         return model
+
+    def _deep_copy(self, shares: bool) -> Model | None:
+        """None where a closure or a global would lead from the copy back to the original."""
+        memo: dict[int, Any] = {}
+        for tensor in self._shared.values() if shares else ():
+            memo[id(tensor)] = nn.Parameter(tensor.data, tensor.requires_grad)
+            vars(memo[id(tensor)]).update(vars(tensor))
+        with suppress(Exception):
+            state = find_state(model := copy.deepcopy(self._original, memo))
+            # A library's activation may be a global module, which every build would share too.
+            root = self._original
+            own = root.modules() if isinstance(root, nn.Module) else self._state.modules.values()
+            originals = {*map(id, (*self._state.tensors.values(), *own))}
+            reached = map(id, (*state.tensors.values(), *state.modules.values()))
+            return model if originals.isdisjoint(reached) else None
+        return None
+
+
+def call_factory(factory: Callable[..., Any], case: Case) -> tuple[Model, object]:
+    result = factory(**copy.deepcopy(case.params))
+    if case.samples and callable(result):
+        return result, None
+    if not isinstance(result, tuple | list) or len(result) != 2 or not callable(result[0]):
+        cause = f"the factory returned a {type(result).__name__}. Return `(model, samples)`"
+        raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, f"{cause}, with a callable model")
+    return result[0], result[1]
+
+
+def samples_of(case: Case, given: object) -> list[Sample]:
+    recorded = [sample for file in case.samples for sample in load_samples(Path(file))]
+    return recorded or copy_samples(parse_samples(given))
 
 
 def _are_twins(one: State, other: State) -> bool:

@@ -12,5 +12,5 @@ from .loading import load_function
 
 def find_factory(case: Case) -> Callable[..., Any]:
     if case.hub:
-        return functools.partial(hub.build, case.hub)
+        return functools.partial(hub.build, case)
     return load_function(case.factory, Path.cwd())

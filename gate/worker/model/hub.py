@@ -1,18 +1,23 @@
 """Models from transformers and timm, which need only an id. Both libraries are optional."""
 
+import copy
 import importlib
 import importlib.util
 import inspect
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-from ...records import Hub, Input, Status
+from ...catalog.workloads import GENERATION
+from ...records import Case, Hub, Input, Status
 from ..process.failures import CaseFailed, pip_install
 
 _FEW_LAYERS = 2
 _DEPTHS = ("num_hidden_layers", "num_decoder_layers", "encoder_layers", "decoder_layers")
-_SAMPLES_PER_SECOND = 16_000
+_SAMPLES_PER_SECOND, _FRAMES, _CHOICES = 16_000, 100, 2
+_GENERATORS = ("AutoModelForSpeechSeq2Seq", "AutoModelForSeq2SeqLM", "AutoModelForCausalLM")
 
 
 def require(hub: Hub) -> None:
@@ -21,31 +26,44 @@ def require(hub: Hub) -> None:
         raise CaseFailed(Status.UNAVAILABLE, cause)
 
 
-def build(hub: Hub, **shapes: int) -> tuple[torch.nn.Module, object]:
-    model, inputs = load(hub, **shapes)
-    return model, {item.name: make_tensor(item) for item in inputs}
+def build(case: Case, **shapes: int) -> tuple[torch.nn.Module, object]:
+    assert case.hub
+    model, inputs = load(case.hub, case.mode == GENERATION, **shapes)
+    if case.generation.prompts:
+        return model, _tokenised(case, inputs, shapes.get("batch_size", 1))
+    return model, make_call(inputs, model)
 
 
 def load(
-    hub: Hub, batch_size: int = 1, length: int = 32, image_size: int | None = None
+    hub: Hub,
+    generates: bool = False,
+    batch_size: int = 1,
+    length: int = 32,
+    image_size: int | None = None,
 ) -> tuple[torch.nn.Module, list[Input]]:
     library = importlib.import_module(hub.library)
     if hub.library == "timm":
         model = library.create_model(hub.id.removeprefix("timm/"), pretrained=hub.pretrained)
         channels, *size = model.pretrained_cfg["input_size"]
-        return model, [
-            Input("x", (batch_size, channels, *([image_size] * 2 if image_size else size)))
-        ]
+        shape = (batch_size, channels, *([image_size] * 2 if image_size else size))
+        return model, [Input("x", shape)]
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
-    config = library.AutoConfig.from_pretrained(hub.id)
-    kind = getattr(library, (config.architectures or [""])[0], None)
+    config = library.AutoConfig.from_pretrained(hub.id, revision=hub.revision)
+    kind = _class_of(library, config, generates)
     if hub.pretrained:
-        model = (kind or library.AutoModel).from_pretrained(hub.id)
+        model = kind.from_pretrained(hub.id, revision=hub.revision)
     else:
-        _shrink(config)
-        model = (kind or library.AutoModel.from_config)(config)
-    return model, _inputs_of(model, batch_size, length, image_size)
+        model = _with_few_layers(getattr(kind, "from_config", kind), config)
+    inputs = _inputs_of(model, batch_size, length, image_size)
+    return model, [item for item in inputs if not generates or item.name != "decoder_input_ids"]
+
+
+def make_call(inputs: list[Input], model: Any) -> dict[str, torch.Tensor]:
+    call = {item.name: make_tensor(item) for item in inputs}
+    if "decoder_input_ids" in call and type(model).__name__.endswith("SequenceClassification"):
+        call["input_ids"][:, -1] = model.config.eos_token_id  # where it reads its answer
+    return call
 
 
 def make_tensor(item: Input) -> torch.Tensor:
@@ -54,6 +72,39 @@ def make_tensor(item: Input) -> torch.Tensor:
     return (
         torch.randint(item.below, item.shape) if item.below > 1 else torch.ones(item.shape).long()
     )
+
+
+def _class_of(library: Any, config: Any, generates: bool) -> Any:
+    named = getattr(library, (config.architectures or [""])[0], None)
+    if not generates or (named and named.can_generate()):
+        return named or library.AutoModel
+    for name in _GENERATORS:
+        if type(config) in (kind := getattr(library, name))._model_mapping:
+            return kind
+    cause = f"transformers has no `{config.model_type}` model that generates. Use another `mode`"
+    raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause)
+
+
+def _tokenised(case: Case, inputs: list[Input], batch: int) -> list[dict[str, torch.Tensor]]:
+    assert case.hub
+    if not (names := {item.name for item in inputs}) <= {"input_ids", "attention_mask"}:
+        cause = f"the model's prompt is no text, but `{inputs[0].name}`. Remove `prompts`"
+        raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause)
+    tokenizers = importlib.import_module("transformers").AutoTokenizer
+    tokenizer = tokenizers.from_pretrained(case.hub.id, revision=case.hub.revision)
+    calls = (tokenizer([text] * batch, return_tensors="pt") for text in case.generation.prompts)
+    return [{name: call[name] for name in sorted(names & call.keys())} for call in calls]
+
+
+def _with_few_layers(kind: Any, config: Any) -> Any:
+    """Or with all of them, where other settings name the layers that would be gone."""
+    with suppress(Exception), torch.no_grad():
+        _shrink(small := copy.deepcopy(config))
+        model = kind(small).eval()
+        with torch.random.fork_rng([]):
+            model(**make_call(_inputs_of(model, 1, 8, None), model))
+        return model
+    return kind(config)
 
 
 def _shrink(config: Any) -> None:
@@ -71,26 +122,35 @@ def _shrink(config: Any) -> None:
 
 def _inputs_of(model: Any, batch: int, length: int, image_size: int | None) -> list[Input]:
     config, takes = model.config, inspect.signature(model.forward).parameters
-    inputs = []
-    if "pixel_values" in takes:
-        vision = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
-        size = image_size or getattr(vision, "image_size", 224)
-        sizes = size if isinstance(size, list | tuple) else (size, size)
-        inputs.append(Input("pixel_values", (batch, getattr(vision, "num_channels", 3), *sizes)))
-    elif "input_features" in takes:
-        frames = 2 * config.max_source_positions
-        inputs.append(Input("input_features", (batch, config.num_mel_bins, frames)))
-    elif "input_values" in takes:
-        inputs.append(Input("input_values", (batch, _SAMPLES_PER_SECOND)))
+    inputs = [item for item in _signals(config, batch, image_size) if item.name in takes][:1]
     vocabulary = getattr(config.get_text_config(), "vocab_size", None)
+    choices = [_CHOICES] * type(model).__name__.endswith("MultipleChoice")
     if "input_ids" in takes:
-        inputs.append(Input("input_ids", (batch, length), vocabulary))
-        inputs += [Input("attention_mask", (batch, length), 1)] * ("attention_mask" in takes)
+        inputs.append(Input("input_ids", (batch, *choices, length), vocabulary))
+        if "attention_mask" in takes:
+            inputs.append(Input("attention_mask", (batch, *choices, length), 1))
     if "decoder_input_ids" in takes:
         inputs.append(Input("decoder_input_ids", (batch, length), vocabulary))
     if not inputs:
-        cause = (
-            f"there is no telling which inputs a {type(model).__name__} takes. Write a `factory`"
-        )
-        raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause)
+        cause = f"there is no telling which inputs a {type(model).__name__} takes"
+        raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, f"{cause}. Write a `factory`")
     return inputs
+
+
+def _signals(config: Any, batch: int, image_size: int | None) -> Iterator[Input]:
+    """The images, video or sound that a model with these settings may take."""
+    vision = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
+    size = image_size or getattr(vision, "image_size", None) or 224
+    sizes = size if isinstance(size, list | tuple) else (size, size)
+    frames = [vision.num_frames] if getattr(vision, "num_frames", None) else []
+    yield Input("pixel_values", (batch, *frames, getattr(vision, "num_channels", 3), *sizes))
+    bands = getattr(config, "num_mel_bins", None)
+    if bands and hasattr(config, "max_source_positions"):
+        yield Input("input_features", (batch, bands, 2 * config.max_source_positions))
+    for name in ("feature_projection_input_dim", "input_feat_per_channel"):
+        if hasattr(config, name):
+            yield Input("input_features", (batch, _FRAMES, getattr(config, name)))
+    if bands and hasattr(config, "time_stride"):  # a spectrogram
+        yield Input("input_values", (batch, config.max_length, bands))
+    channels = [config.audio_channels] if hasattr(config, "audio_channels") else []
+    yield Input("input_values", (batch, *channels, _SAMPLES_PER_SECOND))

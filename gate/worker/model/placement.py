@@ -8,13 +8,15 @@ from torch import nn
 from .state import find_state, storage_of
 
 
-def cast(root: object, dtype: torch.dtype) -> None:
+def cast(root: object, dtype: torch.dtype, but: Collection[int] = ()) -> None:
+    """`but` has the addresses of tensors to leave."""
     storages: dict[int, torch.Tensor] = {}
 
     def convert(tensor: torch.Tensor) -> torch.Tensor:
         if not tensor.is_floating_point() or tensor.dtype is dtype:
             return tensor
-        storage = storage_of(tensor)
+        if (storage := storage_of(tensor)) and tensor.data_ptr() in but:
+            return tensor
         if isinstance(root, nn.Module) or storage is None:
             return tensor.to(dtype)
         # An input's whole storage is cast, so that its strides and its aliases stay.

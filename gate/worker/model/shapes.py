@@ -10,6 +10,7 @@ from torch import nn
 from ...globs import is_selected
 from ...records import Dimension, Status
 from ..process.failures import CaseFailed
+from .blind_spots import hide_part
 from .copies import Copy, Model
 from .samples import Sample, copy_samples
 from .snapshot import tensors_in
@@ -18,6 +19,7 @@ from .snapshot import tensors_in
 class Boundary(NamedTuple):
     description: str
     sample: Sample
+    mask: torch.Tensor | None = None  # the input of which part was hidden
 
 
 class Axis(NamedTuple):
@@ -42,6 +44,16 @@ def boundaries(copy: Copy, dimensions: Sequence[Dimension]) -> Iterator[Boundary
         settings = ", ".join(f"{name}={size}" for name, size in sizes.items())
         shapes = ", ".join({f"`{axis.path}` {tuple(axis.tensor.shape)}": 0 for axis in axes})
         yield Boundary(f"at the {extreme} shapes ({settings}: {shapes})", sample)
+
+
+def masked_calls(copy: Copy) -> Iterator[Boundary]:
+    """The first sample with part of its `attention_mask` hidden, if that hides nothing."""
+    [sample] = copy_samples(copy.samples[:1])
+    for path, (tensor, _) in named_inputs(copy.model, sample).items():
+        if path == "attention_mask" or path.endswith(".attention_mask"):
+            if hide_part(tensor):
+                yield Boundary(f"with part of `{path}` hidden", sample, tensor)
+            return
 
 
 def resized(tensor: torch.Tensor, axis: int, size: int) -> torch.Tensor:

@@ -6,6 +6,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -39,6 +40,18 @@ def find_state(root: object) -> State:
             state.modules[_unique(path, state.modules)] = value
         queue.extend((f"{path}.{name}".strip("."), part) for name, part in _parts(value))
     return state
+
+
+def held_tensors(root: object) -> Iterator[torch.Tensor]:
+    """Also the weights that a quantised layer has packed, or has wrapped in a tensor subclass."""
+    state = find_state(root)
+    for tensor in state.tensors.values():
+        inner = getattr(tensor, "__tensor_flatten__", lambda: [()])()[0]
+        yield from held_tensors([getattr(tensor, name) for name in inner]) if inner else [tensor]
+    for module in state.modules.values():
+        for packed in (v for v in vars(module).values() if isinstance(v, torch.ScriptObject)):
+            with suppress(AttributeError, RuntimeError):
+                yield from held_tensors(packed.__getstate__())
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:

@@ -1,5 +1,6 @@
 """Starts a fork server or a lone worker, in a Python that may be too old or lack torch."""
 
+import gc
 import importlib
 import importlib.util
 import re
@@ -38,6 +39,7 @@ def import_package(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # until a worker starts: collections take a fifth of torch's import
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     check_versions()

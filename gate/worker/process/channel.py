@@ -3,23 +3,21 @@
 import socket
 from collections.abc import Iterator
 
-from ...protocol import Message
+from ...protocol import Action, Message, Order, connection
 from ...records import codec
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
+    def __init__(self, line: socket.socket) -> None:
+        self._connection = line
 
     def send(self, message: Message) -> None:
         self._connection.sendall(codec.dumps(message).encode() + b"\n")
 
-    def wait_for_turn(self) -> None:
-        """Until the controller has cleared the machine."""
-        self.send(Message(block=()))
-        self._connection.recv(16)
+    def orders(self) -> Iterator[tuple[Order, list[int]]]:
+        """Each with the descriptors that came along."""
+        while (received := connection.receive(self._connection, Order))[0].action is not Action.END:
+            yield received
 
-    def orders(self) -> Iterator[int]:
-        """The number of iterations in each block that the controller asks for."""
-        with self._connection.makefile() as lines:
-            yield from iter(lambda: int(lines.readline() or 0), 0)
+    def close(self) -> None:
+        self._connection.close()

@@ -13,19 +13,20 @@ import signal
 import socket
 import sys
 import threading
-import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+import torch
+
 from ...protocol import Job, Notice, Request, connection
-from ...records import codec
+from ...records import Device, codec
 from ...system import processes
 from ...system.files import write_text
 from ..tasks import perform, preload
 from .channel import Channel
 from .clock import PAUSES
+from .forking import count_threads, fork
 
 
 def serve(descriptor: int) -> NoReturn:
@@ -43,6 +44,8 @@ def work_afresh(job_file: str, channel: int) -> NoReturn:
 
 
 def _work(job: Job, channel: int) -> None:
+    gc.freeze()
+    gc.enable()
     os.set_inheritable(channel, False)
     sys.dont_write_bytecode = True  # the user's tree stays as it is
     perform(job, Channel(socket.socket(fileno=channel)))
@@ -63,20 +66,16 @@ def _start_library_server(request: Request, controller: socket.socket, descripto
 
     def preloaded() -> None:
         controller.close()
-        threads = _count_threads()
+        threads = count_threads()
         for name in request.imports:
             with suppress(ImportError):  # some modules only exist under an alias
                 importlib.import_module(name)
         contested = request.job.sources.packages if request.job.sources else ()
-        if _count_threads() == threads and not any(map(sys.modules.__contains__, contested)):
+        if count_threads() == threads and not any(map(sys.modules.__contains__, contested)):
             serve(descriptor)
 
     preload(request.job)
-    _fork(preloaded)
-
-
-def _count_threads() -> int:
-    return len(list(Path("/proc/self/task").glob("*"))) or threading.active_count()
+    fork(preloaded)
 
 
 def _start_supervisor(
@@ -89,7 +88,7 @@ def _start_supervisor(
         controller.close()
         _supervise(job, socket.socket(fileno=lifeline), channel, log)
 
-    _fork(supervise)
+    fork(supervise)
 
 
 def _supervise(job: Job, lifeline: socket.socket, channel: int, log: int) -> None:
@@ -98,7 +97,7 @@ def _supervise(job: Job, lifeline: socket.socket, channel: int, log: int) -> Non
     def work() -> None:
         lifeline.close()
         _isolate(job, log)
-        if job.case.device.is_accelerator:  # its driver may not survive a fork, even unused
+        if not _has_survived_the_fork(job.case.device):
             os.set_inheritable(channel, True)
             write_text(file := Path(job.cache, f"{os.getpid()}.json"), codec.dumps(job))
             os.execv(sys.executable, [sys.executable, sys.argv[0], str(file), str(channel)])
@@ -111,7 +110,7 @@ def _supervise(job: Job, lifeline: socket.socket, channel: int, log: int) -> Non
             os.kill(pid, signal.SIGKILL)
 
     processes.adopt_orphans()
-    pid = _fork(work)
+    pid = fork(work)
     os.close(channel)
     with suppress(ConnectionError):
         try:
@@ -124,18 +123,17 @@ def _supervise(job: Job, lifeline: socket.socket, channel: int, log: int) -> Non
         connection.send(lifeline, Notice(exit_code=exit_code))
 
 
-def _fork(child: Callable[[], None]) -> int:
-    gc.freeze()  # or each child's first collection would scan, and so copy, all of torch
-    if pid := os.fork():
-        return pid
-    exit_code = 1
+def _has_survived_the_fork(device: Device) -> bool:
+    """CUDA does, unless something has started its driver in the server."""
+    if device.name != "cuda":
+        return device.may_fork
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     try:
-        child()
-        exit_code = 0
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(exit_code)  # waits for none of the model's threads or exit handlers
+        torch.cuda.init()
+        torch.empty(1, device="cuda")
+    except Exception:
+        return False
+    return True
 
 
 def _isolate(job: Job, log: int) -> None:
@@ -148,6 +146,8 @@ def _isolate(job: Job, log: int) -> None:
     _show_stack_on_signals()
     os.chdir(job.folder)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = job.cache
+    if job.card is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = job.card
     if job.pauses:
         os.environ[PAUSES] = job.pauses
 

@@ -26,7 +26,7 @@ _HARMLESS_SPAWNERS = ("/ctypes/util.py", f"{_STANDARD}/platform.py")
 class Tracker:
     def __init__(self) -> None:
         self._inherited = set(sys.modules)
-        self._opened: set[str] = set()
+        self.opened: set[str] = set()
         self._listed: set[str] = set()
         self._sets_variables = self._starts_programs = False
         for name in ("putenv", "unsetenv"):
@@ -44,7 +44,7 @@ class Tracker:
         for name, file in modules.items():
             if (top := name.partition(".")[0]) not in packages:
                 packages[top] = _top_level_place(name, file)
-        used = (file for file in {*self._opened, *modules.values()} if not _is_systems(file))
+        used = (file for file in {*self.opened, *modules.values()} if not _is_systems(file))
         return Usage(
             libraries,
             self._sets_variables,
@@ -65,7 +65,7 @@ class Tracker:
             return
         if event == "open":
             if (path := _path_in(arguments[0])) and not arguments[2] & os.O_WRONLY:
-                self._opened.add(path)
+                self.opened.add(path)
         elif event in _LISTINGS:
             if (path := _path_in(arguments[0] or ".")) and "importlib" not in next(_callers(), ""):
                 self._listed.add(path)
@@ -104,6 +104,12 @@ def _callers() -> Iterator[str]:
 def _only_relays(file: str) -> bool:
     is_standard = file.startswith(("<frozen", _STANDARD)) and not _INSTALLED.search(file)
     return is_standard or "/dotenv/" in file
+
+
+def project_files() -> Iterator[str]:
+    """The Python files of the modules that are neither installed nor ours."""
+    files = (file for _, file in loaded_modules() if file.endswith(".py") and not _is_systems(file))
+    return filter(os.path.isfile, files)
 
 
 def loaded_modules() -> Iterator[tuple[str, str]]:

@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...protocol import Job, Message, Stage, Task
-from ...system.processes import peak_resident_bytes
+from ...protocol import Job, Stage, Task
 from .. import backends, devices
 from ..model import hub
 from ..process.channel import Channel
 from ..process.failures import CaseFailed, describe, print_traceback
 from ..process.layout import shuffle_heap
-from ..process.sources import SourceGuard
-from ..process.usage import Tracker
-from . import measuring, submodules
+from . import comparing, measuring, submodules
 from .assignment import Assignment
 from .describing import describe_model
 
@@ -25,16 +22,16 @@ _TASKS: dict[Task, Callable[[Assignment], None]] = {
     Task.CHECK: measuring.check,
     Task.COUNT: measuring.count,
     Task.TIME: measuring.time_again,
-    Task.DUEL: measuring.duel,
+    Task.LOAD: measuring.load,
+    Task.RECORD: comparing.record_base,
+    Task.COMPARE: comparing.compare_with_base,
 }
 
 
 def perform(job: Job, channel: Channel) -> None:
-    only_times = job.task in (Task.TIME, Task.DUEL)
-    if only_times:  # a check's outcome must repeat, even a stray write's
+    if job.task is Task.TIME:  # a check's outcome must repeat, even a stray write's
         shuffle_heap()
     work = Assignment(job, channel)
-    guard, tracker = job.sources and SourceGuard(job.sources), Tracker()
     try:
         work.send(environment=work.hardware.describe())
         work.trial.enter(Stage.LOAD)
@@ -47,15 +44,12 @@ def perform(job: Job, channel: Channel) -> None:
         if not isinstance(error, CaseFailed):
             print_traceback(error)
         work.trial.record(failure=describe(error, work.trial.stage))
-    if not only_times:
-        usage = tracker.usage(with_modules=job.task is Task.TRACE)
-        work.send(usage=guard.checked(usage) if guard else usage)
-    channel.send(Message(measurement=work.trial.measurement, peak_resident=peak_resident_bytes()))
+    work.report()
 
 
 def preload(job: Job) -> None:
     """Does in the fork server what each of a case's workers would otherwise repeat."""
-    if job.case.device.is_accelerator:
+    if not job.case.device.may_fork:
         return
     with suppress(Exception):  # the worker meets the same error, and reports it with its case
         devices.find(job.case.device).preload()

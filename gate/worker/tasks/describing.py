@@ -3,18 +3,24 @@
 import inspect
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
 
+from ...catalog.workloads import GENERATION
 from ...records import Case, Description, Input, Status
+from ..devices import Hardware
 from ..model import hub
+from ..model.copies import Copy, Model
 from ..model.loading import load_function
 from ..model.samples import parse_samples
 from ..process.failures import CaseFailed, headline
+from ..workloads import workload
 
 _BATCH, _LENGTH = 2, 16
 _SIDES = (32, 28, 64, 224)
@@ -25,8 +31,16 @@ def describe_model(case: Case) -> Description:
     if case.hub:
         model, inputs = hub.load(case.hub)
         _try(model.eval(), inputs, by_name=True)
-        return Description(class_name=type(model).__name__, inputs=tuple(inputs))
+        generates = _generates(model, hub.make_call(inputs, model), case)
+        return Description("", (), type(model).__name__, tuple(inputs), generates=generates)
     source = load_function(case.factory, Path.cwd())
+    named = Description(_module_of(case), project_import_path(), case.factory.rpartition(":")[2])
+    is_class = isinstance(source, type) and issubclass(source, nn.Module)
+    if is_class and (
+        missing := [n for n in _required(source) if n not in case.params["arguments"]]
+    ):
+        inputs = [Input(name, ()) for name in _required(cast(Any, source).forward)[1:]]
+        return replace(named, missing=tuple(missing), inputs=tuple(inputs))
     try:
         built = source(**case.params["arguments"])
     except TypeError as error:
@@ -34,21 +48,35 @@ def describe_model(case: Case) -> Description:
         raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause) from error
     if isinstance(built, tuple | list) and len(built) == 2 and callable(built[0]):
         parse_samples(built[1])
-        return Description()
+        return Description(generates=_generates(built[0], built[1], case))
     if not isinstance(built, nn.Module):
         cause = f"it gives a {type(built).__name__}. Name a module's class, or a factory"
         raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause)
     given = [Input("", tuple(shape), below) for shape, below in case.params["inputs"]]
-    source_file, _, name = case.factory.rpartition(":")
-    module = source_file
-    if source_file.endswith(".py"):
-        file = Path(source_file).resolve()
-        module = next(
-            n for n, m in list(sys.modules.items()) if vars(m).get("__file__") == str(file)
-        )
-    return Description(
-        module, project_import_path(), name, tuple(_find_inputs(built.eval(), given))
-    )
+    inputs = _find_inputs(built.eval(), given)
+    generates = _generates(built, tuple(map(hub.make_tensor, inputs)), case)
+    return replace(named, inputs=tuple(inputs), generates=generates)
+
+
+def _module_of(case: Case) -> str:
+    source = case.factory.rpartition(":")[0]
+    if not source.endswith(".py"):
+        return source
+    file = str(Path(source).resolve())
+    return next(name for name, m in list(sys.modules.items()) if vars(m).get("__file__") == file)
+
+
+def _required(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    kinds = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return [p.name for p in parameters if p.default is p.empty and p.kind not in kinds]
+
+
+def _generates(model: Model, samples: object, case: Case) -> bool:
+    with suppress(Exception):
+        copy = Copy(model, parse_samples(samples)[:1], {}, Hardware(case.device))
+        return bool(workload(copy, replace(case, mode=GENERATION)).observe())
+    return False
 
 
 def project_import_path() -> tuple[str, ...]:
@@ -59,8 +87,7 @@ def project_import_path() -> tuple[str, ...]:
 
 
 def _find_inputs(model: nn.Module, given: list[Input]) -> list[Input]:
-    parameters = inspect.signature(model.forward).parameters.values()
-    needed = sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters) or 1
+    needed = len(_required(model.forward)) or 1
     problem = "none of its layers shows a shape"
     for inputs in [given] if given else ([guess] * needed for guess in _guesses(model)):
         try:

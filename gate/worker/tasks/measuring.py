@@ -4,14 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...catalog.metrics import METRICS
-from ...protocol import Behaviour, Stage, new_outputs_name
+from ...protocol import Stage, Task, new_outputs_name
 from ...records import Check, Description, PeakMemory
-from ..backends.kernels import KeptKernels
-from ..correctness.stored import compare_and_save
+from ..backends.cache import CompileCache
+from ..changes.runs import Runs
+from ..changes.stored import compare_and_save
 from ..lookup import find_code
 from ..measure import timing
+from ..measure.growth import watch_growth
 from ..measure.memory import peak_bytes
 from ..measure.operators import count_flops, profile
+from ..model.copies import Copies
 from .assignment import Assignment
 from .submodules import focus
 
@@ -23,30 +26,38 @@ def check(work: Assignment) -> None:
     _run_both(work)
     if checker := trial.check():
         if work.case.stored_outputs and job.stored_outputs:
-            new = Path(job.out, new_outputs_name(work.case.id))
-            trial.record(stored_outputs=compare_and_save(checker, Path(job.stored_outputs), new))
+            files = Path(job.stored_outputs), Path(job.out, new_outputs_name(work.case.id))
+            runs = Runs(work.factory, work.case, work.hardware, trial.copies)
+            trial.record(stored_outputs=compare_and_save(runs, work.case, *files))
         checker.finish()
+    del checker
     if Check.PERFORMANCE in work.case.checks and not trial.measurement.failure:
         _count(work)  # before timing, whose number of calls varies, so that it repeats
-        _time(work)
+        _watch_growth(work)
+        _take_orders(work)
+    elif work.case.scores_quality and not trial.measurement.failure:
+        _take_orders(work)
 
 
 def count(work: Assignment) -> None:
+    if Check.PERFORMANCE not in work.case.checks:
+        work.trial.run_reference(work.factory, work.hardware)
+        return
     _run_both(work)
     _count(work)
+    work.trial.drop_reference()
+    _take_orders(work)
 
 
 def time_again(work: Assignment) -> None:
     _run_both(work)
-    _time(work)
+    if not work.job.times_eager:
+        work.trial.drop_reference()
+    _take_orders(work)
 
 
-def duel(work: Assignment) -> None:
-    trial = work.trial
-    trial.run_candidate_alone(work.factory, work.hardware, work.backend, work.job.behaviour)
-    trial.enter(Stage.TIME)
-    timing.obey(trial.side, work.channel)
-    trial.candidate.verify()
+def load(work: Assignment) -> None:
+    work.trial.record(load_seconds=(Copies(work.factory, work.case, work.hardware, False).seconds,))
 
 
 def trace(work: Assignment) -> None:
@@ -63,13 +74,11 @@ def profile_both(work: Assignment) -> None:
 def _run_both(work: Assignment) -> None:
     trial = work.trial
     trial.run_reference(work.factory, work.hardware)
-    eager = trial.reference
-    work.send(behaviour=Behaviour(eager.draws_random_numbers, eager.mutates_inputs))
-    kernels = KeptKernels(work.job, work.hardware.describe()) if work.job.kernels else None
+    cache = CompileCache(work.job, work.hardware.describe())
     trial.run_candidate(work.backend)
-    if kernels and (compilation := trial.measurement.compilation):
-        kernels.update()
-        trial.record(compilation=replace(compilation, is_warm=kernels.is_warm))
+    if work.job.task is Task.CHECK and (compilation := trial.measurement.compilation):
+        cache.keep(work.tracker.opened)
+        trial.record(compilation=replace(compilation, is_warm=cache.is_warm))
 
 
 def _count(work: Assignment) -> None:
@@ -88,14 +97,15 @@ def _count(work: Assignment) -> None:
     trial.candidate.verify()
 
 
-def _time(work: Assignment) -> None:
+def _watch_growth(work: Assignment) -> None:
+    """Another runtime frees its memory when it likes, so there eager stands in."""
     trial = work.trial
-    trial.enter(Stage.TIME)
-    work.channel.wait_for_turn()
-    has_two_pools = trial.candidate.has_own_threads or work.hardware.has_own_threads
-    rests, percentile = (
-        has_two_pools and work.case.device.threads > 1,
-        work.case.thresholds.percentile,
-    )
-    trial.record(timings=(timing.time_sides(trial.reference, trial.side, percentile, rests),))
-    trial.candidate.verify()
+    is_foreign = trial.candidate.has_own_threads or work.hardware.has_own_threads
+    seconds = min(work.case.timing_budget, work.case.timeout) / 4
+    trial.record(growth=watch_growth(trial.reference if is_foreign else trial.side, seconds))
+
+
+def _take_orders(work: Assignment) -> None:
+    work.trial.enter(Stage.TIME)
+    work.report()
+    timing.take_orders(work.trial, work.channel)

@@ -10,30 +10,39 @@ from typing import Any
 import torch
 from torch import nn
 
+from ...catalog.workloads import GENERATION, INFERENCE
 from ...records import Case, Description, Submodule
 from ..backends.dynamo import place
 from ..devices import open_base
 from ..model.copies import Copies, Model
 from ..model.samples import Sample, copy_samples
-from ..model.shapes import boundaries
+from ..model.shapes import boundaries, masked_calls
 from ..model.state import find_state
 from ..workloads import workload
 from .assignment import Assignment
 from .describing import project_import_path
+from .trial import may_fill
 
 _MAX_CALLS = 6
-INPUTS, MODEL = "inputs.pt", "model.pt"
+INPUTS, MODEL, CONSTANTS = "inputs.pt", "model.pt", "constants.pt"
 
 
 def list_submodules(work: Assignment) -> None:
     """Saves the calls of the model or its `focus`, for a script to replay."""
     case, out = work.case, Path(work.job.out)
     copies = Copies(work.factory, case, open_base(work.hardware))
+    copies.fills = may_fill(case)
     parts, calls = _watch(copies, case)
     whole = copies.reference()
     if not case.focus:
-        calls = whole.samples + [sample for _, sample in boundaries(whole, case.dynamic)]
+        calls = whole.samples + [
+            b.sample for b in (*boundaries(whole, case.dynamic), *masked_calls(whole))
+        ]
     torch.save([tuple(call) for call in calls], out / INPUTS)
+    seeded = {
+        k: v.detach() for k, v in find_state(whole.model).tensors.items() if k in copies.constants
+    }
+    torch.save(seeded, out / CONSTANTS)
     if case.hub:  # it has no factory for a script to call
         torch.save(whole.model, out / MODEL)
     module = getattr(work.factory, "__module__", "")
@@ -44,10 +53,14 @@ def focus(work: Assignment) -> None:
     """Puts the case's `focus` in the model's place."""
     case = work.case
     copies = Copies(work.factory, case, open_base(work.hardware))
+    copies.fills = may_fill(case)
     _, calls = _watch(copies, case)
     module = find_state(copies.reference().model).modules[case.focus or ""]
     training = replace(case.training, loss=None)
-    work.trial.case = replace(case, samples=(), dynamic=(), outputs=(), training=training)
+    mode = INFERENCE if case.mode == GENERATION else case.mode  # a submodule has no tokens
+    work.trial.case = replace(
+        case, mode=mode, samples=(), dynamic=(), outputs=(), training=training
+    )
     work.factory = lambda **_: (module, calls)
 
 

@@ -1,16 +1,21 @@
 """Builds both sides of a case, makes their first calls, and checks them."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ...protocol import Behaviour, Stage
-from ...records import Case, Check, Measurement
+from ...catalog.workloads import WORKLOADS
+from ...protocol import Stage
+from ...records import Case, Check, Measurement, Omission
+from .. import workloads
 from ..backends.base import Candidate
+from ..changes import fingerprint
 from ..correctness import Checker, Rules, nan_failure
 from ..devices import Hardware, open_base
+from ..lookup import find_code
 from ..model.copies import Copies, Copy
 from ..model.samples import batch_size, summarise
 from ..model.snapshot import SIDE_EFFECTS, Role, Snapshot
@@ -26,6 +31,7 @@ _LAZY_WARM_UP_ITERATIONS = 2
 _OTHER_GENERATOR = (
     "The model draws random numbers, and this candidate can't draw eager's. Pass them in as inputs."
 )
+UNCHANGED = "the converter returned the model unchanged, so eager was compared with itself"
 
 Build = Callable[[Copy, Case], Candidate]
 
@@ -38,12 +44,20 @@ class Trial:
     side: Workload
     candidate: Candidate
 
-    def __init__(self, case: Case, checked: bool, announce: Callable[[Stage], None]) -> None:
+    def __init__(
+        self,
+        case: Case,
+        checked: bool,
+        announce: Callable[[Stage], None],
+        fingerprinted: bool = False,
+    ) -> None:
         self.case = case
         self.stage = Stage.START
         self.measurement = Measurement()
+        self.first_graphs = 0
         self._checked = checked  # a process that only times keeps no snapshots
         self._compared = checked and Check.CORRECTNESS in case.checks
+        self._fingerprinted = fingerprinted and case.compares_results
         self._announce = announce
         self._expected: list[Snapshot] = []
         self._actual: list[Snapshot] = []
@@ -51,30 +65,60 @@ class Trial:
 
     def run_reference(self, factory: Callable[..., Any], hardware: Hardware) -> None:
         self.copies = Copies(factory, self.case, hardware)
-        self.reference = workload(self.copies.reference(), self.case)
-        self.record(batch_size=batch_size(self.case.params, self.reference.copy.samples))
-        self.record(inputs=summarise(self.reference.copy.samples))
+        self.record(load_seconds=(self.copies.seconds,))
+        self.copies.fills = bool(self.copies.constants) and may_fill(self.case)
+        while not self._try_reference():
+            is_written = self.copies.were_weights_written()
+            fills = self.copies.fills and is_written
+            if is_written:
+                del self.copies, self.reference
+                self.copies = Copies(factory, self.case, hardware, may_share=False)
+            self.copies.fills = fills
+        if self.copies.fills and self._compared:
+            self.note("Parameters that start at zero or one were given seeded values.")
+        self._expected = self._expected if self._compared else []
+
+    def _try_reference(self) -> bool:
+        """False if the copies have to be made otherwise: some models need their constants."""
+        copy, keep = self.copies.reference(), self._compared or self._fingerprinted
+        self.record(
+            batch_size=batch_size(self.case.params, copy.samples), inputs=summarise(copy.samples)
+        )
+        given = fingerprint.before_running(copy) if self._fingerprinted else None
+        self.reference = workload(copy, self.case)
         self.enter(Stage.REFERENCE)
-        self._expected = self.reference.observe(keep=self._compared)
-        if self._compared:
-            self._expected += self.reference.observe_boundaries()
+        try:
+            self._expected = self.reference.observe(keep or self.copies.fills)
+            self._expected += self.reference.observe_boundaries() if keep else []
+        except Exception:
+            if self.copies.fills:
+                return False
+            raise
+        if given:
+            is_blind = self.copies.constants and not self.copies.fills and not may_fill(self.case)
+            results = None if is_blind else fingerprint.of_results(self._expected, copy, self.case)
+            self.record(fingerprint=replace(given, results=results))
+        is_spoiled = self.copies.fills and nan_failure(self._expected, self.case)
+        return not (is_spoiled or self.copies.were_weights_written())
 
     def run_candidate(self, backend: Build) -> None:
         self.enter(Stage.CANDIDATE)
-        copy = self.copies.candidate()
+        copy = self.copies.candidate(may_write=_is_converter(self.case))
         self._neutralise_randomness(copy)
         start = working_seconds()
-        self.candidate = candidate = backend(copy, self.case)
+        self.candidate = candidate = backend(
+            workloads.find(self.case).to_convert(copy, self.case), self.case
+        )
         seconds = working_seconds() - start
         self.side = side = workload(copy, self.case, candidate.call)
         side.mutates_inputs = self.reference.mutates_inputs  # native code does it unnoticed
         self._actual = side.observe(keep=self._checked, leader=self._expected)
         seconds += side.first_calls_seconds - self.reference.first_calls_seconds
         self.record(compilation=candidate.compilation(max(seconds, 0.0)))
+        self.first_graphs = candidate.graphs
         if self._compared:
-            graphs = candidate.graphs
-            self._actual += side.observe_boundaries()
-            if candidate.graphs > graphs:
+            self._actual += side.observe_boundaries(self._expected)
+            if candidate.graphs > self.first_graphs and self.case.dynamic:
                 self.note("A boundary shape was compiled anew, as a size of 1 always is.")
         if copy.hardware.compilations() is not None:
             side.run(side.prepare(_LAZY_WARM_UP_ITERATIONS))
@@ -82,21 +126,8 @@ class Trial:
         self._settle()
         candidate.verify()
 
-    def run_candidate_alone(
-        self, factory: Callable[..., Any], hardware: Hardware, backend: Build, behaviour: Behaviour
-    ) -> None:
-        """In place of the two steps above, for a duel."""
-        copy = Copies(factory, self.case, hardware).only()
-        self.enter(Stage.CANDIDATE)
-        torch._inductor.config.fallback_random |= behaviour.draws_random_numbers
-        self.candidate = backend(copy, self.case)
-        self.side = workload(copy, self.case, self.candidate.call)
-        self.side.mutates_inputs = behaviour.mutates_inputs
-        self.side.observe(keep=False)
-        self._settle()
-
     def run_eager_alone(self, factory: Callable[..., Any], hardware: Hardware) -> None:
-        """Or this, to take the model's code down every path that its samples lead to."""
+        """In place of the two steps above, to see which code the samples use."""
         side = workload(Copies(factory, self.case, open_base(hardware)).only(), self.case)
         side.observe(keep=False)
         side.observe_boundaries()
@@ -126,12 +157,31 @@ class Trial:
             return None
         checker = Checker(Rules(self.case, self._unseen()), self.copies, self.reference, expected)
         failure = checker.judge(actual)
+        warnings = list(checker.warnings())
+        if (code := WORKLOADS[self.case.mode].self_check) and not (failure and failure.is_eagers):
+            failure = (
+                find_code("correctness", code)(self.copies, self.case, warnings.append) or failure
+            )
         if failure and self.reference.draws_random_numbers and not self._shares_generator():
             failure = replace(failure, remedy=_OTHER_GENERATOR)
         self.record(failure=failure, discrepancy=checker.discrepancy(actual))
-        self.record(errors=checker.worst_errors(), warnings=tuple(checker.warnings()))
+        self.record(errors=checker.worst_errors(), warnings=tuple(dict.fromkeys(warnings)))
+        omissions = list(checker.omissions())
+        if self.candidate.is_unchanged and _expects_loss(self.case) and self.case.version > 1:
+            omissions.append(Omission(UNCHANGED, "Check that it finds the layers to convert."))
+        elif self.candidate.is_unchanged:
+            self.record(warnings=(*warnings, UNCHANGED))
+        comparison = checker.comparison
+        self.record(similarities=comparison.similarities, is_lossy=comparison.is_lossy)
+        self.record(omissions=() if failure else tuple(omissions))
         self.note(*checker.notes())
         return None if failure else checker
+
+    def drop_reference(self) -> None:
+        """For a side of which only the candidate will be timed."""
+        del self.reference, self.copies
+        gc.collect()
+        self.side.copy.hardware.release_memory()
 
     def enter(self, stage: Stage) -> None:
         self.stage = stage
@@ -144,7 +194,7 @@ class Trial:
         self.record(notes=self.measurement.notes + notes)
 
     def _neutralise_randomness(self, copy: Copy) -> None:
-        if copy.had_dropout:
+        if copy.dropout:
             self.note("Dropout was switched off on both sides.")
         if self.reference.draws_random_numbers:
             torch._inductor.config.fallback_random = True  # its own generator differs from eager's
@@ -171,3 +221,16 @@ class Trial:
                 return
             compiled = self._compilations()
             self.side.run(self.side.prepare(1))
+
+
+def _is_converter(case: Case) -> bool:
+    return ":" in case.backend.use
+
+
+def _expects_loss(case: Case) -> bool:
+    return bool(case.quality) or any(not rule.is_elementwise for rule in case.outputs)
+
+
+def may_fill(case: Case) -> bool:
+    """Not where the candidate may have its own weights, or is judged by what real ones do."""
+    return not (case.onnx_file or _expects_loss(case) or (_is_converter(case) and case.version < 2))

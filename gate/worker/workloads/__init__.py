@@ -9,6 +9,10 @@ from ..model.copies import Copy, Model
 from .base import Workload
 
 
+def find(case: Case) -> type[Workload]:
+    return cast(type[Workload], find_code("workloads", WORKLOADS[case.mode].code))
+
+
 def workload(copy: Copy, case: Case, candidate: Model | None = None) -> Workload:
     """Without a `candidate`, it runs the copy in eager."""
-    return cast(Workload, find_code("workloads", WORKLOADS[case.mode].code)(copy, case, candidate))
+    return find(case)(copy, case, candidate)

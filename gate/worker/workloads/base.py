@@ -3,14 +3,17 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 
 import torch
 
+from ...protocol import Block
 from ...records import Case
+from ..model.blind_spots import visible_part
 from ..model.copies import Copy, Model
 from ..model.randomness import generator_state, seed_all
 from ..model.samples import Sample, copy_samples
-from ..model.shapes import boundaries
+from ..model.shapes import boundaries, masked_calls
 from ..model.snapshot import Recorder, Role, Snapshot, Structure, tensors_in
 from ..model.state import find_state, storage_of
 from ..process.clock import working_seconds
@@ -21,6 +24,7 @@ class Workload:
     """One side's model, and the ways to run it. A subclass overrides `call`, and what it needs."""
 
     has_gradients = False
+    hides_masks = True
     first_calls = 3  # some faults need a second call to leave wrong state, and a third to read it
 
     def __init__(self, copy: Copy, case: Case, candidate: Model | None = None) -> None:
@@ -28,13 +32,29 @@ class Workload:
         self.model = copy.model if candidate is None else candidate
         self.first_calls_seconds = 0.0
         self.mutates_inputs = self.draws_random_numbers = False
-        self._is_eager = candidate is None
-        self._boundaries = list(boundaries(copy, case.dynamic))
+        self.is_eager = candidate is None
+        self.boundaries = [
+            *boundaries(copy, case.dynamic),
+            *(masked_calls(copy) if self.hides_masks else ()),
+        ]
+
+    @staticmethod
+    def to_convert(copy: Copy, case: Case) -> Copy:
+        """What a backend gets, to make the candidate of."""
+        return copy
 
     def call(self, sample: Sample) -> object:
         """One unit of work. What it returns is compared."""
         with autocast(self.case, self.copy):
             return self.model(*sample.args, **sample.kwargs)
+
+    def work(self, sample: Sample) -> object:
+        """What is timed and counted, if that is not the very call that is compared."""
+        return self.call(sample)
+
+    def time(self, iterations: int) -> Block:
+        """An iteration's seconds under the empty name, and any further series by metric."""
+        return {"": self.run(self.prepare(iterations))}
 
     def record(self, recorder: Recorder, moment: str, sample: Sample, output: object) -> None:
         after = moment.replace("in call", "after call", 1)
@@ -62,18 +82,29 @@ class Workload:
                 self.after_call(is_observed=True)
         return recorder.snapshots
 
-    def observe_boundaries(self) -> list[Snapshot]:
+    def observe_boundaries(self, leader: Sequence[Snapshot] | None = None) -> list[Snapshot]:
+        """A model may refuse a mask of our making. If the reference did, its followers skip it."""
         recorder = Recorder(resized=True)
-        for description, sample in self._boundaries:
+        for description, sample, mask in self.boundaries:
+            if leader is not None and not any(description in s.moment for s in leader):
+                continue
             seed_all()
             try:
                 with self.context():
                     output = self.call(sample)
                     self.copy.hardware.wait()
             except Exception as error:
+                if mask is not None and leader is None:
+                    continue
                 raise FailedAt(description) from error
+            start = len(recorder.snapshots)
             self.record(recorder, description, sample, output)
+            if mask is not None:
+                recorder.snapshots[start:] = [_visible(recorder.snapshots[start], mask)]
         return recorder.snapshots
+
+    def observe_all(self, leader: Sequence[Snapshot] | None = None) -> list[Snapshot]:
+        return self.observe(leader=leader or ()) + self.observe_boundaries(leader)
 
     def prepare(self, iterations: int) -> list[list[Sample]]:
         """Each iteration's samples, made ahead so that copying them is never measured."""
@@ -88,7 +119,7 @@ class Workload:
         def work() -> None:
             for samples in iterations:
                 for sample in samples:
-                    results = self.call(sample)
+                    results = self.work(sample)
                     self.after_call(is_observed=False)
                     hardware.step()  # a lazy device computes only the results that are alive
                     del results
@@ -105,7 +136,7 @@ class Workload:
     @contextmanager
     def context(self) -> Iterator[None]:
         # A factory may compile its own model, and the reference must still be eager.
-        stance = torch.compiler.set_stance("force_eager") if self._is_eager else nullcontext()
+        stance = torch.compiler.set_stance("force_eager") if self.is_eager else nullcontext()
         with stance, torch.set_grad_enabled(self.has_gradients):
             yield
 
@@ -126,6 +157,13 @@ def autocast(case: Case, copy: Copy) -> AbstractContextManager[object]:
     if not case.autocast:
         return nullcontext()
     return torch.autocast(copy.hardware.device.type, getattr(torch, case.autocast))
+
+
+def _visible(outputs: Snapshot, mask: torch.Tensor) -> Snapshot:
+    tensors = {
+        k: visible_part(v, mask) for k, v in outputs.leaves.items() if isinstance(v, torch.Tensor)
+    }
+    return replace(outputs, leaves=outputs.leaves | tensors)
 
 
 def _aliasing(output: object, sample: Sample) -> dict[str, object]:

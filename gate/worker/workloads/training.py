@@ -1,5 +1,6 @@
 """The backward pass and the optimizer's step."""
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -33,7 +34,9 @@ class Training(Workload):
         self._loss_function = settings.loss and load_function(settings.loss, Path.cwd())
         parameters = list(self.parameters.values())
         if settings.optimizer:
-            self._optimizer = load_function(settings.optimizer, Path.cwd())(parameters)
+            make = load_function(settings.optimizer, Path.cwd())
+            takes_model = "model" in list(inspect.signature(make).parameters)[1:]
+            self._optimizer = make(parameters, **{"model": copy.model} if takes_model else {})
         else:
             self._optimizer = torch.optim.SGD([{"params": parameters}], lr=0)
         self._projections: dict[tuple[int, torch.Size, torch.dtype], torch.Tensor] = {}

@@ -4,7 +4,6 @@ import pytest
 
 from gate.errors import InvalidFileError
 from gate.spec import load_spec
-from support import REPOSITORY
 
 SPEC = """
     version: 1
@@ -82,8 +81,3 @@ def test_a_spec_that_asks_for_nothing_else_is_refused(project, device, model, ca
     with pytest.raises(InvalidFileError) as refusal:
         load_spec(project.write("spec.yaml", spec(device, model)))
     assert cause in str(refusal.value)
-
-
-def test_the_int8_example_passes_by_agreement_though_its_values_differ(project):
-    run = project.torchgate("run", str(REPOSITORY / "examples/int8/torchgate.yaml"))
-    assert run.exit_code == 0 and run.case("classifier")["metrics"]["error_max"] > 1e-3

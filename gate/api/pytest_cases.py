@@ -1,0 +1,114 @@
+"""A spec's cases as pytest's tests. Those that are selected share one run."""
+
+import os
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..commands.run import run_gate
+from ..errors import GateError
+from ..records import DEFAULT_OUT, CaseResult, Invocation, Run, Verdict
+from ..report import wording
+from ..report.console import Console
+from ..report.escaping import for_log
+from ..store.project import Project
+from ..units import lines
+
+
+class SpecTests:
+    def __init__(self, config: pytest.Config) -> None:
+        self._spec, self._base = config.getoption("torchgate"), config.getoption("torchgate_base")
+        self._folder = config.invocation_params.dir
+        if self._base == "":  # an unset variable must not switch the comparison off
+            raise pytest.UsageError("`--torchgate-base` is empty. Name a commit.")
+        try:
+            self._ids = [case.id for case in Project.load(self._spec, None).spec.cases]
+        except GateError as error:
+            raise pytest.UsageError(str(error)) from None
+        # Under xdist, no process knows beforehand which tests it will get.
+        self._worker = getattr(config, "workerinput", {}).get("workerid", "")
+        self._run: Run | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session):
+            path = self._folder / self._spec
+            spec = _SpecFile.from_parent(collector, path=path, nodeid=self._spec)
+            spec.tests, spec.ids = self, self._ids
+            report.result.append(spec)
+        return report
+
+    def judge(self, item: pytest.Item) -> None:
+        if self._worker or not self._run:
+            chosen = [item] if self._worker else item.session.items
+            self._run = self._start([i.name for i in chosen if isinstance(i, _CaseTest)])
+        if self._run.was_interrupted:
+            raise KeyboardInterrupt
+        result = next(result for result in self._run.cases if result.id == item.name)
+        if result.verdict in (Verdict.FAIL, Verdict.ERROR):
+            pytest.fail(_explanation(self._run, result), pytrace=False)
+        if self._worker and (problems := self._problems_of_the_run()):
+            pytest.fail(problems, pytrace=False)
+        for text in wording.undecided(result) + wording.caveats(result):
+            if result.verdict in (Verdict.PASS, Verdict.INCONCLUSIVE):
+                item.warn(UserWarning(text))
+        if result.verdict in (Verdict.KNOWN, Verdict.SKIPPED):
+            end = pytest.xfail if result.verdict is Verdict.KNOWN else pytest.skip
+            end(lines(*wording.news(result)))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._problems_of_the_run() and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if problems := self._problems_of_the_run():
+            terminalreporter.section("torchgate fails the run as a whole", red=True)
+            terminalreporter.line(problems)
+
+    def _start(self, ids: list[str]) -> Run:
+        only = () if len(ids) == len(self._ids) else tuple(ids)
+        out, elsewhere = str(Path(DEFAULT_OUT, self._worker)), Path.cwd()
+        os.chdir(self._folder)
+        try:
+            return run_gate(Invocation(self._spec, out, only, base=self._base), Console())
+        except GateError as error:
+            raise pytest.fail.Exception(for_log(str(error)), pytrace=False) from None
+        finally:
+            os.chdir(elsewhere)
+
+    def _problems_of_the_run(self) -> str:
+        """Those that belong to no case, such as a baseline that isn't there."""
+        if not (run := self._run):
+            return ""
+        others = (result for result in run.results if result.id not in self._ids)
+        found = (f"{r.id}: {finding.message}" for r in others for finding in r.blocking)
+        return for_log(lines(*run.gaps, *found))
+
+
+class _SpecFile(pytest.File):
+    tests: SpecTests
+    ids: list[str]
+
+    def collect(self) -> list["_CaseTest"]:
+        return [_CaseTest.from_parent(self, name=case_id) for case_id in self.ids]
+
+
+class _CaseTest(pytest.Item):
+    parent: _SpecFile
+
+    def runtest(self) -> None:
+        self.parent.tests.judge(self)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+def _explanation(run: Run, result: CaseResult) -> str:
+    found = (lines(f.message, f.detail, f.remedy) for f in result.blocking)
+    steps = (f"$ {step}" for step in wording.next_steps(run, result))
+    return for_log(lines(*found, result.measurement.log_tail, *steps))

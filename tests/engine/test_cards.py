@@ -1,0 +1,101 @@
+"""Which case gets which card. None of it needs one."""
+
+import threading
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+
+from gate.engine import schedule
+from gate.engine.cards import Cards, describe_disturbance
+from gate.engine.machine import MachineLock
+from gate.spec import load_spec
+from support import make_case
+
+FOUR = [[str(number), f"GPU-{number}abc", "H100"] for number in range(4)]
+
+
+def on_card(index=None, name="m"):
+    case = make_case(name)
+    return replace(case, device=replace(case.device, name="cuda", index=index))
+
+
+def leased(cards, *cases):
+    with ExitStack() as stack:
+        return [stack.enter_context(cards.lease(case)) for case in cases]
+
+
+def test_each_case_gets_a_card_of_its_own_among_the_visible_ones():
+    assert leased(Cards(FOUR, None), on_card(), on_card()) == ["0,1,2,3", "1,0,2,3"]
+    cards = Cards(FOUR, "GPU-3a, 1")
+    assert leased(cards, on_card(), on_card()) == ["GPU-3a,1", "1,GPU-3a"]
+    assert leased(cards, on_card(1), on_card()) == ["1,GPU-3a", "GPU-3a,1"]
+
+
+def test_a_card_that_is_not_there_is_never_stood_in_for():
+    assert leased(Cards(FOUR, "2"), on_card(1)) == [""]
+    assert leased(Cards([], None), on_card(), on_card(1)) == [None, ""]
+
+
+def test_cards_of_another_kind_are_only_used_by_name():
+    cards = Cards([*FOUR[:1], ["1", "GPU-x", "T4"]], None)
+    assert leased(cards, on_card(), on_card(), on_card(1)) == ["0,1", "0,1", "1,0"]
+
+
+def test_cases_wait_for_their_card_and_let_others_pass(tmp_path):
+    cards, machine, order = Cards(FOUR[:2], None), MachineLock(tmp_path), []
+    passed = threading.Event()
+
+    def work(case):
+        with cards.lease(case) as visible:
+            order.append((case.name, visible[0]))
+            while case.name == "first" and not passed.is_set():
+                machine.wait([], 0.01)
+            passed.set()
+
+    cases = [on_card(0, "first"), on_card(0, "second"), on_card(None, "any")]
+    schedule.run_all(cases, work, 2, machine, lambda case, _: cards.has_room_for(case, 1), None)
+    assert order == [("first", "0"), ("any", "1"), ("second", "0")]
+
+
+def test_a_timing_freezes_only_the_workers_on_its_card(tmp_path):
+    class Worker:
+        def __init__(self, card):
+            self.card, self.is_frozen = card, False
+
+        def freeze(self):
+            self.is_frozen = True
+
+        def thaw(self):
+            self.is_frozen = False
+
+    machine, workers = MachineLock(tmp_path), [Worker(card) for card in "001"]
+    machine.workers.update(workers)
+    with machine.turn(), machine.alone(workers[:1]):
+        assert [worker.is_frozen for worker in workers] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("clocks", "others", "cause"),
+    [
+        (["1980", "1980", "0x0000000000000000"], 0, ""),
+        (["345", "1980", "0x0000000000000001"], 0, ""),  # idle
+        (["1755", "1980", "0x0000000000000004"], 0, ""),  # at its power cap, as busy cards are
+        (["900", "1980", "0x0000000000000020"], 0, "throttled"),
+        (["[N/A]"] * 3, -1, ""),
+        ([], 1, "another process"),
+    ],
+)
+def test_a_disturbed_card_is_noticed(clocks, others, cause):
+    found = describe_disturbance(clocks, others)
+    assert cause in found and bool(found) == bool(cause)
+
+
+def test_a_spec_can_name_a_card_and_one_that_is_absent_is_missing_evidence(project):
+    project.write("models.py", "def make(): ...")
+    devices = "{'cuda:99': {backends: eager}}"
+    text = f"{{version: 2, devices: {devices}, models: {{m: {{factory: 'models.py:make'}}}}}}"
+    [case] = load_spec(project.write("torchgate.yaml", text)).cases
+    assert (case.id, case.device.index) == ("m/cuda:99/eager/inference/default", 99)
+    run = project.torchgate("run")
+    assert (run.exit_code, run.case("m")["status"]) == (3, "unavailable")

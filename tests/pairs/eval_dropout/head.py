@@ -1,0 +1,23 @@
+"""A residual self-attention block with attention dropout."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class Block(nn.Module):
+    def __init__(self, width=32):
+        super().__init__()
+        self.rate = 0.1
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.norm(x)).chunk(3, -1)
+        rate = self.rate
+        return x + self.out(F.scaled_dot_product_attention(q, k, v, dropout_p=rate))
+
+
+def build():
+    return Block().eval(), (torch.randn(2, 16, 32),)

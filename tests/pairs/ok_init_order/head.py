@@ -1,0 +1,22 @@
+"""A residual block of four-head self-attention."""
+
+import torch
+from torch import nn
+
+
+class Block(nn.Module):
+    def __init__(self, width=64):
+        super().__init__()
+        self.out = nn.Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 4, -1)).permute(2, 0, 3, 1, 4)
+        scores = q @ k.transpose(-1, -2) / q.shape[-1] ** 0.5
+        mixed = scores.softmax(-1) @ v
+        return x + self.out(mixed.transpose(1, 2).flatten(2))
+
+
+def build():
+    return Block().eval(), (torch.randn(2, 64, 64),)

@@ -1,0 +1,26 @@
+"""Whole checks in this process."""
+
+import functools
+
+import torch
+
+from gate.worker.backends.base import Candidate
+from gate.worker.backends.converted import Converted
+from gate.worker.devices import Hardware
+from gate.worker.process.failures import describe
+from gate.worker.tasks.trial import Trial
+from support import make_case
+
+
+def run_trial(factory, convert=None, **settings):
+    """Without `convert`, on the `eager` backend."""
+    trial = Trial(make_case(**settings), checked=True, announce=lambda stage: None)
+    kind = functools.partial(Converted, convert=lambda m, _: convert(m)) if convert else Candidate
+    try:
+        with torch._inductor.config.patch(fallback_random=False):
+            trial.run_reference(factory, Hardware(trial.case.device))
+            trial.run_candidate(functools.partial(kind, folder=None))
+            trial.check()
+    except Exception as error:
+        trial.record(failure=describe(error, trial.stage))
+    return trial
