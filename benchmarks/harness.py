@@ -1,6 +1,7 @@
 """What the benchmarks share: tables, scratch repositories, and commands with their cost."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -12,7 +13,14 @@ from typing import NamedTuple
 
 import psutil
 
+from gate.engine.plan import Plan
+from gate.records import Measurement
+from gate.repo.base import Side
+from gate.repo.installed import SourceTree
+from gate.store.project import Criteria
+
 TORCHGATE = Path(sys.executable).with_name("torchgate")
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
 def row(*cells):
@@ -25,10 +33,17 @@ def heading(*cells):
     row(*["---"] * len(cells))
 
 
-def run_parts(*parts):
-    """Those that the command line names, or all. Exits 1 if one misses its target."""
+def judged(label, figure, detail, at_most=math.inf, at_least=0):
+    is_met = at_least <= figure <= at_most
+    target = f"≥ {at_least}" if at_least else f"≤ {at_most}"
+    row(label, f"{figure:.3g}", target, "met" if is_met else "MISSED", detail)
+    return is_met
+
+
+def run_parts(*parts, usual=None):
+    """Those that the command line names, or the first few. Exits 1 if one misses its target."""
     by_name = {part.__name__: part for part in parts}
-    outcomes = [by_name[name]() for name in sys.argv[1:] or by_name]
+    outcomes = [by_name[name]() for name in sys.argv[1:] or list(by_name)[:usual]]
     sys.exit(not all(outcomes))
 
 
@@ -82,3 +97,10 @@ class Project:
 def scratch_project():
     with tempfile.TemporaryDirectory() as folder:
         yield Project(folder)
+
+
+def plan_of(own, case, base=None, duel=None, **fields):
+    """For a benchmark that drives the runner itself."""
+    evidence = Criteria(own, own, timed_cases=1).evidence(case, Measurement())
+    head = Side(case, own.spec.folder, SourceTree.around(own.spec.folder))
+    return Plan(evidence, head, base, duel, **fields)

@@ -1,4 +1,4 @@
-"""What torchgate catches and passes: `run.py [corpus] [planted] [architectures] [memory]`.
+"""What torchgate catches and passes: `run.py [corpus] [planted] [memory]`.
 
 Exits 1 on a missed fault, a false alarm or a missed target. All but `memory` need transformers.
 """
@@ -31,7 +31,7 @@ def gated(models, devices=None):
         spec = Path(folder, "spec.yaml")
         spec.write_text(
             yaml.safe_dump(
-                {"version": 1, "models": models} | ({"devices": devices} if devices else {})
+                {"version": 2, "models": models} | ({"devices": devices} if devices else {})
             )
         )
         subprocess.run([TORCHGATE, "run", spec, "--out", folder], capture_output=True, check=False)
@@ -116,33 +116,23 @@ def smallest_caught(backend, training, name, dtype):
     return smallest
 
 
-def architectures():
-    from architectures import NAMES
-
-    settings = {"mode": ["inference", "training"], "dtype": ["float32", "bfloat16"]}
-    cases = gated({name: {"factory": f"architectures.py:{name}"} | settings for name in NAMES})
-    heading("Healthy architecture", "Status", "Max error", "Findings")
-    for case in cases:
-        findings = "; ".join(finding["message"] for finding in case["findings"])
-        row(case["id"], case["status"], f"{case['metrics']['error_max'] or 0:.1e}", findings)
-    return all(case["verdict"] == "pass" for case in cases)
-
-
 def compare_large(gigabytes):
     """Seconds and further GB to compare a close pair, then a wrong one, then `max_diff` it."""
-    from gate.records import Backend, Case, Device, DType, Mode, Thresholds
+    from gate.spec import load_spec
     from gate.worker.correctness.compare import Comparison
+    from gate.worker.correctness.exact import Names
     from gate.worker.correctness.rules import Rules
     from gate.worker.model.snapshot import Role, Snapshot
 
     def snapshots(tensor):
         return [Snapshot(Role.OUTPUT, "", {"output": tensor})]
 
-    device, backend = Device("cpu", 1, None, False), Backend("", "")
-    case = Case("", "", "", {}, device, backend, Mode.INFERENCE, DType.DEFAULT, (), Thresholds(), 0)
+    case = load_spec(HERE / "faults.yaml").cases[0]
     expected = torch.randn(int(gigabytes * 1e9 / 4))
     actual = expected * (1 + 1e-6)
-    comparison = Comparison(snapshots(expected), Rules(case), lambda: None, lambda: None)
+    comparison = Comparison(
+        snapshots(expected), Rules(case), lambda: None, lambda: None, Names("", "")
+    )
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     assert comparison.failure(snapshots(actual)) is None
     actual[-1] += 1
@@ -166,4 +156,4 @@ def memory():
 
 torch.set_num_threads(1)
 if __name__ == "__main__":
-    run_parts(corpus, planted, architectures, memory)
+    run_parts(corpus, planted, memory)

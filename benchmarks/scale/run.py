@@ -1,6 +1,5 @@
 """How fast a run is: `run.py [cold] [overhead] [changed] [many] [shards]`. Needs transformers."""
 
-import math
 import random
 import shutil
 import statistics
@@ -11,10 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from architectures import NAMES
-from harness import cost_of, heading, row, run_parts, scratch_project
+from harness import ONE_THREAD, cost_of, heading, judged, run_parts, scratch_project
 
 HERE = Path(__file__).parent
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 TRIVIAL = "import torch\ndef make(n):\n    return torch.nn.Tanh(), torch.ones(4)\n"
 # Its clock makes each timing instant, yet leaves the controller as much data as a real one does.
 INSTANT = """
@@ -26,13 +24,6 @@ def make(n):
 """
 
 
-def judged(label, figure, detail, at_most=math.inf, at_least=0):
-    is_met = at_least <= figure <= at_most
-    target = f"≥ {at_least}" if at_least else f"≤ {at_most}"
-    row(label, f"{figure:.3g}", target, "met" if is_met else "MISSED", detail)
-    return is_met
-
-
 @contextmanager
 def twelve_models():
     with scratch_project() as project:
@@ -40,7 +31,7 @@ def twelve_models():
         for name in NAMES:
             project.write(f"{name}_model.py", f"from architectures import {name} as make\n")
         models = {name: {"factory": f"{name}_model.py:make"} for name in NAMES}
-        project.write("torchgate.yaml", {"version": 1, "models": models})
+        project.write("torchgate.yaml", {"version": 2, "models": models})
         yield project
 
 
@@ -115,8 +106,12 @@ def changed():
             assert [c["name"] for c in project.cases() if c["status"] != "unchanged"] == [name]
             project.commit()
         full = project.torchgate("run", "--base=HEAD~2").seconds
+        without = project.torchgate("run").seconds
+    is_met = judged(
+        "With duels / without", full / without, f"{full:.0f} s against {without:.0f} s", 1.4
+    )
     detail = f"{times[0]:.0f} s and {times[1]:.0f} s against {full:.0f} s"
-    return judged("One model changed / full run", max(times) / full, detail, 0.2)
+    return is_met & judged("One model changed / full run", max(times) / full, detail, 0.2)
 
 
 def many():
