@@ -12,6 +12,8 @@ SECTIONS = {
     "Under each model": keys.MODEL,
     "Under each rule in `outputs`": correctness.OUTPUT,
     "Under `training`": correctness.TRAINING,
+    "Under `generation`": correctness.GENERATION,
+    "Under `quality`": correctness.QUALITY,
     "Under each dimension in `dynamic`": correctness.DIMENSION,
     "Under each of `known_failures`": correctness.KNOWN_FAILURE,
     "Under each script": keys.SCRIPT,
