@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup setup-xla setup-newest test test-main test-xla test-newest check lint fuzz demo examples benchmark docs image
+.PHONY: setup setup-xla setup-newest bytecode test test-main test-xla test-newest check lint fuzz demo examples benchmark docs image
 
 setup: .venv/.installed
 
@@ -51,18 +51,19 @@ HAS_XLA := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 	  && tar --extract --file "$$archive" --strip-components 2 package/generated/$(@F) \
 	  && rm "$$archive"; fi
 
-# The second environment installs while the tests that don't need it run. They start the command
-# hundreds of times, so its bytecode is written first, whatever PYTHONDONTWRITEBYTECODE says.
+# The second environment installs while the first does, and while the tests that don't need it run.
 test:
-	$(MAKE) --jobs 4 lint .venv/bin/chromium .venv/bin/actionlint .venv/api.github.com.json
-	$(BIN)/python -m compileall -q gate
-	$(MAKE) --jobs 2 test-main $(if $(HAS_XLA),test-xla)
+	$(MAKE) --jobs lint test-main $(if $(HAS_XLA),test-xla)
 
-test-main: setup
+# The tests start the command hundreds of times, whatever PYTHONDONTWRITEBYTECODE says.
+bytecode: setup
+	$(BIN)/python -m compileall -q gate
+
+test-main: bytecode .venv/bin/chromium .venv/bin/actionlint .venv/api.github.com.json
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not xla"
 
 # XLA, and the worker's tests on the oldest torch.
-test-xla: setup setup-xla
+test-xla: bytecode setup-xla
 	.venv-xla/bin/pytest -p no:cacheprovider tests/worker --ignore tests/worker/backends
 	$(BIN)/pytest -p no:cacheprovider -m xla
 

@@ -41,6 +41,8 @@ class Outcome:
 
 
 class Project:
+    python = None  # gives the workers' Python, if not the command's own
+
     def __init__(self, folder):
         self.folder = folder
 
@@ -74,6 +76,8 @@ class Project:
 
     def start(self, *arguments, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")}
+        if self.python and {"run", "init", "explain", "bisect", "doctor"} & {*arguments[:1]}:
+            inherited["TORCHGATE_PYTHON"] = self.python()
         return subprocess.Popen(
             [TORCHGATE, *arguments],
             cwd=self.folder,

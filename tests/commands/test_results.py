@@ -51,7 +51,7 @@ def run(shared_project):
     project, brief = shared_project, {"timing_budget": 6}
     models = {name: checked(name) for name in CHECKED}
     models |= {name: {"factory": f"{name}.py:build"} | brief for name in COUNTED}
-    models["bounded"] = {"factory": "more.py:bounded", "checks": "performance"}
+    models["bounded"] = {"factory": "more.py:bounded", "checks": "performance"} | brief
     models["smaller"] = {"factory": "more.py:smaller"} | brief
     models["zeros"] = {"factory": "more.py:zeros", "checks": "correctness"}
     models["strict"] = checked("ok_sdpa", results="identical")

@@ -11,6 +11,8 @@ import pytest
 
 from support import TORCHGATE, wait_until
 
+pytestmark = pytest.mark.cold
+
 MODELS = """
     import os, time
     from pathlib import Path

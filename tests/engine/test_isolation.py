@@ -8,6 +8,8 @@ import pytest
 
 from support import is_running, wait_until
 
+pytestmark = pytest.mark.cold
+
 MODELS = """
     import ctypes, os, signal, subprocess, sys, time
     from pathlib import Path

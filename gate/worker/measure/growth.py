@@ -73,13 +73,16 @@ def _steady_growth(readings: list[_Reading]) -> Growth | None:
         _BEYOND_SETTLING,
         strict=True,
     )
-    rates = [
+    allocated, resident, on_device = (
         rate
-        for before, rate, last, total in accounts
         if rate >= max(_LEAST_RATE, total / (end.calls - half.calls))
         and min(rate, last) >= _STEADY * before
-    ]
-    return Growth(max(rates), end.calls) if rates else None
+        else 0
+        for before, rate, last, total in accounts
+    )
+    # Resident memory counts the heap's holes too, which vary tenfold from run to run.
+    rate = max(allocated, on_device) or resident
+    return Growth(rate, end.calls) if rate else None
 
 
 class _Heap(ctypes.Structure):

@@ -66,6 +66,7 @@ SPEC = """
     models:
       tagger:
         factory: models.py:tagger
+        timing_budget: 1
         dynamic: {rows: {min: 2, max: 9, axes: {"*": 0}}}
       trained: {factory: "models.py:tagger", mode: [inference, training], checks: correctness}
       wrong: {factory: "models.py:wrong"}

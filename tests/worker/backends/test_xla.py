@@ -35,10 +35,10 @@ SPEC = """
     baseline: baseline.csv
     devices: {xla: {}}
     models:
-      convnet: {factory: "models.py:convnet", mode: training}
-      growing: {factory: "models.py:growing"}
-      unlowered: {factory: "models.py:unlowered", thresholds: {fallbacks: 0}}
-      noisy: {factory: "models.py:noisy"}
+      convnet: {factory: "models.py:convnet", mode: training, timing_budget: 1}
+      growing: {factory: "models.py:growing", timing_budget: 1}
+      unlowered: {factory: "models.py:unlowered", thresholds: {fallbacks: 0}, timing_budget: 1}
+      noisy: {factory: "models.py:noisy", timing_budget: 1}
 """
 AS_IN_THE_IMAGE = {"TORCHGATE_XLA_PYTHON": str(XLA_PYTHON), "PJRT_DEVICE": "CPU"}
 
