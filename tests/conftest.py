@@ -24,7 +24,7 @@ def warm(tmp_path_factory):
     def start():
         if not waiting:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            own = {k: v for k, v in variables_for(threads=1).items() if not k.startswith("GITHUB_")}
+            own = variables_for(threads=1)
             waiting.append(
                 subprocess.Popen([sys.executable, python], cwd=python.parent, env=own, **pipes)
             )

@@ -48,6 +48,8 @@ class Job:
         """The image's entry point is the command, and it gets the inputs with their hyphens."""
         action = yaml.safe_load((REPOSITORY / "action.yml").read_text())
         inputs = {f"INPUT_{name.upper()}": value for name, value in _inputs(action, given).items()}
+        if "TORCHGATE_PYTHON" not in self._variables:
+            inputs["TORCHGATE_PYTHON"] = self._project.python()
         return self._start([TORCHGATE, *action["runs"]["args"]], inputs)
 
     def container(self, **given):

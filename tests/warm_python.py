@@ -1,7 +1,7 @@
 """A Python that has imported torch already, for the hundreds of runs that each start a fork server.
 
 Given as TORCHGATE_PYTHON, it has the real server's script run in a fork of one waiting process. For
-any other script, or with any other environment variables, it starts the real Python.
+any other script, or where a variable differs that is read at start-up, it starts the real Python.
 """
 
 import gc
@@ -14,12 +14,24 @@ import socket
 import sys
 from pathlib import Path
 
-IRRELEVANT = ("PYTEST_CURRENT_TEST", "TORCHGATE_PYTHON")
+READ_AT_START = (
+    "PYTHON",
+    "PATH",
+    "LD_",
+    "MALLOC_",
+    "OMP_",
+    "CXX",
+    "CUDA",
+    "PYTORCH",
+    "TORCH",
+    "TMP",
+)
 READY = b"ready\n"
 
 
 def variables():
-    return {name: value for name, value in os.environ.items() if name not in IRRELEVANT}
+    names = (name for name in os.environ if name.startswith(READ_AT_START))
+    return {name: os.environ[name] for name in names if not name.startswith("TORCHGATE")}
 
 
 def wait_for_runs():
@@ -43,13 +55,15 @@ def wait_for_runs():
 
 def run_for(caller):
     text, (*streams, controller), *_ = socket.recv_fds(caller, 2**16, 4)
-    folder, script = json.loads(text)
+    folder, script, environment = json.loads(text)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()
     os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
     sys.argv[:] = script, str(controller)
     runpy.run_path(script, run_name="__main__")
 
@@ -58,7 +72,7 @@ def act_as_python(home, script="", *arguments):
     usual = json.loads((home / "variables.json").read_text())
     if Path(script).name != "boot.py" or len(arguments) != 1 or variables() != usual:
         os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
-    request = json.dumps([str(Path.cwd()), script]).encode()
+    request = json.dumps([str(Path.cwd()), script, dict(os.environ)]).encode()
     os.chdir(home)  # a socket's path must be short
     with socket.socket(socket.AF_UNIX) as waiting:
         waiting.connect("socket")

@@ -238,9 +238,9 @@ def test_the_token_reaches_no_worker_no_install_and_no_report(job, work, github)
     """
     work.write("python", spy).chmod(0o755)
     github.refuse("GET", 401, f"Bad credentials {TOKEN}")
-    step = job(GH_TOKEN=TOKEN, URL=f"https://x:{TOKEN}@a").container(
-        python="./python", install="-e '. [a]'"
-    )
+    step = job(
+        TORCHGATE_PYTHON=sys.executable, GH_TOKEN=TOKEN, URL=f"https://x:{TOKEN}@a"
+    ).container(python="./python", install="-e '. [a]'")
     assert step.exit_code == 1 and "ValueError: [0, 0, 0, 0]" in step.log
     assert ": :error::-m pip install -e . [a]" in step.log and "401" in step.log
     files = [path for path in work.folder.rglob("*") if path.is_file()]

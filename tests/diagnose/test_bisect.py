@@ -16,7 +16,8 @@ MODELS = """
 
         return model, torch.ones(4)
 """
-SPEC = "{version: 1, devices: {cpu: {backends: eager}}, models: {m: {factory: 'models.py:make'}}}"
+MODEL = "{factory: 'models.py:make', timing_budget: 3}"
+SPEC = f"{{version: 1, devices: {{cpu: {{backends: eager}}}}, models: {{m: {MODEL}}}}}"
 FINE, SLOW, NAN, BROKEN = "1, 1", "1.15, 1", "1, float('nan')", "1 / 0"
 
 

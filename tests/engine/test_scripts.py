@@ -21,6 +21,7 @@ SPEC = """
     scripts:
       decode:
         script: tools/bench.py
+        timing_budget: 5
         params: {batch-size: 8, prompt: "a; rm $HOME", fast: null}
         metrics:
           tokens/s: {better: higher, target: 50, change: 5%}

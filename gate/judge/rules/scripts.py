@@ -103,7 +103,7 @@ class _Metric:
                 message = f"{moved}, which is only a suspicion"
                 message += "" if self._evidence.measurement.duel else ": `--base` would settle it"
                 yield Finding(Kind.METRIC, Effect.INFORMS, message, self._value, before)
-        elif loss.high > allowed:
+        elif loss.high > allowed and not (loss.sure_low > 0 and loss.value <= accepted):
             # As in any duel, it is enough that the change is real, and its estimate too large.
             blocks = loss.value > allowed and loss.sure_low > (accepted if is_duel else allowed)
             source = "base" if is_duel else "baseline"
