@@ -18,4 +18,6 @@ def build(name):
 if __name__ == "__main__":
     model, inputs = build(sys.argv[1])
     with torch.no_grad():
-        torch.save([model(**inputs)[0], model.double()(**inputs)[0]], sys.argv[2])
+        narrow = model(**inputs)[0]
+        torch.Tensor.float = torch.Tensor.double  # or a softmax would still round to float32
+        torch.save([narrow, model.double()(**inputs)[0]], sys.argv[2])
