@@ -5,6 +5,7 @@ Exits 1 on a missed target. `record` keeps its pairs in the file that `replayed`
 
 import itertools
 import json
+import math
 import random
 import statistics
 from dataclasses import replace
@@ -17,12 +18,14 @@ from harness import heading, plan_of, row, run_parts, scratch_project
 
 from gate.judge import judge_case
 from gate.records import Change, Measurement, Sampling, Verdict, codec
-from gate.stats import paired_ratio
+from gate.stats import LOOKS, paired_ratio
 
 RECORDING = Path(__file__).with_name("pairs.json")
 CONDITIONS = list(itertools.product((1, 2), ("quiet", "busy")))  # threads and noise
 SETTINGS = [*((model, "eager") for model in MODELS), ("transformer", "inductor")]
-PARENTS, PAIRS_OF_EACH = 3, 20
+PARENTS = 3
+# Pairs from each parent. Where they scatter, a duel needs more of them, so its recording does too.
+FEW_PAIRS, MANY_PAIRS, WIDE_SCATTER = 20, 70, 0.05
 TRIALS = 200  # for each setting and condition
 LIVE_UNCHANGED, LIVE_SLOWER = 50, 25  # for each condition
 
@@ -41,28 +44,48 @@ def record():
     for threads, kind in CONDITIONS:
         with duels(threads) as duel, noise(kind):
             for model, backend in SETTINGS:
-                _, found = duel(model, backend, rule=fixed_schedule())
+                _, found = duel(model, backend, rule=recording_rule())
                 describe(found.duel, f"{model}, {backend}", threads, kind)
                 pools.append([threads, kind, model, backend, codec.dumps(found)])
                 RECORDING.write_text(json.dumps(pools))
     return True
 
 
-def fixed_schedule():
-    one_parent = [Sampling.DUEL] * PAIRS_OF_EACH + [Sampling.FRESH_START]
-    steps = iter((one_parent * PARENTS)[:-1])
-    return lambda _: next(steps, None)
+def recording_rule():
+    sofar = []
+
+    def steps():
+        yield from [Sampling.BOTH] * LOOKS[0] + [Sampling.DUEL] * (FEW_PAIRS - LOOKS[0])
+        count = MANY_PAIRS if scatter(sofar) > WIDE_SCATTER else FEW_PAIRS
+        yield from [Sampling.DUEL] * (count - FEW_PAIRS)
+        for _ in range(PARENTS - 1):
+            yield from [Sampling.FRESH_START] + [Sampling.DUEL] * (count - 1)
+
+    def rule(evidence):
+        sofar[:] = evidence.measurement.duel.pairs
+        return next(remaining, None)
+
+    remaining = steps()
+    return rule
+
+
+def ratio_of(pair):
+    return paired_ratio(pair.candidate, pair.reference)
+
+
+def scatter(pairs):
+    return statistics.stdev(math.log(ratio_of(pair)) for pair in pairs)
 
 
 def describe(duel, *labels):
     ratios = {}
     for pair in duel.pairs:
-        ratios.setdefault(pair.parent, []).append(paired_ratio(pair.candidate, pair.reference))
+        ratios.setdefault(pair.parent, []).append(ratio_of(pair))
     latency = statistics.median(statistics.median(pair.reference) for pair in duel.pairs)
     row(
         *labels,
         f"{1e3 * latency:.2f} ms",
-        f"{statistics.stdev(itertools.chain(*ratios.values())):.1%}",
+        f"{scatter(duel.pairs):.1%}",
         " ".join(f"{statistics.median(group):.3f}" for group in ratios.values()),
         f"{duel.seconds / len(duel.pairs):.2f} s",
     )

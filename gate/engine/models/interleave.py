@@ -1,5 +1,6 @@
 """Times sides in short blocks, interleaved, so that noise falls on them alike."""
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
@@ -26,14 +27,18 @@ def time_interleaved(sides: Sequence[Stopwatch], effort: float = 1) -> list[list
     sizes = [min(_MAX_BLOCK, math.ceil(_BLOCK_SECONDS / pace)) for pace in paces]
     # A block starts with cold caches, which must weigh alike on sides of a similar speed.
     sizes = [min(n for n, p in zip(sizes, paces, strict=True) if p < 2 * pace) for pace in paces]
-    seconds = sum(size * pace for size, pace in zip(sizes, paces, strict=True))
-    rounds = round(effort * _SECONDS_PER_SIDE * len(sides) / seconds)
-    rounds = round(min(effort * _MAX_ROUNDS, max(effort * _MIN_ROUNDS, rounds)))
     # Each of the two goes first equally often, in an order that no periodic disturbance follows.
     indices = list(range(len(sides)))
-    orders = [indices, indices[1::-1] + indices[2:]] * math.ceil(rounds / 2)
-    random.SystemRandom().shuffle(orders)
+    orders = [indices, indices[1::-1] + indices[2:]]
     blocks: list[list[Block]] = [[] for _ in sides]
-    for index in (index for order in orders for index in order):
-        blocks[index].append(sides[index].time(sizes[index]))
+    seconds = 0.0
+    while _needs_more(len(blocks[0]) / effort, seconds / effort / len(sides)):
+        for index in itertools.chain(*random.SystemRandom().sample(orders, 2)):
+            blocks[index].append(block := sides[index].time(sizes[index]))
+            seconds += block[""] * sizes[index]
     return blocks
+
+
+def _needs_more(rounds: float, seconds: float) -> bool:
+    """By the blocks' own times, as a warm-up on a busy machine can be far off."""
+    return rounds < _MIN_ROUNDS or (rounds < _MAX_ROUNDS and seconds < _SECONDS_PER_SIDE)

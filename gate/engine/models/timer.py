@@ -85,14 +85,9 @@ class Timer:
         with ExitStack() as stack:
             # Or every fork would be at the same call, and a stall every so many could go unseen.
             order = Order(Action.FORK, self._advance * (len(sides) > 1))
-            forks = [
-                stack.enter_context(f) for f in Worker.forks([self.warm[s] for s in sides], order)
-            ]
-            if needs_eager:
-                [eager] = Worker.forks([self.warm[False]], Order(Action.FORK, is_eager=True))
-                forks.append(stack.enter_context(eager))
-            for fork in forks:
-                fork.wait_until_ready()
+            orders = [(self.warm[side], order) for side in sides]
+            orders += [(self.warm[False], Order(Action.FORK, is_eager=True))] * needs_eager
+            forks = self._fork(orders, stack)
             with self._alone(forks):
                 found = self._time(
                     forks[: len(sides)], forks[-1] if needs_eager else None, 1, has_eager
@@ -101,6 +96,18 @@ class Timer:
                 if fork.finish().measurement.failure:
                     raise WorkerEnded(fork)
         return Sample(*(timing and replace(timing, parent=self._parent) for timing in found))
+
+    def _fork(self, orders: list[tuple[Worker, Order]], stack: ExitStack) -> list[Worker]:
+        """In random order, since the kernel treats the first and the last of them differently."""
+        forks = {}
+        for index in random.SystemRandom().sample(range(len(orders)), len(orders)):
+            parent, order = orders[index]
+            forks[index] = stack.enter_context(parent.fork(order))
+            if self._case.device.threads > 1:  # two pools that spin would stall each other
+                forks[index].wait_until_ready()
+        for fork in forks.values():
+            fork.wait_until_ready()
+        return [forks[index] for index in sorted(forks)]
 
     def _in_turns(self, has_eager: bool) -> Sample:
         self.close()

@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -84,18 +84,15 @@ class Worker:
         worker.has_libraries = started.has_libraries
         return worker
 
-    @classmethod
-    def forks(cls, parents: Sequence["Worker"], order: Order) -> Iterator["Worker"]:
+    def fork(self, order: Order) -> "Worker":
         """A fork may hang on a lock that it inherited, so it gets far less time than its parent."""
-        channels = [socket.socketpair() for _ in parents]
-        for parent, (_, theirs) in zip(parents, channels, strict=True):
-            with theirs:
-                parent._send(order, [theirs.fileno()])
-        for parent, (ours, _) in zip(parents, channels, strict=True):
-            reply, case = parent._next_reply(), parent.job.case
-            timeout = min(case.timeout, _FORK_SECONDS + parent._took)
-            job = replace(parent.job, case=replace(case, timeout=timeout))
-            yield cls(parent.machine, job, parent._log, ours, reply.pid)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._send(order, [theirs.fileno()])
+        reply, case = self._next_reply(), self.job.case
+        timeout = min(case.timeout, _FORK_SECONDS + self._took)
+        job = replace(self.job, case=replace(case, timeout=timeout))
+        return Worker(self.machine, job, self._log, ours, reply.pid)
 
     def __enter__(self) -> "Worker":
         return self
@@ -130,7 +127,7 @@ class Worker:
         return self._report()
 
     def wait_until_ready(self) -> None:
-        [self.rough] = self._next_reply().blocks
+        self.rough = self.rough or self._next_reply().blocks[0]
 
     def ask(self, order: Order) -> Reply:
         """Between orders it is frozen, since idle threads spin and would slow the other side."""

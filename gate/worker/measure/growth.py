@@ -1,6 +1,5 @@
 """Memory that grows with every call, wherever it is kept. A bounded cache stops growing."""
 
-import ctypes
 import gc
 import os
 import resource
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...records import Growth
+from ..process.heap import allocated_bytes
 from ..workloads.base import Workload
 
 _LEAST_RATE = 64  # bytes per call
@@ -22,7 +22,6 @@ _FIRST_WINDOW_SECONDS, _LARGEST_FIRST_WINDOW = 0.01, 16
 # The watch ends after so many calls, or so many seconds, of which a slow model gets more.
 _MIN_CALLS, _MAX_CALLS, _SECONDS, _SECONDS_WHEN_SLOW, _SLOW = 16, 30_000, 8, 30, 2500
 _MAX_SHARE_OF_MEMORY = 0.1
-_LIBC = ctypes.CDLL(None)
 
 
 class _Reading(NamedTuple):
@@ -85,17 +84,10 @@ def _steady_growth(readings: list[_Reading]) -> Growth | None:
     return Growth(rate, end.calls) if rate else None
 
 
-class _Heap(ctypes.Structure):
-    _fields_ = tuple((f"field{number}", ctypes.c_size_t) for number in range(10))
-
-
 def _in_use(side: Workload) -> tuple[int, ...]:
     """In bytes, by three accounts: the allocators', the system's and the device's."""
     gc.collect()
-    allocated, resident = sys.getallocatedblocks() * _OBJECT_BYTES, 0
-    with suppress(AttributeError):  # glibc's alone
-        (account := _LIBC.mallinfo2).restype = _Heap
-        allocated += (heap := account()).field4 + heap.field7  # mapped, and in the heap
+    allocated, resident = sys.getallocatedblocks() * _OBJECT_BYTES + allocated_bytes(), 0
     with suppress(OSError):
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     return allocated, resident, side.copy.hardware.allocated()

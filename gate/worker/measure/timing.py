@@ -26,6 +26,8 @@ def take_orders(trial: Trial, channel: Channel) -> None:
     has_own_threads = trial.candidate.has_own_threads or device.has_own_threads
     is_forkable = device.device.type == "cpu" and not has_own_threads
     can_fork = is_forkable and forking.is_safe(lambda: side.run(side.prepare(1)))
+    if not can_fork:  # so it will be timed itself
+        shuffle_heap()
     channel.send(Message(reply=Reply(can_fork=can_fork)))
     _obey(trial, channel, rests=has_own_threads and trial.case.device.threads > 1)
 
@@ -56,15 +58,18 @@ def _fork(trial: Trial, side: Workload, order: Order, parents: Channel, descript
         channel, failure = Channel(socket.socket(fileno=descriptor)), None
         try:
             shuffle_heap()
-            move_tensors((side.copy.model, trial.candidate.weights, side.copy.samples))
-            channel.send(Message(reply=Reply((_warm_up(side),))))
+            with forking.threads_apart():
+                move_tensors((side.copy.model, trial.candidate.weights, side.copy.samples))
+                rough = _warm_up(side)
+            channel.send(Message(reply=Reply((rough,))))
             _obey(trial, channel)
         except BaseException as error:
             failure = describe(error, Stage.TIME)
         channel.send(Message(measurement=Measurement(failure=failure)))
 
     if order.iterations:
-        side.run(side.prepare(order.iterations))
+        with forking.threads_apart():
+            side.run(side.prepare(order.iterations))
     pid = forking.fork_warm(take_a_sample)
     os.close(descriptor)
     return pid

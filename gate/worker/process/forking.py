@@ -8,14 +8,17 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import torch
 
 from ...system.processes import reap_children
 
 _TASKS = Path("/proc/self/task")
 _OMP_PAUSE_HARD = 2
+_GRAIN_SIZE = 2**15  # the fewest elements that torch gives a thread
 
 
 def fork(child: Callable[[], None]) -> int:
@@ -60,6 +63,34 @@ def is_safe(iteration: Callable[[], object]) -> bool:
             iteration()
         return all(before.get(thread) == ran for thread, ran in _other_threads().items())
     return False
+
+
+@contextmanager
+def threads_apart() -> Iterator[None]:
+    """Keeps torch's threads off each other's cores, where each would wait out the other's spin."""
+    cores, count = sorted(os.sched_getaffinity(0)), torch.get_num_threads()
+    if not 1 < count <= len(cores):
+        yield
+        return
+    before = set(_threads())
+    torch.zeros(count * _GRAIN_SIZE)  # starts OpenMP's pool, which a fork ends
+    team = [threading.get_native_id(), *set(_threads()) - before]
+    for rank, thread in enumerate(team):
+        _confine(thread, cores[rank % count :: count])
+    try:
+        yield
+    finally:
+        for thread in team:
+            _confine(thread, cores)
+
+
+def _confine(thread: int, cores: list[int]) -> None:
+    with suppress(OSError):  # it has ended
+        os.sched_setaffinity(thread, cores)
+
+
+def _threads() -> Iterator[int]:
+    return (int(task.name) for task in _TASKS.iterdir())
 
 
 def count_threads() -> int:

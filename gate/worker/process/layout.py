@@ -11,6 +11,7 @@ import numpy
 import torch
 
 from ..model.state import find_state, storage_of
+from .heap import fill_holes
 
 _BLOCKS, _OBJECTS = 100, 2000
 _SMALLEST, _LARGEST = 5, 21  # powers of two
@@ -20,7 +21,11 @@ _KEPT: list[object] = []
 
 
 def shuffle_heap() -> None:
-    """Allocates at random and frees half, which leaves holes for what comes later."""
+    """Allocates at random and frees half, which leaves holes for what comes later.
+
+    They replace the inherited ones, which tell of a side's past, such as a model that it freed.
+    """
+    fill_holes()
     draw = random.Random()
     sizes = (round(2 ** draw.uniform(_SMALLEST, _LARGEST)) for _ in range(_BLOCKS))
     blocks: list[object] = [numpy.empty(size, numpy.uint8) for size in sizes]

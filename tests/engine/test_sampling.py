@@ -1,0 +1,60 @@
+"""One timing sample: its blocks, and the cores of its threads."""
+
+import os
+import re
+import sys
+
+import pytest
+
+from gate.engine.models.interleave import Stopwatch, time_interleaved
+
+MODELS = """
+    import os, torch
+
+    def model(x):
+        y = x.tanh()
+        threads = os.listdir("/proc/self/task")
+        cores = [core for thread in threads for core in os.sched_getaffinity(int(thread))]
+        print("apart", os.getpid(), len(threads) == 2 and len(cores) == len(set(cores)))
+        return y
+
+    def make():
+        return model, torch.ones(2**18)
+"""
+SPEC = """
+    version: 2
+    devices: {cpu: {backends: eager, threads: 2}}
+    models: {m: {factory: "models.py:make"}}
+"""
+
+
+def side(name, calls, seconds, rough):
+    def time(iterations):
+        calls.append(name)
+        return {"": seconds}
+
+    return Stopwatch(time, {"": rough})
+
+
+def test_a_disturbed_warm_up_does_not_shorten_the_sample():
+    def rounds(rough):
+        return len(time_interleaved([side(name, [], 0.011, rough) for name in "ab"])[0])
+
+    assert rounds(rough=0.5) == rounds(rough=0.011) == 12
+
+
+def test_each_side_goes_first_equally_often():
+    calls = []
+    time_interleaved([side(name, calls, 0.001, 0.001) for name in "abc"])
+    assert calls[::3].count("a") == calls[::3].count("b") == len(calls) / 6
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="it needs two cores to pin"
+)
+def test_a_forks_threads_never_share_a_core(project):
+    project.write("models.py", MODELS)
+    project.write("torchgate.yaml", SPEC)
+    log = project.read(f"torchgate-out/{project.torchgate('run').case('m')['measurement']['log']}")
+    found = re.findall(r"apart (\d+) (\w+)", log)
+    assert {is_apart for process, is_apart in found if process != found[0][0]} == {"True"}
