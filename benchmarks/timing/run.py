@@ -27,7 +27,8 @@ PARENTS = 3
 # Pairs from each parent. Where they scatter, a duel needs more of them, so its recording does too.
 FEW_PAIRS, MANY_PAIRS, WIDE_SCATTER = 20, 70, 0.05
 TRIALS = 200  # for each setting and condition
-LIVE_UNCHANGED, LIVE_SLOWER = 50, 25  # for each condition
+# Live duels of slower code; unchanged code gets twice as many. Two busy threads take a minute each.
+LIVE = {(1, "quiet"): 30, (1, "busy"): 30, (2, "quiet"): 30, (2, "busy"): 12}
 
 # The true ratio, the threshold, and the bound on the share blocked.
 ROWS = {
@@ -140,12 +141,9 @@ def live():
         "Live", "Threads", "Noise", "Duels", "Blocked", "Undecided", "Pairs", "", "Ratio", "Takes"
     )
     is_met = True
-    for threads, kind in CONDITIONS:
+    for (threads, kind), slower in LIVE.items():
         with duels(threads) as duel, noise(kind):
-            for name, layers, count in (
-                ("Unchanged", 0, LIVE_UNCHANGED),
-                ("10% slower", 1, LIVE_SLOWER),
-            ):
+            for name, layers, count in (("Unchanged", 0, 2 * slower), ("10% slower", 1, slower)):
                 models = itertools.islice(itertools.cycle(MODELS), count)
                 measured = (duel(model, "eager", layers) for model in models)
                 results = [judge_case(replace(e, measurement=found)) for e, found in measured]
