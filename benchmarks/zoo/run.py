@@ -31,7 +31,8 @@ def gate(groups, device="cpu"):
     for case in cases:
         findings = "; ".join(finding["message"][:300] for finding in case["findings"])
         error, seconds = case["metrics"]["error_max"] or 0, case["measurement"]["seconds"]
-        row(case["id"].partition("=")[2], case["verdict"], f"{error:.0e}", round(seconds), findings)
+        name = case["id"].partition("=")[2].replace("]", "")
+        row(name, case["verdict"], f"{error:.0e}", round(seconds), findings)
     return all(case["verdict"] == "pass" for case in cases)
 
 
