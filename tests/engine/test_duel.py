@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from gate.commands.run import run_gate
+from gate.engine.models import sampler
 from gate.engine.workers import memory_guard
 from gate.records import Invocation
 from gate.report.console import Console
@@ -198,21 +199,41 @@ def test_a_dependency_edit_is_unseen_unless_the_base_has_its_own_python(project)
     assert project.torchgate("run", "--base", "HEAD", "--base-python", "a/typo").exit_code == 3
 
 
-def test_without_room_for_both_the_sides_take_turns(project, monkeypatch):
+def run_with_few_workers(project, monkeypatch, most, *edit):
+    """The factory raises if more than `most` processes hold its model."""
     start(project)
-    note_pid = "    with open(os.environ['PIDS'], 'a') as pids:\n"
-    note_pid += "        others = [p for p in open(os.environ['PIDS']) if int(p) != os.getpid()]\n"
-    note_pid += "        assert not any(os.path.exists(f'/proc/{int(p)}') for p in others)\n"
-    note_pid += "        print(os.getpid(), file=pids)\n"
-    project.edit("models.py", "def own():\n", f"def own():\n{note_pid}")
+    count = "    with open(os.environ['PIDS'], 'a') as pids:\n"
+    count += "        holders = {os.getpid(), *map(int, open(os.environ['PIDS']))}\n"
+    count += f"        assert sum(os.path.exists('/proc/%d' % p) for p in holders) <= {most}\n"
+    count += "        print(os.getpid(), file=pids)\n"
+    project.edit("models.py", "def own():\n", f"def own():\n{count}")
     project.commit()
-    project.edit("models.py", "COST = 1.0", "COST = 2.0")
+    project.edit("models.py", *edit)
     monkeypatch.chdir(project.folder)
     monkeypatch.setenv("PIDS", str(project.folder / "pids.bin"))
-    monkeypatch.setattr(memory_guard, "has_room_for", lambda size: False)
     [case] = run_gate(Invocation("torchgate.yaml", "torchgate-out", base="HEAD"), Console()).cases
-    assert case.metrics.duel_ratio == pytest.approx(2) and "took turns" in case.findings[0].detail
     assert not any(is_running(int(pid)) for pid in project.read("pids.bin").split())
+    return case
+
+
+def test_without_room_for_both_the_sides_take_turns(project, monkeypatch):
+    monkeypatch.setattr(memory_guard, "has_room_for", lambda size: False)
+    case = run_with_few_workers(project, monkeypatch, 1, "COST = 1.0", "COST = 2.0")
+    assert case.metrics.duel_ratio == pytest.approx(2) and "took turns" in case.findings[0].detail
+
+
+@pytest.mark.parametrize(
+    ("worker", "available", "has_room"), [(30, 65, True), (40, 55, False), (5, 20, True)]
+)
+def test_two_sides_leave_a_quarter_of_the_memory(monkeypatch, worker, available, has_room):
+    monkeypatch.setattr(memory_guard, "_memory", lambda: (100, available))
+    assert memory_guard.has_room_for_second(worker) is has_room
+
+
+def test_a_large_model_is_never_held_three_times(project, monkeypatch):
+    monkeypatch.setattr(sampler, "_LARGE_WORKER_BYTES", 0)
+    duel = run_with_few_workers(project, monkeypatch, 2, "x * 2", "x * 3").measurement.duel
+    assert duel.results.answer == "changed" and not duel.took_turns
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from .results import Comparisons
 from .scorer import Scorer
 from .timer import SideFailed, Timer
 
+_LARGE_WORKER_BYTES = 2**30
+
 
 class ModelSampler:
     def __init__(self, head: Launch, base: Launch | None, comparisons: Comparisons) -> None:
@@ -85,16 +87,18 @@ class ModelSampler:
             return duel
         duel = replace(duel, **report.measurement.observed())
         if self._head.job.case.compares_results:
-            is_needed = self._comparisons.is_needed(self.measurement, duel)
-            if is_needed and (
-                self._head.job.card or not memory_guard.has_room_for(2 * self.peak_resident)
-            ):
+            if self._comparisons.is_needed(self.measurement, duel) and not self._may_stay_warm():
                 self._timer.close()
             duel = self._comparisons.add_to(duel, self.measurement, self._head, base)
         return replace(duel, took_turns=self._timer.takes_turns)
 
+    def _may_stay_warm(self) -> bool:
+        """While a third worker, with a third copy of the model, compares their results."""
+        is_small = not self._head.job.card and self.peak_resident < _LARGE_WORKER_BYTES
+        return is_small and memory_guard.has_room_for(2 * self.peak_resident)
+
     def _make_room(self) -> None:
-        if not memory_guard.has_room_for(self.peak_resident):
+        if not memory_guard.has_room_for_second(self.peak_resident):
             self._take_turns()
 
     def _take_turns(self) -> None:

@@ -37,6 +37,11 @@ def has_room_for(resident_bytes: int) -> bool:
     return resident_bytes < available - _reserve(total)
 
 
+def has_room_for_second(resident_bytes: int) -> bool:
+    """Beside one such worker. Two that make memory tight leave none for their forks' calls."""
+    return has_room_for(resident_bytes) and 2 * resident_bytes < (1 - _CULPRIT_SHARE) * _memory()[0]
+
+
 def is_memory_tight() -> bool:
     total, available = _memory()
     return available < _CULPRIT_SHARE * total
