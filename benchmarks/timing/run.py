@@ -18,14 +18,13 @@ from harness import heading, plan_of, row, run_parts, scratch_project
 
 from gate.judge import judge_case
 from gate.records import Change, Measurement, Sampling, Verdict, codec
-from gate.stats import LOOKS, paired_ratio
+from gate.stats import LOOKS, typical_ratio
 
 RECORDING = Path(__file__).with_name("pairs.json")
 CONDITIONS = list(itertools.product((1, 2), ("quiet", "busy")))  # threads and noise
 SETTINGS = [*((model, "eager") for model in MODELS), ("transformer", "inductor")]
-PARENTS = 3
-# Pairs from each parent. Where they scatter, a duel needs more of them, so its recording does too.
-FEW_PAIRS, MANY_PAIRS, WIDE_SCATTER = 20, 70, 0.05
+# Parents, and pairs from each. Where pairs scatter, a duel needs more, so its recording does too.
+SHORT, LONG, WIDE_SCATTER = (3, 20), (5, 50), 0.05
 TRIALS = 200  # for each setting and condition
 # Live duels of slower code; unchanged code gets twice as many. Two busy threads take a minute each.
 LIVE = {(1, "quiet"): 30, (1, "busy"): 30, (2, "quiet"): 30, (2, "busy"): 12}
@@ -36,6 +35,7 @@ ROWS = {
     "10% slower": (1.1, 0.05, 0.95),
     "4% slower, with `slowdown: 2%`": (1.04, 0.02, 0.9),
 }
+RED = (Verdict.FAIL, Verdict.ERROR)  # blocked, or lacking evidence
 MOST_UNDECIDED = 0.1
 
 
@@ -56,10 +56,10 @@ def recording_rule():
     sofar = []
 
     def steps():
-        yield from [Sampling.BOTH] * LOOKS[0] + [Sampling.DUEL] * (FEW_PAIRS - LOOKS[0])
-        count = MANY_PAIRS if scatter(sofar) > WIDE_SCATTER else FEW_PAIRS
-        yield from [Sampling.DUEL] * (count - FEW_PAIRS)
-        for _ in range(PARENTS - 1):
+        yield from [Sampling.BOTH] * LOOKS[0] + [Sampling.DUEL] * (SHORT[1] - LOOKS[0])
+        parents, count = LONG if scatter(sofar) > WIDE_SCATTER else SHORT
+        yield from [Sampling.DUEL] * (count - SHORT[1])
+        for _ in range(parents - 1):
             yield from [Sampling.FRESH_START] + [Sampling.DUEL] * (count - 1)
 
     def rule(evidence):
@@ -71,7 +71,7 @@ def recording_rule():
 
 
 def ratio_of(pair):
-    return paired_ratio(pair.candidate, pair.reference)
+    return typical_ratio(pair.candidate, pair.reference)
 
 
 def scatter(pairs):
@@ -96,8 +96,7 @@ def summarise(name, threads, kind, results, *others):
     """Prints a row, and returns whether it meets its targets."""
     scale, _, bound = ROWS[name]
     blocked = statistics.fmean(
-        result.verdict is not Verdict.PASS and (scale == 1 or result.duel is Change.SLOWER)
-        for result in results
+        result.verdict in RED and (scale == 1 or result.duel is Change.SLOWER) for result in results
     )
     undecided = statistics.fmean(result.duel is Change.INCONCLUSIVE for result in results)
     is_met = blocked <= bound and undecided <= MOST_UNDECIDED if scale == 1 else blocked >= bound

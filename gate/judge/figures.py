@@ -7,7 +7,7 @@ from typing import Any
 
 from ..catalog.metrics import METRICS, SERIES
 from ..records import Compilation, Count, Measurement, Metrics, Observation, Series, Timing
-from ..stats import LOOKS, Estimate, estimate, paired_ratio
+from ..stats import LOOKS, Estimate, estimate, typical_ratio
 
 
 def defect(measurement: Measurement) -> str | None:
@@ -129,7 +129,7 @@ def _pairs(measurement: Measurement) -> Sequence[Timing]:
 
 
 def _typical(times: Series) -> float:
-    return paired_ratio(times.candidate, times.reference)
+    return typical_ratio(times.candidate, times.reference)
 
 
 def _estimate(

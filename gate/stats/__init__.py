@@ -23,8 +23,9 @@ _CASE_RISK = 0.005
 # That anything in a run blocks by chance. It is split over the cases and the looks, which share
 # their samples, and so are worth fewer independent ones.
 _RUN_RISK, _INDEPENDENT_LOOKS = 0.01, 8
-# Now and then a whole process is fast or slow, so this share at each end is left out.
-_TRIM = 0.15
+# Now and then a whole process is fast or slow, so this share at each end is left out. It is a share
+# of the samples past the first look, which has none to spare.
+_TRIM = 0.25
 # The standard deviation of the luck that forks inherit, and so can't average away.
 _INHERITED = 0.007
 _EXACT = 1e-9
@@ -54,10 +55,14 @@ class Estimate:
         return self.error < _EXACT
 
 
-def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
-    """Of blocks timed back to back. Pairing cancels drift, and the median ignores interruptions."""
-    pairs = zip(numerators, denominators, strict=True)
-    return math.exp(statistics.median(math.log(top / bottom) for top, bottom in pairs))
+def typical_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
+    """Of interleaved blocks: the median of each over each, which is Hodges and Lehmann's shift.
+
+    It ignores interruptions, as the median over adjacent blocks would, and scatters less.
+    """
+    import numpy  # slow to import, and `--help` doesn't need it
+
+    return math.exp(numpy.median(numpy.log(numpy.divide.outer(numerators, denominators))))
 
 
 def estimate(
@@ -124,7 +129,7 @@ def risks(cases: int) -> tuple[float, float]:
 
 def _trimmed_mean(values: Sequence[float], share: float) -> tuple[float, float, float]:
     """With its standard error and degrees of freedom."""
-    cut = int(share * len(values))
+    cut = int(share * max(0, len(values) - LOOKS[0]))
     kept = sorted(values)[cut : len(values) - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     centre = statistics.fmean(winsorised)

@@ -2,6 +2,7 @@
 
 import math
 import random
+import statistics
 
 import pytest
 import scipy.stats
@@ -16,7 +17,7 @@ from gate.stats import (
     geometric_mean,
     is_clear,
     keep_sampling,
-    paired_ratio,
+    typical_ratio,
 )
 
 
@@ -38,7 +39,7 @@ def drift(chance, spread):
             for side in order:
                 speed *= math.exp(chance.gauss(0.01, 0.02))
                 times[side].append(speed * offset**side)
-        return paired_ratio(times[1], times[0])
+        return typical_ratio(times[1], times[0])
 
     return pair
 
@@ -129,8 +130,21 @@ def test_the_geometric_mean_is_surer_than_its_parts():
     assert 0 < mean.margin < parts[0].margin / 2
 
 
-def test_pairing_cancels_drift_and_ignores_an_interruption():
-    assert paired_ratio([2, 4, 6, 800, 10], [1, 2, 3, 4, 5]) == pytest.approx(2)
+def test_a_sample_cancels_drift_and_ignores_an_interruption():
+    assert typical_ratio([2, 4, 6, 800, 10], [1, 2, 3, 4, 5]) == pytest.approx(2)
+
+
+def test_a_sample_is_almost_as_steady_as_a_mean_where_nothing_interrupts():
+    block = normal(random.Random(0), 0.1)
+    sides = ([[block() for _ in range(20)] for _ in range(2)] for _ in range(2000))
+    scatter = statistics.stdev(math.log(typical_ratio(*both)) for both in sides)
+    assert scatter < 1.1 * 0.1 * math.sqrt(2 / 20)
+
+
+def test_a_fifth_of_the_processes_may_be_unlucky_on_each_side():
+    pair = normal(random.Random(0), 0.01)
+    ratios = [luck * pair() for luck in (0.7, 1, 1, 1, 1.4) * 8]
+    assert estimate(ratios, 1).margin < 0.02
 
 
 def test_sampling_stops_only_at_a_look_or_when_time_is_up():

@@ -14,7 +14,7 @@ from .why import differences
 # No process has been seen to be this lucky.
 _BEYOND_LUCK = 1.5
 # Further processes to fork from are started after these numbers of samples.
-_FRESH_STARTS = (19, 60)
+_FRESH_STARTS = (19, 60, 90, 135, 200)
 _BUDGET_WHEN_RED = 0.05
 
 
