@@ -195,6 +195,14 @@ def test_a_block_from_forks_is_confirmed_from_other_processes():
     assert judge_case(lucky).verdict is not Verdict.FAIL
 
 
+def test_a_long_duel_loads_both_sides_anew_now_and_then():
+    def wanted(pairs):
+        return next_sampling(forked(([0.6, 1.7] * pairs)[:pairs], [1] * pairs))
+
+    anew = [pairs for pairs in range(14, 100) if wanted(pairs) is Sampling.FRESH_START]
+    assert anew == [19, 60, 90]
+
+
 def test_a_stall_in_every_fifth_call_blocks():
     pairs = [Timing((0.01,) * 10, (0.01, 0.01, 0.01, 0.01, 0.11 + n / 1e4) * 2) for n in range(4)]
     [finding] = judge(duel=make_duel(pairs=tuple(pairs))).blocking

@@ -131,7 +131,7 @@ class Timer:
         has_speedup: bool = False,
     ) -> Sample:
         """`workers` are this tree's, and any base's. Eager is never timed against itself."""
-        watches = list(map(_stopwatch, workers))
+        watches = [_stopwatch(worker, is_base=worker is not workers[0]) for worker in workers]
         if eager and not self._case.is_own_reference:
             watches.append(_stopwatch(eager, is_eager=True))
         start = self._machine.clock()
@@ -199,11 +199,12 @@ class Timer:
             yield
 
 
-def _stopwatch(worker: Worker, is_eager: bool = False) -> Stopwatch:
+def _stopwatch(worker: Worker, is_eager: bool = False, is_base: bool = False) -> Stopwatch:
     def time(action: Action, iterations: int = 0) -> Block:
         return worker.ask(Order(action, iterations, is_eager)).blocks[0]
 
-    return Stopwatch(functools.partial(time, Action.TIME), worker.rough or time(Action.WARM_UP))
+    rough = worker.rough or time(Action.WARM_UP)
+    return Stopwatch(functools.partial(time, Action.TIME), rough, is_base)
 
 
 def _timing(reference: Sequence[Block], candidate: Sequence[Block]) -> Timing:
