@@ -63,6 +63,20 @@ MODELS = """
     def fused(gain=2):
         return (lambda x: x.sin() * gain), torch.ones(2)
 """
+FACTORIES = """
+    import sys, torch
+
+    def a(n):
+        import heavy
+        return torch.nn.Tanh(), torch.ones(2)
+
+    b = c = d = a
+
+    def e(n):
+        import other
+        assert "heavy" not in sys.modules
+        return torch.nn.Tanh(), torch.ones(2)
+"""
 
 
 def spec(backend="eager", **models):
@@ -87,6 +101,20 @@ def test_libraries_are_imported_once_yet_no_state_or_variable_crosses_cases(work
     run = work.torchgate("run", "--jobs=1", **variables)
     assert run.exit_code == 0, run.output
     assert len(work.read("imports")) == 3  # by the first case, its branch, and the last case
+
+
+def test_factories_share_the_import_of_a_library_but_get_none_that_they_dont_need(work):
+    for name in ("heavy", "other"):
+        work.write(f"site-packages/{name}/__init__.py", LIBRARY.replace("heavy", name))
+        for number in range(40):
+            work.write(f"site-packages/{name}/part{number}.py", "")
+    work.write("models.py", FACTORIES)
+    twice = {"params": {"n": [1, 2]}, "checks": "correctness"}
+    work.write("torchgate.yaml", spec(**dict.fromkeys("abcde", twice)))
+    variables = {"PYTHONPATH": "site-packages", "IMPORTS": str(work.folder / "imports")}
+    run = work.torchgate("run", "--jobs=1", **variables)
+    assert run.exit_code == 0, run.output
+    assert len(work.read("imports")) == 5 + 3  # each first case; for a, for b to d, and for e
 
 
 def test_cases_prepare_side_by_side_but_all_else_is_frozen_during_a_timing(work):

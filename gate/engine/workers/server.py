@@ -4,7 +4,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -58,6 +58,11 @@ class _Line:
         with suppress(OSError):  # which then shows as a worker that doesn't start
             connection.send(self.ours, request, descriptors, check)
 
+    def start_library_server(self, job: Job, libraries: tuple[str, ...]) -> "_Line":
+        with (line := _Line(self._machine)).theirs as theirs:
+            self.send(Request(job, libraries), [theirs.fileno()])
+        return line
+
     def start_worker(self, job: Job, descriptors: Sequence[int]) -> Started | None:
         lifeline, theirs = socket.socketpair()
         lifeline.settimeout(_NOTICE_SECONDS)
@@ -76,6 +81,7 @@ class _Server:
     def __init__(self, python: str, device: Device, machine: MachineLock) -> None:
         self.line = _Line(machine)
         self.has_served = False
+        self._common: tuple[frozenset[str], _Line] | None = None
         variables = variables_for(device.threads) | (_NO_DRIVER if device.name == "cuda" else {})
         self.output = tempfile.TemporaryFile()  # noqa: SIM115
         try:
@@ -93,7 +99,26 @@ class _Server:
             cause = f"can't start {python}: {error.strerror}. Check the device's `python` key"
             raise ServerUnavailable(cause) from error
 
+    def nearest(
+        self, job: Job, libraries: tuple[str, ...], others: Iterable[tuple[str, ...]]
+    ) -> _Line:
+        """A server that has many of these libraries and no more, if `others` need them too."""
+        has, line = frozenset[str](), self.line
+        if self._common and self._common[0].issubset(libraries):
+            has, line = self._common
+        shared = max(map(frozenset(libraries).intersection, others), key=len, default=has)
+        if len(shared) >= len(has) + _WORTH_PRELOADING:
+            line = line.start_library_server(job, tuple(filter(shared.__contains__, libraries)))
+            self._end_common()
+            self._common = shared, line
+        return line
+
+    def _end_common(self) -> None:
+        if self._common:
+            self._common[1].ours.close()
+
     def close(self) -> None:
+        self._end_common()
         self.line.ours.close()
         kill_tree(self.process.pid)
         with suppress(subprocess.TimeoutExpired):
@@ -105,7 +130,8 @@ class ForkServers:
     """One for each Python, device and number of threads, started when first needed.
 
     Cases of one family, which share a factory, get a library server: a fork of it that
-    has imported the libraries which the first of them needed.
+    has imported the libraries which the first of them needed. What several families need is
+    imported by a server in between.
     """
 
     def __init__(self, machine: MachineLock) -> None:
@@ -162,8 +188,8 @@ class ForkServers:
         if not (libraries := self._libraries.get(key)):
             return None
         if not (preloaded := self._library_servers.pop(key, None)):
-            with (preloaded := _Line(self.machine)).theirs as theirs:
-                server.line.send(Request(job, libraries), [theirs.fileno()])
+            others = (names for family, names in self._libraries.items() if family != key)
+            preloaded = server.nearest(job, libraries, others).start_library_server(job, libraries)
         self._library_servers[key] = preloaded
         if len(self._library_servers) > _MAX_LIBRARY_SERVERS:
             self._library_servers.pop(next(iter(self._library_servers))).ours.close()
