@@ -23,8 +23,10 @@ from gate.stats import LOOKS, typical_ratio
 RECORDING = Path(__file__).with_name("pairs.json")
 CONDITIONS = list(itertools.product((1, 2), ("quiet", "busy")))  # threads and noise
 SETTINGS = [*((model, "eager") for model in MODELS), ("transformer", "inductor")]
-# Parents, and pairs from each. Where pairs scatter, a duel needs more, so its recording does too.
-SHORT, LONG, WIDE_SCATTER = (3, 20), (5, 50), 0.05
+# Pairs are from each parent. Where they scatter, a duel needs more, so its recording does too.
+FEW_PARENTS, FEW_PAIRS = 3, 20
+MANY_PARENTS, MANY_PAIRS = 5, 50
+WIDE_SCATTER = 0.05
 TRIALS = 200  # for each setting and condition
 # Live duels of slower code; unchanged code gets twice as many. Two busy threads take a minute each.
 LIVE = {(1, "quiet"): 30, (1, "busy"): 30, (2, "quiet"): 30, (2, "busy"): 12}
@@ -56,9 +58,10 @@ def recording_rule():
     sofar = []
 
     def steps():
-        yield from [Sampling.BOTH] * LOOKS[0] + [Sampling.DUEL] * (SHORT[1] - LOOKS[0])
-        parents, count = LONG if scatter(sofar) > WIDE_SCATTER else SHORT
-        yield from [Sampling.DUEL] * (count - SHORT[1])
+        yield from [Sampling.BOTH] * LOOKS[0] + [Sampling.DUEL] * (FEW_PAIRS - LOOKS[0])
+        is_wide = scatter(sofar) > WIDE_SCATTER
+        parents, count = (MANY_PARENTS, MANY_PAIRS) if is_wide else (FEW_PARENTS, FEW_PAIRS)
+        yield from [Sampling.DUEL] * (count - FEW_PAIRS)
         for _ in range(parents - 1):
             yield from [Sampling.FRESH_START] + [Sampling.DUEL] * (count - 1)
 
