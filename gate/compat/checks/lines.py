@@ -28,7 +28,7 @@ def check_lines(
         if row.file != file:
             yield from [""] * bool(file)
             yield f"Checking {(file := row.file)} ({_aim(check)})\n"
-        yield f"{row.name:{_NAME_WIDTH}} {_facts(check, row)}".rstrip()
+        yield f"{row.name.ljust(_NAME_WIDTH)} {_facts(check, row)}".rstrip()
     failed = [(row.name, finding) for row, finding, _ in judged if finding]
     flaky = [(row.name, excused) for row, _, excused in judged if excused]
     yield from _list(flaky, f"Warning {len(flaky)} flaky model(s) failed, which does not block")
@@ -65,8 +65,7 @@ def _range(check: TableCheck) -> str:
 def _facts(check: TableCheck, row: ResultRow) -> str:
     if check.subject is not Subject.PERF:
         return f"{check.column}={row.cells.get(check.column, '')}"
-    figures = {name: value for name, value in row.figures.items() if not math.isnan(value)}
-    parts = []
+    figures, parts = row.figures, []
     if "speedup" in figures:
         parts.append(f"speedup={figures['speedup']:.3f}x")
     if "abs_latency" in figures:

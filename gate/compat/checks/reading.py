@@ -18,15 +18,11 @@ _FIGURES = (
 def read_rows(path: Path, column: str, notes: list[str]) -> list[ResultRow]:
     """`column` is the one that will be judged. Notes on how the file was read join `notes`."""
     table = with_decimal_points(read_table(path, required=("name", column)), _FIGURES)
-    figures = [name for name in _FIGURES if name in table.columns]
     if faults := [fault for record in table.records if (fault := _fault(record, column))]:
         raise InvalidFileError(path, faults)
     file = str(path)
     notes += table.notes
-    return [
-        ResultRow(file, line, cells, {n: _figure(cells[n]) for n in figures if n in cells})
-        for cells, line, _ in table.records
-    ]
+    return [ResultRow(file, line, cells, _figures(cells)) for cells, line, _ in table.records]
 
 
 def read_expected(path: Path, column: str, notes: list[str]) -> list[ResultRow]:
@@ -55,8 +51,14 @@ def _fault(record: Record, column: str) -> Fault | None:
     return None
 
 
-def _figure(cell: str) -> float:
-    try:
-        return float(cell.rstrip("xX\N{MULTIPLICATION SIGN}")) if "_" not in cell else math.nan
-    except ValueError:
-        return math.nan
+def _figures(cells: dict[str, str]) -> dict[str, float]:
+    figures = {}
+    for name in _FIGURES:
+        if (cell := cells.get(name)) and "_" not in cell:
+            try:
+                figure = float(cell.rstrip("xX\N{MULTIPLICATION SIGN}"))
+            except ValueError:
+                continue
+            if not math.isnan(figure):
+                figures[name] = figure
+    return figures

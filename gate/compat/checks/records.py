@@ -36,10 +36,10 @@ class TableCheck:
 
     def bounds(self, target: float) -> tuple[float, float]:
         """The lowest and highest figure that pass."""
+        if not (self.fail_on_improvement or self.is_of_latency):
+            return target * self.scale, math.inf
         low, high = sorted((target * self.scale, target / self.scale))
-        if self.fail_on_improvement:
-            return low, high
-        return (0, high) if self.is_of_latency else (target * self.scale, math.inf)
+        return low if self.fail_on_improvement else 0, high
 
 
 COLUMN_OF = {
@@ -55,7 +55,7 @@ class ResultRow(NamedTuple):
     file: str
     line: int
     cells: dict[str, str]
-    figures: dict[str, float]  # NaN for a cell that holds no number
+    figures: dict[str, float]  # of the cells that hold a number
 
     @property
     def name(self) -> str:
@@ -67,8 +67,7 @@ class ResultRow(NamedTuple):
         return tuple(self.cells.get(key, "") for key in ("name", "id", "dev", "tag", "batch_size"))
 
     def value(self, column: str) -> float | str:
-        figure = self.figures.get(column, math.nan)
-        return self.cells.get(column, "").lower() if math.isnan(figure) else figure
+        return self.figures.get(column, self.cells.get(column, "").lower())
 
 
 class JudgedRow(NamedTuple):
