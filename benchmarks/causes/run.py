@@ -22,12 +22,19 @@ CORPUS = HERE.parent / "correctness/faults.yaml"
 STAGES = dict.fromkeys(["dropout_mutation_lost", "ema_buffer_grad"], "AOTAutograd") | dict.fromkeys(
     ["onnx_scatter_mean", "onnx_epsilon_dropped", "onnx_baked_branch"], "the exporter"
 )
+# The wasted work leaves the results alone, since `bisect` would follow a change in those first.
 LAYERS = """
 import torch
 from torch import nn
 
+class Stack(nn.Sequential):
+    def forward(self, x):
+        for _ in range({wasted}):
+            self[0](x)
+        return super().forward(x)
+
 def make():  # commit {commit}
-    return nn.Sequential(*(nn.Linear(128, 128) for _ in range({layers}))), torch.randn(256, 128)
+    return Stack(*(nn.Linear(128, 128) for _ in range(20))), torch.randn(256, 128)
 """
 
 
@@ -81,17 +88,16 @@ def bisect():
             project.write("torchgate.yaml", {"version": 1, "devices": devices, "models": models})
             commits = []
             for number in range(33):
-                project.write(
-                    "models.py",
-                    LAYERS.format(commit=number, layers=23 if number >= culprit else 20),
-                )
+                wasted = 3 if number >= culprit else 0
+                project.write("models.py", LAYERS.format(commit=number, wasted=wasted))
                 commits.append(project.commit())
             start, output = (
                 time.perf_counter(),
                 output_of(project, "bisect", "m", "--good", commits[0]),
             )
-        hits += (is_found := f"The first bad commit is {commits[culprit]}" in output)
-        ratio = re.search(r"parent: (\S+)|$", output)[1]
+        ratio = re.search(r"parent: (\S+x) the base's time|$", output)[1]
+        is_found = bool(ratio) and f"The first bad commit is {commits[culprit]}" in output
+        hits += is_found
         row(culprit, is_found, ratio, f"{time.perf_counter() - start:.0f} s")
     return hits >= 9
 
@@ -103,7 +109,7 @@ def page():
     with scratch_project() as project, sync_playwright() as playwright:
         devices, models = {"cpu": {"backends": "eager"}}, {"m": {"factory": "models.py:make"}}
         project.write("torchgate.yaml", {"version": 1, "devices": devices, "models": models})
-        project.write("models.py", LAYERS.format(commit=0, layers=2))
+        project.write("models.py", LAYERS.format(commit=0, wasted=0))
         project.torchgate("run", "--base", project.commit())
         run = read_results(project.folder / "torchgate-out")
         ids = ((f"m{n // 4}/cpu/b{n % 4}/inference/default", f"b{n % 4}") for n in range(2000))

@@ -69,8 +69,4 @@ def _duel_until(evidence: Evidence, is_clear: bool | None) -> Sampling | None:
         return Sampling.LOAD_TIME
     if Check.PERFORMANCE not in evidence.case.checks or results.have_changed(evidence):
         return None
-    return (
-        Sampling.DUEL
-        if is_clear is not None and duel.needs_another_pair(evidence, is_clear)
-        else None
-    )
+    return None if is_clear is None else duel.next_pair(evidence, is_clear)

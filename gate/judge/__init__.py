@@ -154,10 +154,8 @@ def _next_timing(evidence: Evidence) -> Sampling | None:
     spent = measurement.timing_seconds / case.timing_budget
     wants_speedup = keep_sampling(len(measurement.timings), _is_timed_enough(evidence), spent)
     is_red = any(_adjust(finding, evidence).blocking for finding in results.findings(evidence))
-    if duel.needs_another_pair(evidence, duel.is_settled(evidence), is_red):
-        if duel.needs_fresh_start(evidence):
-            return Sampling.FRESH_START
-        return Sampling.BOTH if wants_speedup else Sampling.DUEL
+    if pair := duel.next_pair(evidence, duel.is_settled(evidence), is_red):
+        return Sampling.BOTH if wants_speedup and pair is Sampling.DUEL else pair
     if wants_speedup:
         return Sampling.SPEEDUP
     for rule, sampling in (

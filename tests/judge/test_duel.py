@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from gate.diagnose.symptoms import full_duel
 from gate.judge import decide, judge_case, next_sampling
 from gate.records import (
     Allowance,
@@ -187,10 +188,11 @@ def forked(ratios, parents):
     return make_evidence(duel=make_duel(pairs=tuple(pairs)))
 
 
-def test_a_block_from_forks_is_confirmed_from_other_processes():
+@pytest.mark.parametrize("rule", [next_sampling, full_duel], ids=["run", "bisect"])
+def test_a_block_from_forks_is_confirmed_from_other_processes(rule):
     ratios = [1.15, 1.151, 1.149, 1.152]
-    assert next_sampling(forked(ratios, [1] * 4)) is Sampling.FRESH_START
-    assert next_sampling(forked([*ratios, *ratios, 1.15], [1] * 4 + [2] * 5)) is None
+    assert rule(forked(ratios, [1] * 4)) is Sampling.FRESH_START
+    assert rule(forked([*ratios, *ratios, 1.15], [1] * 4 + [2] * 5)) is None
     lucky = forked([*ratios, 1.0, 1.001, 0.999, 1.0, 1.002], [1] * 4 + [2] * 5)
     assert judge_case(lucky).verdict is not Verdict.FAIL
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...records import Change, Effect, Finding, Kind
+from ...records import Change, Effect, Finding, Kind, Sampling
 from ...stats import LARGE, LOOKS, is_clear, keep_sampling
 from ...units import count, from_target, lines, significant, some
 from ..evidence import Contest, Evidence
@@ -93,17 +93,19 @@ def is_settled(evidence: Evidence) -> bool:
     return bool(contests) and all(map(is_decided, contests))
 
 
-def needs_another_pair(evidence: Evidence, is_clear: bool, is_red: bool = False) -> bool:
+def next_pair(evidence: Evidence, is_clear: bool, is_red: bool = False) -> Sampling | None:
     """A case that `is_red` anyway gets its full duel once that is fixed or accepted."""
     if not (duel := evidence.measurement.duel) or duel.obstacle:
-        return False
+        return None
     is_large = any(contest.ratio.value > LARGE for contest in evidence.duels)
     share = _BUDGET_WHEN_RED if is_red and not is_large else 1
     spent = duel.seconds / (share * evidence.case.timing_budget)
-    return keep_sampling(len(duel.pairs), is_clear, spent, is_large)
+    if not keep_sampling(len(duel.pairs), is_clear, spent, is_large):
+        return None
+    return Sampling.FRESH_START if _needs_fresh_start(evidence) else Sampling.DUEL
 
 
-def needs_fresh_start(evidence: Evidence) -> bool:
+def _needs_fresh_start(evidence: Evidence) -> bool:
     """Forks share a little of their parent's luck, which only other parents can average away."""
     pairs = evidence.measurement.duel.pairs if evidence.measurement.duel else ()
     if not pairs or not pairs[-1].parent or len(pairs) not in LOOKS:
