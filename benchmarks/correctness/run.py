@@ -5,6 +5,7 @@ Exits 1 on a missed fault, a false alarm or a missed target. All but `memory` ne
 
 import functools
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -144,6 +145,9 @@ def compare_large(gigabytes):
 def memory():
     import multiprocessing
 
+    from gate.engine.workers.environment import variables_for
+
+    os.environ.update(variables_for(threads=1))  # a worker's allocator settings
     heading("Outputs compared", "Seconds", "Seconds per GB, against the first", "Further memory")
     rates = []
     for gigabytes in (0.25, 0.5, 1):
