@@ -36,10 +36,10 @@ class TableCheck:
 
     def bounds(self, target: float) -> tuple[float, float]:
         """The lowest and highest figure that pass."""
-        if not (self.fail_on_improvement or self.is_of_latency):
-            return target * self.scale, math.inf
         low, high = sorted((target * self.scale, target / self.scale))
-        return low if self.fail_on_improvement else 0, high
+        if self.fail_on_improvement:
+            return low, high
+        return (0, high) if self.is_of_latency else (target * self.scale, math.inf)
 
 
 COLUMN_OF = {
@@ -67,7 +67,8 @@ class ResultRow(NamedTuple):
         return tuple(self.cells.get(key, "") for key in ("name", "id", "dev", "tag", "batch_size"))
 
     def value(self, column: str) -> float | str:
-        return self.figures.get(column, self.cells.get(column, "").lower())
+        figure = self.figures.get(column)
+        return self.cells.get(column, "").lower() if figure is None else figure
 
 
 class JudgedRow(NamedTuple):

@@ -94,7 +94,7 @@ def _performance(check: TableCheck, row: ResultRow, expected: list[ResultRow]) -
     if not 0 < value < math.inf:
         return _no_figure(row, column)
     target = check.threshold
-    if expected and (own := _figures(expected, column)):
+    if own := _figures(expected, column):
         target = min(own) if check.is_of_latency else max(own)
     if target is None:
         return _unexpected(check)
