@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..system.files import access
+from ..system.masking import mask
 from ..units import count
 
 # A step shows no more of one level, and cuts each at 4,096 characters, which escapes count towards.
@@ -36,7 +37,7 @@ def annotate(level: str, annotations: Sequence[Annotation]) -> None:
             "title": title[:_MAX_TITLE],
         }
         spelled = ",".join(f"{k}={_property(str(v))}" for k, v in properties.items() if v)
-        print(f"::{level} {spelled}::{_data(message)[:_MAX_CHARACTERS]}")
+        print(f"::{level} {spelled}::{_data(mask(message))[:_MAX_CHARACTERS]}")
     sys.stdout.flush()
 
 

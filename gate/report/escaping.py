@@ -1,6 +1,8 @@
-"""Keeps users' text as text, in a terminal, a CI log and markdown."""
+"""Keeps users' text as text, and their secrets masked, in a terminal, a CI log and markdown."""
 
 import re
+
+from ..system.masking import mask
 
 _ANSI_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
@@ -16,7 +18,7 @@ _MAX_LINE, _MAX_BLOCK = 1500, 10_000
 
 
 def printable(text: str) -> str:
-    return _CONTROL.sub("?", _ANSI_SEQUENCE.sub("", text))
+    return _CONTROL.sub("?", mask(_ANSI_SEQUENCE.sub("", text)))
 
 
 def shortened(text: str, most: int) -> str:

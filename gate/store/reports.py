@@ -11,6 +11,7 @@ from ..report.junit import render_junit
 from ..report.markdown import render_summary
 from ..report.pytorch_csv import render_tolerances, render_xla
 from ..system.files import access, is_ignored_folder, make_ignored_folder, write_text
+from ..system.masking import masked
 from .baseline import Baseline
 from .results import CSV, JSON, SUMMARY, render_results
 
@@ -67,6 +68,7 @@ def _is_report(file: Path) -> bool:
 
 def publish(run: Run, out: Path) -> None:
     """Into a claimed folder: all the reports, or none."""
+    run = masked(run)
     try:
         for name, render in REPORTS.values():
             if text := render(run):

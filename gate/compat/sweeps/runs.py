@@ -13,6 +13,7 @@ from typing import Any
 from ...engine.scripts.process import ScriptRun, Sink, command_for, run_script
 from ...errors import NotAcceptableError
 from ...system.files import access, write_text
+from ...system.masking import masked_file
 from ...tables import Record, Table, read_table, render
 from .configs import Config
 from .machine import describe_machine
@@ -81,8 +82,7 @@ class Sweep:
         if not self.logs:
             return lambda data: None
         files.enter_context(access(self.logs, "write"))
-        self.logs.mkdir(parents=True, exist_ok=True)
-        return files.enter_context((self.logs / name).open("wb")).write
+        return files.enter_context(masked_file(self.logs / name)).write
 
     def _row(self, index: int, run: ScriptRun) -> Row:
         config = self.configs[index]

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ... import limits
 from ...system import processes
+from ...system.masking import mask
 from .output import MetricReader, Value
 
 _TAIL_BYTES = 2**16
@@ -81,7 +82,7 @@ def run_script(
                 watch(supervisor.pid)
                 watched = time.monotonic()
         timed_out = bool(streams.get_map())
-    stdout, stderr = (tail.decode(errors="replace") for tail in tails)
+    stdout, stderr = (mask(tail.decode(errors="replace")) for tail in tails)
     failure = f"it ran past its time limit of {timeout:g} s" if timed_out else None
     failure = failure or _failure(supervisor.returncode, stderr, reader)
     return ScriptRun(

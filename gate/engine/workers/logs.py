@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO
 
 from ... import limits
 from ...records import Failure, Status
-from ...system.files import access, slug
+from ...system.files import slug
+from ...system.masking import mask, masked_file
 
 FLOOD = Failure(
     Status.FAIL_TO_RUN,
@@ -29,20 +29,14 @@ def log_name(case_id: str) -> str:
     return f"{_FOLDER}/{slug(case_id)}.log"
 
 
-@contextmanager
-def open_log(out: Path, case_id: str) -> Iterator[IO[bytes]]:
-    path = out / log_name(case_id)
-    with access(path, "write"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        log = path.open("a+b", buffering=0)
-    with log:
-        log.truncate(0)
-        yield log
+def open_log(out: Path, case_id: str) -> AbstractContextManager[IO[bytes]]:
+    return masked_file(out / log_name(case_id))
 
 
 def tail(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-    lines = log.read().decode(errors="replace").split("\n")
+    # Twice as much is masked, so that the cut can't fall inside a secret.
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 2 * _TAIL_BYTES))
+    lines = mask(log.read().decode(errors="replace"))[-_TAIL_BYTES:].split("\n")
     lines = [line for line in lines if not _CLUTTER.match(line)]
     # A progress bar redraws its line, and only the last drawing was ever seen.
     shown = [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]

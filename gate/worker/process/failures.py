@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...protocol import Stage
 from ...records import Failure, Status
+from ...system.masking import mask
 
 _OUT_OF_MEMORY = (
     *("can't allocate memory", "not enough memory", "std::bad_alloc"),
@@ -73,5 +74,5 @@ def headline(error: BaseException) -> str:
     # An exporter's own message is general advice, wrapped around the error that tells why.
     while type(error).__module__.startswith("torch.onnx") and error.__cause__:
         error = error.__cause__
-    paragraph = " ".join(str(error).strip().split("\n\n")[0].split())
+    paragraph = " ".join(mask(str(error)).strip().split("\n\n")[0].split())
     return f"{type(error).__name__}: {paragraph[:_MAX_CAUSE]}".removesuffix(": ")
