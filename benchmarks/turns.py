@@ -23,7 +23,7 @@ def against_plain(folder, arguments, turns, series=""):
     `arguments(job)` starts the plain loop, which answers each line of its input with a time.
     """
     own = Project.load(str(folder / "torchgate.yaml"), None)
-    with open_runner(folder, Options(folder / "torchgate-out")) as runner:
+    with open_runner(own.spec, Options(folder / "torchgate-out")) as runner:
         for case in own.spec.cases:
             with runner.launches(plan_of(own, case)) as (launch, _):
                 pairs = list(_take_turns(launch, arguments(launch.job), turns, series))

@@ -54,7 +54,7 @@ def duels(threads):
         own, options = write_spec(project, threads), Options(project.folder / "torchgate-out")
         with (
             check_out(project.commit(), own, options.written) as bases,
-            open_runner(project.folder, options) as runner,
+            open_runner(own.spec, options) as runner,
         ):
 
             def duel(model, backend, extra_layers=0, **fields):

@@ -52,7 +52,7 @@ class Session:
         pending.sort(key=lambda case: (self._may_skip(case), -durations[case.id]))
         with (
             console.progress(len(cases), len(results)) as progress,
-            open_runner(self._spec.folder, self._options) as runner,
+            open_runner(self._spec, self._options) as runner,
         ):
             runner.measure_all(pending, begin, end, deadline)
         return [results.get(case.id) or self._judge(case, _NOT_RUN) for case in cases]

@@ -33,7 +33,7 @@ def bisect_case(
     make_ignored_folder(options.out)
     options = replace(options, out=options.out / "bisect")
     console.tell(f"{case.id}: {count(len(commits) - 1, 'commit')} to search.")
-    with open_runner(own.spec.folder, options) as runner:
+    with open_runner(own.spec, options) as runner:
         trials = _Trials(case, own, options.out, runner)
         symptom = trials.symptom(good, bad)
         console.tell(f"At {bad[:12]}: {symptom.description}\n")

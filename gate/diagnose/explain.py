@@ -51,7 +51,7 @@ def explain_case(
             duel,
             stored_outputs=own.spec.stored_outputs(case.id),
         )
-        runner = stack.enter_context(open_runner(own.spec.folder, replace(options, out=folder)))
+        runner = stack.enter_context(open_runner(own.spec, replace(options, out=folder)))
         head, base = stack.enter_context(runner.launches(plan))
         _clear(folder)
         console.tell(f"{case.id}\nRunning it ...")

@@ -13,8 +13,11 @@ from typing import IO
 from ..judge import judge_case
 from ..protocol import Job, Task
 from ..records import Case, Check, Failure, Measurement, Status, Verdict
+from ..repo.ignored import noting_writes
+from ..spec import Spec
 from ..system.files import scratch_folder, slug
 from ..system.host import usable_cores
+from ..system.masking import masked
 from . import schedule
 from .cards import Cards
 from .machine import Cancelled, MachineLock
@@ -30,15 +33,21 @@ from .workers.environment import base_python_for, python_for
 from .workers.launch import Launch
 from .workers.logs import log_name, open_log, tail
 from .workers.server import ForkServers
+from .workers.worker import Report
 
 _USUAL_PEAK = 2 * 2**30
 
 
 @contextmanager
-def open_runner(folder: Path, options: Options) -> Iterator["Runner"]:
-    """`folder` is that of the working tree's spec."""
-    with scratch_folder() as scratch, closing(ForkServers(MachineLock(scratch))) as servers:
-        yield Runner(folder, options, servers, scratch)
+def open_runner(spec: Spec, options: Options) -> Iterator["Runner"]:
+    """`spec` is the working tree's."""
+    ours = [f for f in map(Path.resolve, options.written) if not spec.folder.is_relative_to(f)]
+    with (
+        noting_writes(spec.folder, spec.untracked_paths, ours),
+        scratch_folder() as scratch,
+        closing(ForkServers(MachineLock(scratch))) as servers,
+    ):
+        yield Runner(spec.folder, options, servers, scratch)
 
 
 class Runner:
@@ -117,12 +126,12 @@ class Runner:
             else:
                 temp = Path(tempfile.mkdtemp(dir=self._scratch))
                 head, base = self._launches(plan, temp, log, card)
-                measurement = _unchanged(plan, head) or self._sample(plan, head, base)
+                measurement = _unchanged(plan, head, base) or self._sample(plan, head, base)
                 shutil.rmtree(temp, ignore_errors=True)
             failure, seconds = measurement.failure, self._machine.clock() - start
             outcome = f"{failure.status}: {failure.cause}" if failure else Status.PASS
             log.write(f"torchgate: {case.id}: {outcome}\n".encode(errors="backslashreplace"))
-        return replace(measurement, seconds=seconds, log=log_name(case.id))
+        return masked(replace(measurement, seconds=seconds, log=log_name(case.id)))
 
     def _sample(self, plan: Plan, head: Launch, base: Launch | None) -> Measurement:
         """Runs each side once, and then takes samples for as long as the judge is in doubt."""
@@ -187,11 +196,11 @@ class Runner:
         )
 
 
-def _unchanged(plan: Plan, head: Launch) -> Measurement | None:
+def _unchanged(plan: Plan, head: Launch, base: Launch | None) -> Measurement | None:
     """The measurement of a case that turns out to need no other."""
     if not plan.changes or not plan.changes.may_skip(case := plan.head.case):
         return None
-    report = replace(head, family=f"{head.family} in eager").doing(task=Task.TRACE).run()
+    report = _trace(head)
     found, usage = with_usage(report.measurement, head, report.usage), report.usage
     if (
         found.failure
@@ -200,8 +209,17 @@ def _unchanged(plan: Plan, head: Launch) -> Measurement | None:
         or not plan.changes.is_untouched(case, found, usage)
     ):
         return None
+    # Native code reads a file unseen, so only the results can show that no such text matters.
+    if plan.changes.changes_prose and (
+        not base or _trace(base).measurement.fingerprint != found.fingerprint
+    ):
+        return None
     failure = Failure(Status.UNCHANGED, "nothing that it uses differs from the base")
     return replace(found, failure=failure)
+
+
+def _trace(launch: Launch) -> Report:
+    return replace(launch, family=f"{launch.family} in eager").doing(task=Task.TRACE).run()
 
 
 def _with_causes(found: Measurement, plan: Plan, head: Launch) -> Measurement:

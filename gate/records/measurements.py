@@ -172,6 +172,7 @@ class Duel(Observation):
     uncompared: str = ""  # why there are none, though the base ran
     quality: PairedScores | None = None  # the base is the reference
     unscored: str = ""  # why there is none
+    failed_to_score: bool = False  # the base has this `quality` too, but raised
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ class PairedScores:
     spread: float  # from the lowest score to the highest
     is_final: bool = False  # there are no more examples
     seconds: float = 0.0
+    are_other_examples: bool = False  # the reference made its own, and they differ
 
 
 @dataclass(frozen=True)

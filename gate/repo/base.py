@@ -1,8 +1,7 @@
 """The base commit, checked out beside the user's tree."""
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -15,6 +14,7 @@ from ..records import BASELINE_REF, PREVIOUS_TAG, Case, Duel, Loosening
 from ..spec.matching import counterparts, on_equal_terms
 from ..store.project import Project
 from ..system.files import scratch_folder
+from .copying import Copier
 from .git import Repository
 from .history import last_accepted
 from .installed import SourceTree
@@ -115,8 +115,13 @@ def check_out(ref: str, own: Project, written: Sequence[Path], tags: str = "*") 
     """`written` are the folders that the run writes to, and `tags` a glob of the releases."""
     commit = _find_commit(ref, own, tags)
     commits = last_accepted(own.spec) if ref == BASELINE_REF else {}
-    with scratch_folder() as scratch:
-        bases = {c: _open(c, scratch / c[:12], own, written) for c in {commit, *commits.values()}}
+    with scratch_folder() as scratch, ExitStack() as stack:
+        bases = {
+            name: _open(
+                name, scratch / name[:12], own, written, stack.enter_context(closing(Copier()))
+            )
+            for name in {commit, *commits.values()}
+        }
         yield Bases(bases[commit], {name: bases[found] for name, found in commits.items()})
 
 
@@ -133,13 +138,14 @@ def _find_commit(ref: str, own: Project, tags: str) -> str:
     raise GitError("`--base baseline` needs a baseline in git. Accept one, and commit it.")
 
 
-def _open(commit: str, scratch: Path, own: Project, written: Sequence[Path]) -> Base:
+def _open(
+    commit: str, scratch: Path, own: Project, written: Sequence[Path], copier: Copier
+) -> Base:
     repository = Repository.around(own.spec.folder)
     head, tree = repository.root, scratch / repository.root.name
-    untracked = [Path(os.path.normpath(own.spec.folder / name)) for name in own.spec.untracked]
     ours = [f for f in map(Path.resolve, written) if not own.spec.folder.is_relative_to(f)]
     try:
-        sources = lay_out(repository, commit, tree, untracked, ours)
+        sources = lay_out(repository, commit, tree, own.spec.untracked_paths, ours, copier)
         if not (spec := counterpart(own.path, head, tree)).exists():
             spec = _renamed_spec(sources, own) or spec
         baseline = own.given_baseline and counterpart(own.given_baseline, head, tree)

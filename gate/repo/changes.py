@@ -13,7 +13,7 @@ from ..units import some
 from .base import Base
 from .git import Repository
 
-# No build or library reads these. That a model's Python does would show in its trace.
+# No build or library reads these, so they only matter to a model that does.
 _PROSE = ("*.md", "*.rst", "LICENSE*", "CODEOWNERS", ".gitignore")
 _BUILD_SCRIPTS = ("setup.py", "sitecustomize.py", "usercustomize.py")
 
@@ -33,6 +33,7 @@ class Changes:
             str(n) for n in sorted(self._changed) if root / n not in judges and self._is_unseen(n)
         ]
         self._changes_code = any(name.suffix == ".py" for name in self._changed)
+        self.changes_prose = any(is_selected(_PROSE, name.name) for name in self._changed)
         self.doubt = None
         if not base.project:
             self.doubt = "the base has no spec that can be read"

@@ -53,6 +53,17 @@ class Repository:
     def head(self) -> str | None:
         return self._find("HEAD")
 
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        """A commit is its own ancestor."""
+        with suppress(GitError):
+            self._git("merge-base", "--is-ancestor", commit, of)
+            return True
+        return False
+
+    def own_file(self, name: str) -> Path:
+        """A place among git's files for this working tree, which no commit or clone carries."""
+        return Path(self._git("rev-parse", "--absolute-git-dir").rstrip("\n"), name)
+
     def files(self) -> list[str]:
         """The tracked ones, in submodules too."""
         return self._git("ls-files", "--recurse-submodules", "-z").split("\0")[:-1]

@@ -1,27 +1,24 @@
 """Lays a commit's files out beside the user's tree, with what they need from outside git."""
 
-import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from ..globs import is_selected
 from ..protocol import Sources
 from ..system.modules import module_name, top_level_file
+from .copying import Copier
 from .git import Repository
-
-# An ignored file like these is code, or was made from it. Sharing it would hide the change.
-_CODE = (
-    *("*.py", "*.pyc", "*.so", "*.so.*", "*.dylib", "*.o", "*.a"),
-    *("*.onnx", "*.pt2", "*.engine", "*.plan", "*.jit", "*.torchscript", "*.ts", "*.log"),
-)
-_TOOLING = (".*", "__pycache__", "site-packages", "node_modules", "*.egg-info", "build", "dist")
-_MAX_SHARED = 10_000  # files in one ignored folder
+from .ignored import data_files, written_after
 
 
 def lay_out(
-    repository: Repository, commit: str, tree: Path, untracked: Sequence[Path], ours: Sequence[Path]
+    repository: Repository,
+    commit: str,
+    tree: Path,
+    untracked: Sequence[Path],
+    ours: Sequence[Path],
+    copier: Copier,
 ) -> Sources:
     """`ours` are the folders that a run writes to."""
     head = repository.root
@@ -30,13 +27,14 @@ def lay_out(
     _repoint_links(head, tree)
     changed = repository.changed_since(commit)
     # Files that git sees, but that are no part of the change.
-    aside = [path for path in untracked if _link(path, counterpart(path, head, tree))]
+    aside = [
+        path for path in untracked if path.exists() and _is_free(counterpart(path, head, tree))
+    ]
     aside += [(head / name).parent for name in changed if name.endswith("/pyvenv.cfg")]
     aside += ours
-    for name in repository.ignored():
-        files = list(itertools.islice(_data_files(head / name, aside), _MAX_SHARED + 1))
-        for file in files if len(files) <= _MAX_SHARED else ():
-            _link(file, tree / file.relative_to(head))
+    files = list(data_files(repository, untracked, aside))
+    withheld = written_after(commit, repository, files) - set(untracked)
+    _share([file for file in files if file not in withheld], head, tree, copier)
     changed = [
         name
         for name in changed
@@ -61,29 +59,25 @@ def _repoint_links(head: Path, tree: Path) -> None:
                 link.symlink_to(target)
 
 
-def _data_files(path: Path, aside: Sequence[Path]) -> Iterator[Path]:
-    if path.is_symlink() or not path.is_dir():
-        yield from () if is_selected(_CODE, path.name) or _is_code(path) else [path]
-    elif not (is_selected(_TOOLING, path.name) or path in aside or _is_code(path)):
-        for child in path.iterdir():
-            yield from _data_files(child, aside)
-
-
-def _is_code(folder: Path) -> bool:
-    return any((folder / name).exists() for name in ("pyvenv.cfg", "conda-meta", "__init__.py"))
-
-
-def _link(source: Path, link: Path) -> bool:
+def _share(files: Sequence[Path], head: Path, tree: Path, copier: Copier) -> None:
     """What git tracks stays the base's own, also inside a shared folder."""
-    if source.is_dir() and link.is_dir() and source != link and not link.is_symlink():
-        for child in source.iterdir():
-            _link(child, link / child.name)
-    elif source.exists() and not os.path.lexists(link):
+    targets = {}
+    for file in files:
+        if not file.is_relative_to(head) or not os.access(file, os.R_OK):
+            continue
+        if not _is_free(target := tree / file.relative_to(head)):
+            continue
         with suppress(NotADirectoryError, FileExistsError):  # the base has a file in the way
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(source)
-            return True
-    return False
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if file.is_dir():
+                target.symlink_to(file.resolve())
+            else:
+                targets[file] = target
+    copier.copy(targets)
+
+
+def _is_free(path: Path) -> bool:
+    return not os.path.lexists(path)
 
 
 def _packages(head: Path, changed: Sequence[str]) -> dict[str, str]:

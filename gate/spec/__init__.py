@@ -1,6 +1,7 @@
 """YAML to cases."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +37,11 @@ class Spec:
         """Identifies what the spec asks for, whatever its comments, layout and location."""
         cases = sorted(codec.dumps(case) for case in self.cases)
         return hashlib.sha256("\n".join(cases).encode()).hexdigest()
+
+    @property
+    def untracked_paths(self) -> list[Path]:
+        paths = (Path(os.path.normpath(self.folder / name)) for name in self.untracked)
+        return [path.parent.resolve() / path.name for path in paths]
 
     def stored_outputs(self, case_id: str) -> Path | None:
         """Where a case's accepted outputs are kept, if it has any."""

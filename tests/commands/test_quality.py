@@ -136,3 +136,11 @@ def test_the_example_runs_torchao_and_openvino(project):
     )
     assert run.exit_code == 0 and int8["measurement"]["is_lossy"], run.output
     assert int8["metrics"]["error_max"] > 1e-3 > openvino["metrics"]["error_max"] > 0
+
+
+def test_a_score_that_falls_with_the_preparation_of_its_examples_blocks(project):
+    write(project, {"m": entry("eager")})
+    project.commit()
+    project.edit("models.py", "yield x,", "yield x[:, [1, 0, 2]],")
+    run = project.torchgate("run", "--base", "HEAD")
+    assert run.exit_code == 1 and "now prepares otherwise" in run.output

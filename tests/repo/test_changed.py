@@ -19,6 +19,8 @@ FACTORY = """
         if how == "loads":
             spec = importlib.util.spec_from_file_location("settings", "config.py")
             spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        if how == "maps":
+            return torch.nn.Tanh(), torch.from_file("NOTES.md", size=1, dtype=torch.uint8) / 99
         if how == "spawns":
             subprocess.run(["true"])
         return torch.nn.Tanh(), torch.ones(2)
@@ -63,7 +65,7 @@ def work(project):
         "torchgate.yaml": SPEC,
         "baseline.csv": BASELINE,
     }
-    files |= {"parts/__init__.py": "", "parts/relay.py": "from . import edited", "NOTES.md": ""}
+    files |= {"parts/__init__.py": "", "parts/relay.py": "from . import edited", "NOTES.md": "a"}
     files |= {"parts/edited.py": "", "parts/spare.py": "", "weights.bin": ""}
     for name, text in files.items():
         project.write(name, text)
@@ -124,3 +126,25 @@ def test_a_listed_folder_and_a_file_behind_a_fresh_pyc_count(work):
     run = changed(work, "--only=apart", "--only=globs", "--only=loads")
     statuses = {case["name"]: case["status"] for case in run.results["cases"]}
     assert statuses == {"apart": "unchanged", "globs": "pass", "loads": "pass"}
+
+
+def test_prose_that_native_code_reads_and_the_code_of_a_score_count(work):
+    scores = """
+        import torch
+
+        def data():
+            yield torch.ones(2), None
+
+        def score(output, labels):
+            return output * 1
+    """
+    work.write("scores.py", scores)
+    more = "  maps: {<<: *apart, params: {how: maps}}\n"
+    more += "  scored: {<<: *apart, quality: {data: 'scores.py:data', score: 'scores.py:score'}}\n"
+    work.write("torchgate.yaml", work.read("torchgate.yaml") + more)
+    work.commit()
+    work.write("NOTES.md", "b")
+    work.edit("scores.py", "* 1", "* 2")
+    run = changed(work, "--only=apart", "--only=maps", "--only=scored")
+    statuses = {case["name"]: case["status"] for case in run.results["cases"]}
+    assert statuses == {"apart": "unchanged", "maps": "pass", "scored": "pass"}

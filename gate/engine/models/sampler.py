@@ -143,9 +143,10 @@ class ModelSampler:
                 )
             )
             if has_base and self._base and _scores_alike(self._base.job.case, case):
-                scores, unscored = self._scorer.against_base(own), "the base's examples are others"
+                scores = self._scorer.against_base(own)
         except SideFailed as failed:
             unscored = f"on the base, {failed.failure.cause}"
+            duel = duel and replace(duel, failed_to_score=failed.is_base)
             self._update(failure=None if failed.is_base else failed.failure)
         if duel and has_base:
             self._update(duel=replace(duel, quality=scores, unscored="" if scores else unscored))

@@ -14,7 +14,8 @@ class Scorer:
         self._ask, self._clock = ask, clock
         self._scores: dict[str, list[float]] = {"eager": [], "own": [], "base": []}
         self._digests: list[str] = []  # of each batch
-        self._base_batches, self._seconds = 0, 0.0
+        self._base_digests: list[str] = []
+        self._is_base_final, self._seconds = False, 0.0
 
     def against_eager(self, is_own_reference: bool, budget: float) -> PairedScores:
         """Scores further examples, up to the next look."""
@@ -30,18 +31,19 @@ class Scorer:
             self._seconds += self._clock() - start
         return replace(stats.pair(eager, own), is_final=reply.is_final, seconds=self._seconds)
 
-    def against_base(self, sofar: PairedScores) -> PairedScores | None:
-        """None if the base's examples are others."""
+    def against_base(self, sofar: PairedScores) -> PairedScores:
+        """Pairs the examples by their order, as the change may be in the code that makes them."""
         own, base = self._scores["own"], self._scores["base"]
-        while len(base) < len(own):
-            first = self._base_batches
+        while len(base) < len(own) and not self._is_base_final:
+            first = len(self._base_digests)
             reply = self._ask(True, Order(Action.SCORE, len(own) - len(base), first_batch=first))
-            self._base_batches += len(reply.batches)
-            if (
-                not reply.batches
-                or list(reply.batches) != self._digests[first : self._base_batches]
-            ):
-                return None
             base += reply.scores
-        is_paired = len(base) == len(own)
-        return replace(stats.pair(base, own), is_final=sofar.is_final) if is_paired else None
+            self._base_digests += reply.batches
+            self._is_base_final = reply.is_final
+        both = min(len(base), len(own))
+        batches = zip(self._digests, self._base_digests, strict=False)
+        return replace(
+            stats.pair(base[:both], own[:both]),
+            is_final=sofar.is_final or self._is_base_final,
+            are_other_examples=any(one != other for one, other in batches),
+        )

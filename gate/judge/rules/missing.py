@@ -43,7 +43,10 @@ def _comparison_with_base(evidence: Evidence) -> Iterator[Finding]:
         yield _uncompared(evidence, message, "Its log may say why. Otherwise, accept that.")
     if duel.unscored and case.results is not Demand.QUALITY:
         message = f"its quality was not compared with the base's: {duel.unscored}"
-        yield Finding(Kind.QUALITY, Effect.INFORMS, message)
+        if duel.failed_to_score:
+            yield _uncompared(evidence, message, "If this change repairs that, accept it.")
+        else:
+            yield Finding(Kind.QUALITY, Effect.INFORMS, message)
     if duel.pairs and evidence.resized_input and not evidence.duel_answer:
         message = f"no duel, as the two sides' inputs differ in shape: {evidence.resized_input}"
         yield _uncompared(

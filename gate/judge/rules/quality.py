@@ -26,7 +26,8 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
 
 def stands_in_for_results(evidence: Evidence) -> bool:
     duel = evidence.measurement.duel
-    return evidence.case.results is Demand.QUALITY and bool(duel and duel.quality)
+    is_scored_alike = bool(duel and duel.quality and not duel.quality.are_other_examples)
+    return evidence.case.results is Demand.QUALITY and is_scored_alike
 
 
 def wants_base(evidence: Evidence) -> bool:
@@ -64,9 +65,12 @@ def _judge(
 ) -> Iterator[Finding]:
     """Unless it `is_judge`, another check has already found the two sides alike."""
     drop, found = _drop(evidence), stats.loss(scores, evidence.timed_cases)
+    examples = f"the same {scores.examples:,} examples"
+    if scores.are_other_examples:
+        examples = f"{scores.examples:,} examples that `quality.data` now prepares otherwise"
     figures = (
         f"It scores {significant(scores.candidate, 4)} and {other} "
-        f"{significant(scores.reference, 4)}, on the same {scores.examples:,} examples, of which "
+        f"{significant(scores.reference, 4)}, on {examples}, of which "
         f"{scores.differing:,} score otherwise."
     )
     if stats.is_worse(found, drop):

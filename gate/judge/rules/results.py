@@ -54,7 +54,8 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         if quality.stands_in_for_results(evidence):
             yield Finding(Kind.RESULTS, Effect.INFORMS, f"{message}. Its `quality` judges that")
         elif change.difference not in breaches:
-            unscored = case.results is Demand.QUALITY and f"No score can judge it: {duel.unscored}."
+            why = duel.unscored or "the base's examples are others"
+            unscored = case.results is Demand.QUALITY and f"No score can judge it: {why}."
             yield blocking(Kind.RESULTS, message, lines(change.difference, unscored or ""), True)
     elif case.results is Demand.IDENTICAL and not change.is_bitwise:
         message = (

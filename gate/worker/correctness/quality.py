@@ -48,12 +48,21 @@ class Examples:
                     scores=(*own,), eager_scores=(*reference,), batches=(*digests,), is_final=True
                 )
             self._next += 1
-            digests.append(digest([checksum(leaf) for _, leaf in leaves(batch, "")])[:8])
+            digests.append(_digest(batch))
             reference += self._scores(eager, *batch, Status.EAGER_FAIL_TO_RUN) if eager else []
             own += self._scores(side, *batch, Status.FAIL_ACCURACY)
             if eager and len(own) != len(reference):
                 raise _refusal("score", "it gives the two sides other numbers of examples")
         return Reply(scores=(*own,), eager_scores=(*reference,), batches=(*digests,))
+
+    def read_through(self, side: Workload) -> str:
+        """Uses all the code and files that scoring would, and returns a digest of what it saw."""
+        batches = self._read()
+        first = [
+            self._scores(side, *batch, Status.FAIL_ACCURACY)
+            for batch in itertools.islice(batches, 1)
+        ]
+        return digest(first, list(map(_digest, batches)))
 
     def _read(self) -> Iterator[tuple[Sample, Any]]:
         """Each batch is drawn from a seed of its own, whatever the model draws in between."""
@@ -97,6 +106,10 @@ class Examples:
                 if_nan, f"a score in batch {self._next} of `quality.data` is not finite"
             )
         return scores.tolist()
+
+
+def _digest(batch: object) -> str:
+    return digest([checksum(leaf) for _, leaf in leaves(batch, "")])[:8]
 
 
 @contextmanager

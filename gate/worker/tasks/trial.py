@@ -14,6 +14,7 @@ from .. import workloads
 from ..backends.base import Candidate
 from ..changes import fingerprint
 from ..correctness import Checker, Rules, nan_failure
+from ..correctness.quality import Examples
 from ..devices import Hardware, open_base
 from ..lookup import find_code
 from ..model.copies import Copies, Copy
@@ -128,9 +129,12 @@ class Trial:
 
     def run_eager_alone(self, factory: Callable[..., Any], hardware: Hardware) -> None:
         """In place of the two steps above, to see which code the samples use."""
-        side = workload(Copies(factory, self.case, open_base(hardware)).only(), self.case)
-        side.observe(keep=False)
-        side.observe_boundaries()
+        copy = Copies(factory, self.case, open_base(hardware)).only()
+        given, side = fingerprint.before_running(copy), workload(copy, self.case)
+        results = fingerprint.of_results(side.observe_all(), copy, self.case)
+        if self.case.quality:
+            results += Examples(self.case, lambda output: output).read_through(side)
+        self.record(fingerprint=replace(given, results=results))
 
     def count_recompiles(self) -> None:
         """Over a number of iterations that no clock decides, so that the count repeats."""
