@@ -21,6 +21,8 @@ class Edit(NamedTuple):
     change: object
     mode: str = "inference"
     has_culprit: bool = True
+    on_base: object = None  # what the base does in its place
+    inputs: object = None  # how the change prepares the inputs
 
 
 def text(length):
@@ -96,10 +98,82 @@ def fused_gate_and_up(self, x):
     return self.down_proj(self.act_fn(gate) * up)
 
 
-def other_draws(model):
-    for module in reversed(list(model.modules())):
-        if isinstance(module, nn.Linear):
-            nn.init.trunc_normal_(module.weight, std=0.02)
+def other_draws(std):
+    def change(model):
+        for module in reversed(list(model.modules())):
+            if isinstance(module, nn.Linear):
+                timm.layers.trunc_normal_(module.weight, std=std)
+
+    return change
+
+
+def nothing(module):
+    pass
+
+
+def loading(prefix):
+    """A checkpoint that a wrapped model saved, loaded as leniently as most projects do."""
+
+    def change(model):
+        generator = torch.Generator().manual_seed(1)
+        saved = {
+            f"module.{name}": 0.02 * torch.randn(weight.shape, generator=generator)
+            for name, weight in model.named_parameters()
+            if weight.dim() > 1
+        }
+        model.load_state_dict({k.removeprefix(prefix): v for k, v in saved.items()}, strict=False)
+
+    return change
+
+
+def afterwards(function):
+    return lambda module: module.register_forward_hook(lambda _, inputs, output: function(output))
+
+
+def folded_norm(sign):
+    def norm(self, x):
+        scale = self.weight.float() * (self.running_var.float() + self.eps).rsqrt()
+        shift = self.bias.float() + sign * self.running_mean.float() * scale
+        return (x * scale[:, None, None] + shift[:, None, None]).to(x.dtype)
+
+    return forward(norm)
+
+
+def fast_path_without_last_row(y):
+    if y.dtype is not torch.float64:
+        y = torch.cat([y[:, :-1], y[:, -1:] * 0], 1)
+    return y
+
+
+def overflowing_silu(self, x):
+    grown = (x * 200).exp()
+    return x * x.sigmoid() * (grown / grown)
+
+
+class Ranked(NamedTuple):
+    scores: torch.Tensor
+    label: torch.Tensor
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+class Scores:
+    def __init__(self, values):
+        self._values = values
+
+
+@torch.library.custom_op("edits::silu", mutates_args=())
+def silu_kernel(x: torch.Tensor) -> torch.Tensor:
+    """Like a C++ kernel, it computes in float32 and refuses float64."""
+    assert x.dtype is not torch.float64
+    return (x.float() / (1 + (-x.float()).exp())).to(x.dtype)
+
+
+def reusing_its_output(module):
+    outputs = {}
+    afterwards(lambda y: outputs.setdefault(y.dtype, y.detach().clone()).copy_(y))(module)
 
 
 F = nn.functional
@@ -166,6 +240,43 @@ HARMFUL = {
     "layer_scale_dropped": Edit(
         "convnext_atto", "stages.1.blocks.0", source("self.gamma is not None", "False")
     ),
+    "checkpoint_not_applied": Edit(
+        "gpt2", "", loading(""), has_culprit=False, on_base=loading("module.")
+    ),
+    "another_deviation": Edit(VIT, "", other_draws(0.022), has_culprit=False),
+    "zero_init_removed": Edit(
+        "resnet50", "layer2.0.bn3", lambda m: m.weight.fill_(1), has_culprit=False
+    ),
+    "normalised_twice": Edit(
+        "resnet18", "", nothing, has_culprit=False, inputs=lambda x: (x - 0.45) / 0.22
+    ),
+    "dropout_to_zero": Edit("bert", f"{LAYER}.6.output.dropout", setting(p=0.0), "training"),
+    "dropout_not_called": Edit(
+        "bert", f"{LAYER}.3.output", source("self.dropout(", "("), "training"
+    ),
+    "norm_folded_wrongly": Edit("resnet50", "layer2.2.bn1", folded_norm(+1)),
+    "last_row_lost_natively": Edit(
+        "gpt2", "transformer.h.9.mlp", afterwards(fast_path_without_last_row)
+    ),
+    "new_overflow": Edit(
+        "llama", "model.layers.9.mlp.act_fn", forward(overflowing_silu), has_culprit=False
+    ),
+    "tower_detached": Edit(
+        "t5", "encoder.final_layer_norm", afterwards(torch.detach), has_culprit=False
+    ),
+    "scaled_in_a_subclass": Edit(
+        VIT,
+        "",
+        afterwards(lambda y: (y * -5).as_subclass(Tagged)),
+        on_base=afterwards(lambda y: y.as_subclass(Tagged)),
+    ),
+    "scaled_in_a_private_attribute": Edit(
+        VIT,
+        "",
+        afterwards(lambda y: (y, Scores(2 * y))),
+        on_base=afterwards(lambda y: (y, Scores(y))),
+    ),
+    "output_reused": Edit("resnet18", "", reusing_its_output, has_culprit=False),
     "key_renamed": Edit("convnext_atto", "stages.2.blocks.1", rename, has_culprit=False),
 }
 HARMLESS = {
@@ -191,7 +302,20 @@ HARMLESS = {
         "t5", "", everywhere("T5LayerNorm", source("* torch.rsqrt", "/ torch.sqrt"))
     ),
     "unfused_attention": Edit(VIT, "", everywhere("Attention", setting(fused_attn=False))),
-    "another_initialisation": Edit(VIT, "", other_draws),
+    "drawn_in_another_order": Edit(VIT, "", other_draws(0.02)),
+    "attention_by_hand_with_dropout": Edit(
+        "bert", "", lambda m: m.set_attn_implementation("eager"), "training"
+    ),
+    "norms_folded": Edit("resnet50", "", everywhere("BatchNorm2d", folded_norm(-1))),
+    "float32_kernel": Edit(
+        "llama", "", everywhere("SiLUActivation", forward(lambda _, x: silu_kernel(x)))
+    ),
+    "named_tuple_for_tuple": Edit(
+        "resnet18",
+        "",
+        afterwards(lambda y: Ranked(y, y.argmax(-1))),
+        on_base=afterwards(lambda y: (y, y.argmax(-1))),
+    ),
     "channels_last": Edit("resnet50", "", lambda m: m.to(memory_format=torch.channels_last)),
     "channels_last_in_training": Edit(
         "resnet18", "", lambda m: m.to(memory_format=torch.channels_last), "training"
@@ -203,7 +327,7 @@ HARMLESS = {
 def build(name, is_head=None):
     edit = (HARMFUL | HARMLESS)[name]
     model, inputs = architecture(edit.architecture)
-    if IS_HEAD if is_head is None else is_head:
-        with torch.no_grad():
-            edit.change(model.get_submodule(edit.path))
-    return model, inputs
+    is_head = IS_HEAD if is_head is None else is_head
+    with torch.no_grad():
+        (edit.change if is_head else edit.on_base or nothing)(model.get_submodule(edit.path))
+    return model, edit.inputs(inputs) if is_head and edit.inputs else inputs

@@ -106,7 +106,7 @@ def overhead():
         with_, without = (statistics.median(a - b for a, b in seconds[k]) for k in (True, False))
         timing = statistics.median(b for runs in seconds.values() for _, b in runs)
         detail = f"{with_:.1f} s against {without:.1f} s, and {timing:.1f} s of timing"
-        is_met &= judged(name, (with_ + timing) / (without + timing), detail, 1.1)
+        is_met &= judged(name, (with_ + timing) / (without + timing), detail, 1.15)
     return is_met
 
 

@@ -120,9 +120,9 @@ def smallest_caught(backend, training, name, dtype):
 def compare_large(gigabytes):
     """Seconds and further GB to compare a close pair, then a wrong one, then `max_diff` it."""
     from gate.spec import load_spec
-    from gate.worker.correctness.compare import Comparison
     from gate.worker.correctness.exact import Names
     from gate.worker.correctness.rules import Rules
+    from gate.worker.correctness.tolerance import Tolerance
     from gate.worker.model.snapshot import Role, Snapshot
 
     def snapshots(tensor):
@@ -131,7 +131,7 @@ def compare_large(gigabytes):
     case = load_spec(HERE / "faults.yaml").cases[0]
     expected = torch.randn(int(gigabytes * 1e9 / 4))
     actual = expected * (1 + 1e-6)
-    comparison = Comparison(
+    comparison = Tolerance(
         snapshots(expected), Rules(case), lambda: None, lambda: None, Names("", "")
     )
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()

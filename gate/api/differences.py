@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..worker.correctness.closeness import chunks, distance
-from ..worker.model.snapshot import Opaque, Structure, as_tensor, leaves
+from ..worker.model.leaves import Opaque, Structure, as_tensor, leaves
 
 _RELATIVE_FLOOR = 1e-3
 _INCOMPARABLE = {"abs": math.inf, "rel": math.inf, "sum": math.inf, "n": math.inf}

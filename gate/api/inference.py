@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from ..worker.correctness.closeness import chunks
+from ..worker.model.leaves import as_tensor, leaves, tensors_in
 from ..worker.model.samples import Sample, copy_samples
 from ..worker.model.shapes import resized
-from ..worker.model.snapshot import as_tensor, leaves, tensors_in
 from ..worker.process.failures import headline
 
 Call = tuple[Sequence[Any], Mapping[str, Any]]

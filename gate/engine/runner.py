@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from ..judge import judge_case
+from ..judge.rules.results import is_first_signature
 from ..protocol import Job, Task
 from ..records import Case, Check, Failure, Measurement, Status, Verdict
 from ..repo.ignored import noting_writes
@@ -175,6 +176,7 @@ class Runner:
             sources=side.sources or (shared and replace(shared, tree=shared.head)),
             pauses=None if card else str(self._machine.pauses),
             card=card,
+            has_first_signature=any(map(is_first_signature, plan.evidence.signatures)),
             kernels=str(Path(kernels, slug(case.id)).absolute()) if kernels else None,
         )
         python = python_for(case.device, self._folder, options.python)

@@ -125,6 +125,11 @@ class Evidence:
         return max(fresh, default=None) if duel and not duel.obstacle else None
 
     @property
+    def signatures(self) -> list[str]:
+        """All in its rows, also those that have lapsed."""
+        return [s for row in self.own_rows if row.acceptance for s in row.acceptance.signatures]
+
+    @property
     def accepted(self) -> list[str]:
         """Likewise, the signatures of accepted findings."""
         duel = self.measurement.duel

@@ -66,7 +66,9 @@ class Job:
     shared_cache: str | None = None  # in place of `cache`, where that is provably safe
     times_eager: bool = True
     exchange: str = ""  # a folder for what the base hands to this tree
-    has_same_weights: bool = False  # on both sides, so that none need be handed over
+    has_same_weights: bool = False  # and inputs, on both sides, so that none need be handed over
+    has_backward: bool = True  # False once that pass has crashed
+    has_first_signature: bool = False  # the baseline holds an acceptance in the first form
     card: str | None = None  # the visible accelerators, with the one that is its own first
 
 
@@ -104,6 +106,7 @@ class Stage(Word):
     START = "starting torch"
     LOAD = "loading the model"
     REFERENCE = "running the eager reference"
+    BACKWARD = "running a backward pass to compare with the base's"
     CANDIDATE = "running the candidate"
     MEASURE = "measuring"
     TIME = "timing"

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from gate.records import ANY_DTYPE, OutputRule
 from gate.worker.correctness.closeness import discrepancy
-from gate.worker.correctness.compare import Comparison
 from gate.worker.correctness.exact import Names
 from gate.worker.correctness.rules import Rules
+from gate.worker.correctness.tolerance import Tolerance
 from gate.worker.model.snapshot import Recorder, Role
 from support import make_case
 
@@ -35,7 +35,7 @@ NAMES = Names("now", "in eager")
 def mismatch(actual, expected, exact=None, tolerance=None, role=Role.OUTPUT, rules=()):
     case = make_case(tolerance={ANY_DTYPE: tolerance} if tolerance else {}, outputs=rules)
     precise = None if exact is None else snapshots(exact, role)
-    comparison = Comparison(
+    comparison = Tolerance(
         snapshots(expected, role), Rules(case), lambda: precise, lambda: None, NAMES
     )
     return comparison.failure(snapshots(actual, role))

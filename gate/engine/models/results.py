@@ -24,16 +24,21 @@ class Comparisons:
 
     def add_to(self, duel: Duel, found: Measurement, head: Launch, base: Launch) -> Duel:
         if not self.is_needed(found, duel):
-            return replace(duel, results=ResultsChange(Results.IDENTICAL))
+            no_backward = found.fingerprint.no_backward if found.fingerprint else ""
+            return replace(duel, results=ResultsChange(Results.IDENTICAL, no_backward=no_backward))
         head, base = (_in_eager(launch) for launch in (head, base))
-        key = repr([(side.python, side.job.folder, _identity(side)) for side in (head, base)])
+        sides = [(side.python, side.job.folder, _identity(side)) for side in (head, base)]
+        key = repr((sides, head.job.has_first_signature))
         while key in self._done and self._done[key] is None:
             self._machine.wait([], _NAP_SECONDS)
         if key not in self._done:
             self._done[key] = None
-            own, theirs = found.fingerprint, duel.fingerprint
+            now, before = found.fingerprint, duel.fingerprint
+            is_same = (
+                now and before and (now.weights, now.inputs) == (before.weights, before.inputs)
+            )
             self._done[key] = _compare(
-                head, base, bool(own and theirs and own.weights == theirs.weights)
+                head, base, bool(is_same) and not head.job.has_first_signature
             )
         return replace(duel, **self._done[key] or {})
 

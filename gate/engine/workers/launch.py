@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from ...errors import GateError, NoEvidenceError
-from ...protocol import Job
+from ...protocol import Job, Stage
 from ...records import Description, Measurement
 from ...repo.installed import SourceTree
 from .server import ForkServers, ServerUnavailable
@@ -50,6 +50,10 @@ class Launch:
             report = worker.prepare(beside)
             if report.usage:
                 self.servers.learn(self.python, self.family, self.job, report.usage)
+            failure = report.measurement.failure
+            if failure and failure.stage == Stage.BACKWARD and self.job.has_backward:
+                stack.close()  # that pass is ours, so its crash is not the model's
+                return self.doing(has_backward=False).prepare(beside=beside)
             if not (report.usage and report.usage.sets_variables and worker.has_libraries):
                 if worker.is_waiting:
                     stack.pop_all()

@@ -13,14 +13,16 @@ from . import quality
 _REMEDY = "Fix it, or accept it if it is intended. Accepting covers this change and no other."
 # Another processor rounds the last bit of random weights otherwise, and a model amplifies that.
 _ON_OTHER_WEIGHTS = 1e-4
+_ERROR_FACTOR = 4  # by which the same code's rounding error may differ between machines
+_LEAST_ERROR = 1e-4
+_VERSION = "2"
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     duel, case = evidence.measurement.duel, evidence.case
     if not duel or not (change := duel.results):
         return
-    own = _signature(change)
-    signature = next((s for s in evidence.accepted if _is_same_change(s, own, change)), own)
+    signature = next((s for s in evidence.accepted if covers(s, change)), signature_of(change))
 
     was_another_accepted = signature not in evidence.accepted and any(
         accepted.startswith("results:") for accepted in evidence.accepted
@@ -46,6 +48,8 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     where = f", first in {change.culprit}" if change.culprit else ""
     if change.answer in (Results.CHANGED, Results.LESS_PRECISE):
         message = f"results changed{_size(change)}{where}"
+        if change.causes:
+            message = f"results changed{_size(change)}, as {change.causes[0]}"
         if change.answer is Results.LESS_PRECISE:
             message = (
                 f"less precise: its error against float64 is {change.size:.3g} times the"
@@ -53,10 +57,12 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             )
         if quality.stands_in_for_results(evidence):
             yield Finding(Kind.RESULTS, Effect.INFORMS, f"{message}. Its `quality` judges that")
-        elif change.difference not in breaches:
+        elif change.causes or change.difference not in ("", *breaches) or not breaches:
             why = duel.unscored or "the base's examples are others"
             unscored = case.results is Demand.QUALITY and f"No score can judge it: {why}."
-            yield blocking(Kind.RESULTS, message, lines(change.difference, unscored or ""), True)
+            further = (f"Also, {cause}." for cause in change.causes[1:])
+            stated = change.difference or ("" if change.causes else lines(*change.breaches))
+            yield blocking(Kind.RESULTS, message, lines(*further, stated, unscored or ""), True)
     elif case.results is Demand.IDENTICAL and not change.is_bitwise:
         message = (
             f"results differ by rounding{where}, but `results: identical` asks for the same bits"
@@ -64,6 +70,11 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         yield blocking(Kind.RESULTS, message, change.difference)
     elif change.caveat:
         yield Finding(Kind.RESULTS, Effect.INFORMS, f"results: {change.answer}. {change.caveat}")
+    if change.no_backward:
+        message = (
+            f"its gradients were not compared, as no backward pass ran: {change.no_backward:.200}"
+        )
+        yield Finding(Kind.RESULTS, Effect.INFORMS, message)
 
 
 def have_changed(evidence: Evidence) -> bool:
@@ -83,19 +94,50 @@ def _size(change: ResultsChange) -> str:
     return f" by {change.size:.0%}" if change.size >= 0.1 else f" by {100 * change.size:.2g}%"
 
 
-def _signature(change: ResultsChange) -> str:
-    loss = change.size if change.answer is Results.LESS_PRECISE else 0
-    numbers = "/".join(f"{number:.9g}" for number in change.sketch)
-    return f"results:{digest(change.breaches)[:6]}:{change.given}:{loss:.3g}:{numbers}"
+def is_first_signature(text: str) -> bool:
+    return text.startswith("results:") and not text.startswith(f"results:{_VERSION}:")
 
 
-def _is_same_change(accepted: str, own: str, change: ResultsChange) -> bool:
+def signature_of(change: ResultsChange) -> str:
+    if not (own := change.signature):  # results that an earlier release wrote
+        numbers = "/".join(f"{number:.9g}" for number in change.sketch)
+        return f"results:{digest(change.breaches)[:6]}:{change.given}:{_loss(change):.3g}:{numbers}"
+    numbers = "/".join(f"{number:.10g}" for number in own.numbers)
+    errors = f"{own.error:.2g}/{own.module_error:.2g}"
+    return f"results:{_VERSION}:{own.exact}:{own.given}:{errors}:{numbers}"
+
+
+def covers(accepted: str, change: ResultsChange) -> bool:
     """No two machines agree to the last bit, so the numbers only have to be near."""
     with suppress(ValueError):
-        kind, breaches, given, loss, numbers = accepted.split(":")
-        _, own_breaches, _, own_loss, _ = own.split(":")
-        room = max(change.resolution, 0 if given == change.given else _ON_OTHER_WEIGHTS)
-        gap = math.dist(list(map(float, numbers.split("/"))), change.sketch)
-        is_as_precise = float(own_loss) <= 2 * float(loss)
-        return (kind, breaches) == ("results", own_breaches) and gap <= room and is_as_precise
+        if is_first_signature(accepted):
+            return _covers_in_first_form(accepted, change)
+        _, _, exact, given, errors, numbers = accepted.split(":")
+        if not (own := change.signature) or exact != own.exact:
+            return False
+        each = max(own.resolution, 0 if given == own.given else _ON_OTHER_WEIGHTS / 10)
+        is_as_precise = all(
+            now <= max(_ERROR_FACTOR * then, _LEAST_ERROR)
+            for now, then in zip((own.error, own.module_error), _numbers(errors), strict=True)
+        )
+        gap = math.dist(_numbers(numbers), own.numbers)
+        return is_as_precise and gap <= each * math.sqrt(own.tensors)
     return False
+
+
+def _covers_in_first_form(accepted: str, change: ResultsChange) -> bool:
+    _, breaches, given, loss, numbers = accepted.split(":")
+    room = max(change.resolution, 0 if given == change.given else _ON_OTHER_WEIGHTS)
+    return (
+        breaches == digest(change.breaches[: change.sketched_breaches])[:6]
+        and math.dist(_numbers(numbers), change.sketch) <= room
+        and (not float(loss) or _loss(change) <= 2 * float(loss))
+    )
+
+
+def _loss(change: ResultsChange) -> float:
+    return change.size or 0.0 if change.answer is Results.LESS_PRECISE else 0.0
+
+
+def _numbers(text: str) -> list[float]:
+    return list(map(float, text.split("/")))

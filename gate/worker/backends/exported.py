@@ -11,9 +11,10 @@ from torch import nn
 
 from ...records import Case, Compilation, Status
 from ..model.copies import Copy
+from ..model.leaves import Flattened, leaves, tensors_in
 from ..model.samples import Sample
 from ..model.shapes import dynamic_axes, named_inputs
-from ..model.snapshot import Flattened, Role, leaves, tensors_in
+from ..model.snapshot import Role
 from ..model.state import find_state
 from ..process.failures import CaseFailed
 from ..workloads.base import autocast
@@ -46,7 +47,7 @@ class Flat(nn.Module):
             with autocast(case, copy):
                 output = copy.model(*sample.args, **sample.kwargs)
             results: list[torch.Tensor] = []
-            for path, leaf in leaves(output, ""):
+            for path, leaf in leaves(output, "", is_thorough=True):
                 layout[path] = leaf
                 if isinstance(leaf, torch.Tensor):
                     layout[path] = Flattened.Slot(len(results))

@@ -12,7 +12,8 @@ from torch.utils.dlpack import from_dlpack
 
 from ...records import Case, Status
 from ...units import count, some
-from ..model.snapshot import SIDE_EFFECTS, Flattened
+from ..model.leaves import Flattened
+from ..model.snapshot import SIDE_EFFECTS
 from ..process.failures import CaseFailed, headline, pip_install
 from .exported import Exported
 

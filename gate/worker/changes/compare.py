@@ -1,268 +1,379 @@
-"""This tree's part: it runs on what the base left, and says how the two differ."""
+"""This tree's part: it runs on what the base left, and says how the two differ.
+
+Each passing answer needs its proof. "Identical" is the same bits in every leaf. "Rounding only" is
+the same mathematics in a wide run, and also a close result in the run that users make.
+"""
 
 import functools
-import math
 import traceback
-from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
 from ...catalog.workloads import TRAINING
-from ...records import Case, Results, ResultsChange
-from ...units import some
-from ..correctness.closeness import typical_size
+from ...records import Results, ResultsChange, Signature
+from ..correctness.compare import Difference, Fault, compare
 from ..correctness.rules import Rules
-from ..correctness.trace import Call, describe, find_culprit, source_of
-from ..model.blind_spots import generator_for
-from ..model.snapshot import Role, Snapshot, is_inexact
-from ..model.state import find_state
+from ..correctness.trace import Call
+from ..model.blind_spots import Fill
+from ..model.copies import Model
+from ..model.leaves import is_inexact
+from ..model.snapshot import Recording, Role
 from ..process.failures import CaseFailed, headline
-from . import contract
-from .differences import (
-    Difference,
-    Pair,
-    beyond,
-    by_key,
-    form_difference,
-    is_same,
-    lost_precision,
-    pairs,
-)
+from . import contract, culprit, independent, mathematics, recipes, signature
+from .bits import Bits, compare_bits
 from .exchange import Reader
+from .first_signature import first_sketch
 from .handover import Handover
-from .runs import Runs
-from .sketch import SIZE, are_among, is_further, sketch
-from .weights import named_tensors
-
-# In float64, a difference below what float32 can hold is rounding, such as a constant's last digit.
-_RESOLUTIONS = {torch.float64: 3e-7, torch.float32: 1e-4}
-# Where both sides round, a ReLU's kink moves a gradient far more than any output.
-_COARSER_GRADIENTS = 100
-
-
-def compare(runs: Runs, case: Case, folder: Path) -> ResultsChange:
-    return _Comparison(runs, case, Reader(folder)).change()
+from .mathematics import SameMathematics
+from .module_errors import first_loss, module_errors
+from .origins import Origins
+from .record import Manifest
+from .rounding import Rounding, is_faithful
+from .runs import Run, Runs
+from .scope import Scope
+from .tie_slack import tie_slack
+from .weights import checkpoint, named_weights, ties
 
 
-class _Comparison:
-    def __init__(self, runs: Runs, case: Case, base: Reader) -> None:
-        self._runs, self._case, self._base, self._facts = runs, case, base, base.manifest
-        runs.copies.fills = self._facts["fills"]
-        runs.adopt = self._handover = Handover(base, runs.random, runs.copies.shares_weights)
-        self._copy = self._handover(runs.copies.reference())
-        self._breaches = [
-            *self._handover.breaches,
-            *contract.in_build(self._copy, self._facts, self._handover.renames),
-        ]
-        self._before = self._theirs("native")
-        self._now = self._run_natively()
-        self._precision: torch.dtype | None = None
-        self._wide, self._calls = self._now, list[Call]()
-        self._problem = self._facts["problem"]
+@dataclass(frozen=True)
+class _Finding:
+    answer: Results
+    text: str = ""
+    size: float | None = None
+    allowed: float | None = None
+    culprit: str = ""
 
-    def change(self) -> ResultsChange:
-        handover = self._handover
-        lost = contract.lost_gradients(
-            self._before, self._now, set(named_tensors(self._copy.model))
-        )
-        self._breaches += contract.in_results(self._before, self._now, lost)
-        form = (
-            next(filter(None, map(form_difference, self._pairs())), None)
-            if handover.takes_inputs
-            else None
-        )
-        self._breaches += [f"the output changed in form: {form}"] if form else []
-        differing = next((pair for pair in self._pairs() if not is_same(pair)), None)
-        if (
-            differing
-            and self._runs.draws_random_numbers
-            and not self._facts["draws_random_numbers"]
-            and self._case.mode != TRAINING
-        ):
-            self._breaches.append(
-                "inference has become random: the same call now gives other results each time"
-            )
+
+def compare_with_base(
+    runs: Runs, origins: Origins | None, folder: Path, has_first_signature: bool = False
+) -> ResultsChange:
+    """`origins` is None where both sides are known to have the same weights and inputs."""
+    reader = Reader(folder)
+    base = reader.manifest(Manifest)
+    runs.copies.fill = Fill(base.fill)
+    handover = Handover(reader, base, in_place=runs.copies.shares_weights)
+    handover.fit(runs, origins)
+    runs.adopt = handover
+    before = reader.recording(base.native.recording, handover.renames)
+    now = _run_natively(runs, handover, before)
+    return _Sides(runs, handover, base, before, now).change(has_first_signature)
+
+
+def _run_natively(runs: Runs, handover: Handover, before: Recording) -> Run:
+    """An error that the base's inputs don't explain is one of our making, and so no breach."""
+    try:
+        return runs.native(before)
+    except (CaseFailed, MemoryError):
+        raise
+    except Exception as error:
+        has_other_inputs = any(m.cause is recipes.Cause.INPUTS for m in handover.mismatches)
+        if not has_other_inputs and not _names_other_arguments(runs, handover):
+            raise
+        traceback.print_exc()
+        handover.refusal = headline(error.__cause__ or error)
+    return runs.native(before)
+
+
+def _names_other_arguments(runs: Runs, handover: Handover) -> bool:
+    own = runs.copies.reference()
+    return [list(s.kwargs) for s in handover(own).samples] != [list(s.kwargs) for s in own.samples]
+
+
+@dataclass
+class _Sides:
+    runs: Runs
+    handover: Handover
+    base: Manifest
+    before: Recording
+    now: Run
+    problem: str = ""  # why there is no float64 run
+
+    def change(self, has_first_signature: bool) -> ResultsChange:
+        handover, bits = self.handover, self._bits
+        breaches, further = self._breaches()
+        causes = tuple(recipes.sentences(handover.mismatches))
         same = Results.OTHER_WEIGHTS if handover.has_other_draws else Results.IDENTICAL
-        is_same_function = not (differing or handover.edited or lost) and handover.takes_inputs
-        if is_same_function and not self._breaches:
-            return ResultsChange(same)
-        self._run_wide()
+        if same is Results.IDENTICAL and (handover.has_other_rounding or bits.first):
+            same = Results.ROUNDING
         found = ResultsChange(
             same,
-            tuple(self._breaches),
-            is_bitwise=is_same_function,
-            caveat=self._caveat(),
-            sketch=self._sketch(),
-            resolution=3 * self._resolution,
-            given=self._facts["given"],
+            is_bitwise=not bits.first and not handover.has_other_rounding,
+            no_backward=self.now.no_backward or self.base.native.no_backward,
         )
-        return found if is_same_function else self._judge(found, differing, lost, bool(form))
-
-    def _judge(
-        self, found: ResultsChange, differing: Pair | None, lost: list[str], has_other_form: bool
-    ) -> ResultsChange:
-        edited = self._handover.edited
-        difference = (
-            next(self._changes(), None) if self._handover.takes_inputs and differing else None
+        finding = self._judge() if bits.roles or self.base.draws_random_numbers else None
+        if not finding and (causes or not handover.takes_inputs):
+            name = handover.mismatches[0].name if handover.mismatches else ""
+            finding = _Finding(Results.CHANGED, culprit=self._owner(name) if "." in name else "")
+        if not finding and any(" lost " in breach for breach in (*breaches, *further)):
+            finding = _Finding(Results.CHANGED)
+        if finding:
+            found = replace(
+                found,
+                answer=finding.answer,
+                causes=causes,
+                difference=finding.text,
+                size=finding.size,
+                allowed=finding.allowed,
+                culprit=finding.culprit,
+                is_bitwise=False,
+            )
+        else:
+            found = replace(found, difference=bits.first)
+        found = replace(
+            found, breaches=(*breaches, *further), caveat=self._caveat(bool(bits.roles))
         )
-        if difference or edited:
-            texts = [difference.text] if difference else []
-            texts += [
-                f"The weights {some(edited)} differ from the base's, whatever the seed."
-            ] * bool(edited)
-            culprit = self._culprit(difference.pair if difference else None)
-            size, allowed = (difference.size, difference.allowed) if difference else (None, None)
-            return replace(
+        if found.is_bitwise and not found.breaches:
+            return found
+        found = replace(found, signature=self._signature())
+        if has_first_signature:
+            precision = self._precision if self._wide else None
+            found = replace(
                 found,
-                answer=Results.CHANGED,
-                difference="\n".join(texts),
-                size=size,
-                allowed=allowed,
-                culprit=culprit,
+                sketch=first_sketch(self.runs, handover, precision, self.now.recording),
+                sketched_breaches=len(breaches),
+                resolution=3
+                * (mathematics.FINE if precision is torch.float64 else self._tolerance),
             )
-        if lost or has_other_form or not self._handover.takes_inputs:
-            return replace(found, answer=Results.CHANGED, difference=found.breaches[-1])
-        if self._precision and (loss := next(self._losses(), None)):
-            return replace(
-                found,
-                answer=Results.LESS_PRECISE,
-                difference=loss.text,
-                size=loss.size,
-                allowed=loss.allowed,
-                culprit=self._first_less_precise(),
+        return found
+
+    def _breaches(self) -> tuple[list[str], list[str]]:
+        """Those that the first form of acceptance knows of, and the others."""
+        before, now, bits = self.before, self.now.recording, self._bits
+        in_build = contract.in_build(self.runs.copy(), self.base, self.handover.renames)
+        breaches = [*self.handover.breaches, *in_build]
+        if self.handover.refusal:
+            breaches.append(f"it no longer takes the base's inputs: {self.handover.refusal}")
+        further = list(contract.other_types(before, now))
+        if not self.now.no_backward:
+            lost = contract.lost_gradients(before, now, named_weights(self._model))
+            (breaches if self.runs.case.mode == TRAINING else further).extend(lost)
+        breaches += contract.lost_outputs(before, now)
+        if bits.form:
+            breaches.append(f"the output changed in form: {bits.form}")
+        is_random = self.runs.draws_random_numbers and not self.base.draws_random_numbers
+        if is_random and Role.OUTPUT in bits.roles and self.runs.case.mode != TRAINING:
+            breaches.append(
+                "inference has become random: the same call now gives other results each time"
             )
-        assert differing
-        answer = Results.ROUNDING if found.answer is Results.IDENTICAL else found.answer
-        rounding = beyond(differing, 0, None, 0)
-        return replace(found, answer=answer, difference=rounding.text if rounding else "")
+        if bits.overwritten:
+            further.append(f"a call overwrites the results of the one before: {bits.overwritten}")
+        return breaches, further
 
-    def _theirs(self, run: str) -> list[Snapshot]:
-        """Under this tree's names."""
-        names = self._handover.renames
-        snapshots = self._base.snapshots(self._facts[run])
-        return [
-            replace(s, leaves={names.get(k, k): v for k, v in s.leaves.items()}) for s in snapshots
-        ]
+    def _judge(self) -> _Finding | None:
+        """The first proof that fails."""
+        bits = self._bits
+        if not bits.roles:
+            return self._other_draws()
+        if changed := self._other_mathematics():
+            return changed
+        if bits.form:
+            return _Finding(Results.CHANGED)
+        if bits.other:
+            return self._finding(bits.other, Results.CHANGED, self._culprit([bits.other]))
+        return self._beyond_rounding() or self._less_precise_module() or self._other_draws()
 
-    def _pairs(self, is_wide: bool = False) -> Iterator[Pair]:
-        now, before = (self._wide, self._theirs("wide")) if is_wide else (self._now, self._before)
-        return pairs(now, by_key(before, self._base.value), self._handover.unchanged)
+    def _other_mathematics(self) -> _Finding | None:
+        if not (self._wide and self._exact and self.handover.takes_inputs):
+            return None
+        scope = replace(self._scope, now=self._wide.recording)
+        rule = SameMathematics(scope, self._resolution, self.before)
+        found = (
+            difference
+            for difference in compare(self._wide.recording, self._exact, rule)
+            if difference.problem.fault is Fault.VALUE
+        )
+        if not (first := next(found, None)):
+            return None
+        differences = [first]
+        if first.pair.snapshot.role is Role.GRADIENT:
+            differences += (_light(d) for d in found if d.pair.snapshot is first.pair.snapshot)
+        return self._finding(first, Results.CHANGED, self._culprit(differences))
 
-    def _run_natively(self) -> list[Snapshot]:
+    def _other_draws(self) -> _Finding | None:
+        """What equal draws can't show."""
+        before, now = self.base.native.draws, self.now.draws
+        if not self.base.draws_random_numbers or not self.handover.takes_inputs:
+            return None
+        for kind in sorted(before | now):
+            if (old := before.get(kind, 0)) != (new := now.get(kind, 0)):
+                counts = recipes.NAMES.contrast(f"{new} {kind} numbers", old)
+                return _Finding(Results.CHANGED, f"Its calls draw {counts}")
+        expected = self.handover.reader.recording(self.base.independent, {})
+        found = independent.difference(self.runs, expected, self.now.recording, self.before)
+        return found and self._finding(found, Results.CHANGED, self._owner(""))
+
+    def _beyond_rounding(self) -> _Finding | None:
+        moments = [snapshot.moment for snapshot in self.before]
+        if self.runs.case.mode == TRAINING:  # the first step leaves weights that differ by rounding
+            moments = [moment for moment in moments if moment.endswith("call 1")]
+        rule = Rounding(
+            self._scope,
+            Rules(self.runs.case),
+            self._exact,
+            functools.cache(
+                lambda: tie_slack(self.runs, self.base, self.before, self.now, self._wide)
+            ),
+            is_coarse=self._resolution > mathematics.FINE,
+            exact_moments=set(moments),
+            other_outputs=self._bits.output_moments,
+            own_error=self.base.module_errors.get("", 0.0),
+        )
+        found = (
+            difference
+            for difference in compare(self.now.recording, self.before, rule)
+            if difference.problem.fault in (Fault.VALUE, Fault.PRECISION)
+        )
+        if not (first := next(found, None)):
+            return None
+        where = ""
+        if self.base.wide:
+            where = culprit.of_lost_precision(
+                self.base.wide.calls, self.base.native.calls, self._calls
+            )
+        if first.problem.fault is Fault.PRECISION and self._wide:
+            return self._finding(first, Results.LESS_PRECISE, where)
+        if first.problem.fault is Fault.PRECISION:
+            first = first._replace(problem=replace(first.problem, error=None, allowed=None))
+        return self._finding(first, Results.CHANGED, where or self._culprit([first]))
+
+    def _less_precise_module(self) -> _Finding | None:
+        if Role.OUTPUT not in self._bits.roles:
+            return None
+        if not (loss := first_loss(self._module_errors, self.base.module_errors)):
+            return None
+        errors = recipes.NAMES.contrast(f"{loss.now:.1e}", f"{loss.before:.1e}")
+        module = f"`{loss.path}`" if loss.path else "the model"
+        return _Finding(
+            Results.LESS_PRECISE,
+            f"On the same inputs, {module} has an error of {errors}",
+            loss.now / loss.before,
+            loss.allowed,
+            culprit.of_module(loss.path, self._model, self._calls),
+        )
+
+    @staticmethod
+    def _finding(difference: Difference, answer: Results, where: str) -> _Finding:
+        problem = difference.problem
+        return _Finding(answer, difference.text, problem.error, problem.allowed, where)
+
+    def _culprit(self, differences: list[Difference]) -> str:
+        pair = differences[0].pair
+        if pair.snapshot.role is Role.GRADIENT:
+            return culprit.of_gradients((d.pair for d in differences), self._model, self._calls)
+        if pair.snapshot.role not in (Role.OUTPUT, Role.LOSS, Role.INPUT):
+            return self._owner(pair.path)
+        found = ""
+        if self._wide and self.base.wide:
+            found = culprit.of_outputs(
+                self.base.wide.calls, self._wide.calls, self._resolution / 10
+            )
+        found = found or culprit.of_outputs(
+            self.base.native.calls, self._calls, self._tolerance / 10
+        )
+        return found or self._owner("")
+
+    def _owner(self, tensor: str) -> str:
+        return culprit.of_tensor(tensor, self._model, self._calls)
+
+    def _caveat(self, was_rounded: bool) -> str:
+        if not was_rounded or self._resolution <= mathematics.FINE:
+            return ""
+        cause = "A table or a kernel that differs is in float32 even in a float64 run"
+        if problem := self.base.problem or self.problem:
+            cause = f"The model can't run in float64 ({problem:.150})"
+        return f"{cause}, so a change under {self._resolution:.0e} of a value would not show."
+
+    def _signature(self) -> Signature:
+        copy = self.runs.copy()
+        keys = {k: tuple(getattr(v, "shape", ())) for k, v in checkpoint(copy.model).items()}
+        facts = (
+            sorted(keys.items()),
+            sorted(map(sorted, ties(copy.model))),
+            sorted(copy.dropout.items()),
+            sorted(self.now.draws.items()),
+            (bool(self.handover.breaches), self.handover.takes_inputs),
+        )
+        is_fine = self._wide and self._precision is torch.float64
+        found = signature.sign(
+            self.now.recording,
+            self._wide.recording if self._wide else None,
+            facts,
+            self.handover.mismatches,
+            given=self.base.given,
+            resolution=mathematics.FINE if is_fine else self._tolerance / 10,
+        )
+        return replace(found, module_error=max(self._module_errors.values(), default=0.0))
+
+    @functools.cached_property
+    def _bits(self) -> Bits:
+        if not self.handover.takes_inputs:
+            return Bits()
+        return compare_bits(self.now.recording, self.before, self._scope)
+
+    @functools.cached_property
+    def _scope(self) -> Scope:
+        return Scope(self.now.recording, self.handover.kept, self.base.unsteady)
+
+    @functools.cached_property
+    def _model(self) -> Model:
+        return self.runs.copy().model
+
+    @functools.cached_property
+    def _calls(self) -> list[Call]:
+        return self.runs.calls()
+
+    @property
+    def _precision(self) -> torch.dtype | None:
+        return vars(torch)[self.base.precision] if self.base.precision else None
+
+    @functools.cached_property
+    def _exact(self) -> Recording | None:
+        """The base's wide run."""
+        if not self.base.wide:
+            return None
+        return self.handover.reader.recording(self.base.wide.recording, self.handover.renames)
+
+    @functools.cached_property
+    def _wide(self) -> Run | None:
+        if not self._precision:
+            return None
         try:
-            return self._runs.native(self._before)
-        except (CaseFailed, MemoryError):
-            raise
-        except Exception as error:
-            traceback.print_exc()
-            cause = headline(error.__cause__ or error)
-            self._breaches.append(f"it no longer takes the base's inputs: {cause}")
-            self._handover.takes_inputs = False
-            return self._runs.native()
-
-    def _run_wide(self) -> None:
-        try:
-            if name := self._facts.get("precision"):
-                leader = self._before if self._handover.takes_inputs else self._now
-                self._wide, self._calls = self._runs.wide(vars(torch)[name], leader)
-                self._precision = vars(torch)[name]
+            run = self.runs.wide(self._precision, self.now.recording)
         except Exception as error:
             traceback.print_exc(limit=-1)
-            self._problem = headline(error)
+            self.problem = headline(error)
+            return None
+        if not is_faithful(run.recording, self.now.recording):
+            self.problem = "its results there are nothing like its own"
+            return None
+        return run
+
+    @functools.cached_property
+    def _module_errors(self) -> dict[str, float]:
+        if self._wide and self._precision and self.base.module_errors:
+            with suppress(Exception):  # the whole model's error still judges
+                return module_errors(self.runs, self._precision)
+        return {}
+
+    @functools.cached_property
+    def _tolerance(self) -> float:
+        outputs = (s for s in self.now.recording if s.role is Role.OUTPUT)
+        dtypes = {t.dtype for s in outputs for t in s.leaves.values() if is_inexact(t)}
+        return max(map(Rules(self.runs.case).usual_tolerance, dtypes or {torch.float32}))
 
     @functools.cached_property
     def _resolution(self) -> float:
-        if self._precision:
-            return _RESOLUTIONS[self._precision]
-        outputs = (leaf for s in self._now if s.role is Role.OUTPUT for leaf in s.leaves.values())
-        dtypes = {leaf.dtype for leaf in outputs if is_inexact(leaf)} or {torch.float32}
-        return max(map(Rules(self._case).usual_tolerance, dtypes))
-
-    def _caveat(self) -> str:
-        if self._precision is torch.float64:
-            return ""
-        return (
-            f"The model can't run in float64 ({self._problem:.150}), so a change under"
-            f" {self._resolution:.0e} of a value would not show."
+        """The smallest change that shows."""
+        if not (self._wide and self.base.wide):
+            return max(self._tolerance, mathematics.COARSE)
+        is_fine = self._precision is torch.float64 and self._wide.coarse == set(
+            self.base.wide.coarse
         )
+        return mathematics.FINE if is_fine else mathematics.COARSE
 
-    def _changes(self) -> Iterator[Difference]:
-        is_fine = self._precision is torch.float64
-        noisy = by_key(self._before, self._base.value)
 
-        @functools.cache
-        def largest(snapshot: Snapshot) -> float:
-            sizes = [typical_size(leaf) for leaf in snapshot.leaves.values() if is_inexact(leaf)]
-            is_shared = snapshot.role in (Role.GRADIENT, Role.PARAMETER, Role.BUFFER)
-            return max(sizes, default=0) * (1 if is_fine else 1e6 * is_shared)
-
-        for pair in self._pairs(is_wide=bool(self._precision)):
-            is_coarse = not is_fine and pair.snapshot.role is Role.GRADIENT
-            resolution = min(0.5, self._resolution * (_COARSER_GRADIENTS if is_coarse else 1))
-            if found := beyond(
-                pair, resolution, noisy(pair.key) if is_fine else None, largest(pair.snapshot)
-            ):
-                yield found
-
-    def _losses(self) -> Iterator[Difference]:
-        """Of training's first step. Gradients count unless rounding may have tipped a ReLU."""
-        exact, is_forward_same = by_key(self._theirs("wide"), self._base.value), True
-        moments = [s.moment for s in self._now if s.role is Role.OUTPUT]
-        first = moments[:1] if self._case.mode == TRAINING else moments
-        for pair in (
-            pair for pair in self._pairs() if pair.snapshot.moment in first and not is_same(pair)
-        ):
-            is_forward_same &= pair.snapshot.role is Role.GRADIENT
-            if (pair.snapshot.role is Role.OUTPUT or is_forward_same) and (
-                loss := lost_precision(pair, exact(pair.key))
-            ):
-                yield loss
-
-    def _culprit(self, pair: Pair | None) -> str:
-        if pair and pair.snapshot.role in (Role.OUTPUT, Role.LOSS, Role.INPUT):
-            is_comparable = bool(self._precision) == ("wide" in self._facts)
-            calls = self._calls or self._runs.calls()
-            share = self._resolution / 10 if is_comparable else 1e-2
-            agree = functools.partial(are_among, share=share)
-            return find_culprit(self._facts["calls"], calls, agree) or self._owner("")
-        if pair and pair.snapshot.role is Role.GRADIENT:  # the backward pass starts at the end
-            changed = [d.pair.path for d in self._changes() if d.pair.snapshot is pair.snapshot]
-            order = {call["path"]: call["start"] for call in reversed(self._calls)}
-            return self._owner(max(changed, key=lambda path: order.get(path.rpartition(".")[0], 0)))
-        return self._owner(pair.path if pair else self._handover.edited[0])
-
-    def _first_less_precise(self) -> str:
-        exact = {(call["path"], call["number"]): call for call in self._facts["calls"]}
-        before = [
-            call | {end: (call[end], exact[key][end]) for end in ("inputs", "outputs")}
-            for call in self._facts["native_calls"]
-            if (key := (call["path"], call["number"])) in exact
-        ]
-        return find_culprit(before, self._runs.calls(), lambda old, new: not is_further(new, *old))
-
-    def _owner(self, tensor: str) -> str:
-        path = tensor.rpartition(".")[0]
-        module = find_state(self._copy.model).modules.get(path)
-        site = next((call["site"] for call in self._calls if call["path"] == path), "")
-        return "" if module is None else describe(path, source_of(module) or site)
-
-    def _sketch(self) -> tuple[float, ...]:
-        """Each snapshot weighs alike, and a tensor in it by its size, so noise weighs nothing."""
-        total = torch.zeros(SIZE, dtype=torch.float64)
-        for snapshot in (s for s in self._wide if s.role is not Role.INPUT):
-            parts = {
-                k: sketch(v) for k, v in snapshot.leaves.items() if isinstance(v, torch.Tensor)
-            }
-            if norm := math.hypot(*(part[-1] for part in parts.values())):
-                for path, (*numbers, _) in [
-                    *parts.items(),
-                    ("", [norm * math.log(norm)] * (SIZE + 1)),
-                ]:
-                    signs = (
-                        torch.randint(2, (SIZE,), generator=generator_for(snapshot.name(path))) * 2
-                        - 1
-                    )
-                    total += torch.tensor(numbers, dtype=torch.float64) * signs / norm
-        return tuple((total / math.sqrt(len(self._wide))).tolist())
+def _light(difference: Difference) -> Difference:
+    return difference._replace(pair=difference.pair._replace(actual=None, expected=None))

@@ -1,53 +1,87 @@
 """What users of a model rely on, besides its numbers. Each breach is a sentence."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import torch
 
 from ...units import count, some
+from ..correctness.compare import matching_paths
 from ..model.copies import Copy
-from ..model.snapshot import Role, Snapshot
+from ..model.snapshot import Recording, Role, Snapshot
+from .recipes import NAMES
+from .record import Manifest
 from .weights import checkpoint, ties
 
 
-def in_build(copy: Copy, base: dict[str, Any], renames: dict[str, str]) -> Iterator[str]:
-    shared = {renames.get(key, key) for key in base["keys"]} & checkpoint(copy.model).keys()
+def in_build(copy: Copy, base: Manifest, renames: dict[str, str]) -> Iterator[str]:
+    shared = {renames.get(key, key) for key in base.weights.keys} & checkpoint(copy.model).keys()
 
-    def tied(groups: list[list[str]]) -> set[tuple[str, str]]:
+    def tied(groups: Iterable[Sequence[str]]) -> set[tuple[str, str]]:
         kept = (sorted(key for key in group if key in shared) for group in groups)
         return {(a, b) for keys in kept for index, a in enumerate(keys) for b in keys[index + 1 :]}
 
-    before = tied([[renames.get(key, key) for key in group] for group in base["ties"]])
+    before = tied([renames.get(key, key) for key in group] for group in base.weights.ties)
     now = tied(ties(copy.model))
     for pairs, text in ((before - now, "are no longer tied"), (now - before, "are now tied")):
         if pairs:
             one, other = min(pairs)
-            yield (
-                f"`{one}` and `{other}` {text}"
-                + f", and {count(len(pairs) - 1, 'more pair')}" * (len(pairs) > 1)
-            )
-    for path in sorted(base["dropout"].keys() & copy.dropout.keys()):
-        if (old := base["dropout"][path]) != (new := copy.dropout[path]):
+            more = f", and {count(len(pairs) - 1, 'more pair')}" if len(pairs) > 1 else ""
+            yield f"`{one}` and `{other}` {text}{more}"
+    for path in sorted(base.dropout.keys() & copy.dropout.keys()):
+        if (old := base.dropout[path]) != (new := copy.dropout[path]):
             yield f"the dropout rate `{path}` went from {old:g} to {new:g}"
             break
 
 
-def lost_gradients(before: list[Snapshot], now: list[Snapshot], names: set[str]) -> list[str]:
-    """Of the parameters that are still there. The base's leaves are still entries."""
-    had = dict.fromkeys(
-        k for s in before if s.role is Role.GRADIENT for k, v in s.leaves.items() if "offset" in v
-    )
-    has = {k for s in now if s.role is Role.GRADIENT for k, v in s.leaves.items() if v is not None}
-    return [path for path in had if path not in has and path in names]
-
-
-def in_results(before: list[Snapshot], now: list[Snapshot], lost: list[str]) -> Iterator[str]:
+def lost_gradients(before: Recording, now: Recording, weights: Collection[str]) -> Iterator[str]:
+    """Of the inputs, and of the parameters that are still there."""
+    has = {
+        path
+        for snapshot in now
+        if snapshot.role is Role.GRADIENT
+        for path, gradient in snapshot.leaves.items()
+        if isinstance(gradient, torch.Tensor)
+    }
+    lost = {
+        path: None
+        for snapshot in before
+        if snapshot.role is Role.GRADIENT
+        for path in snapshot.leaves
+        if path not in has and (path in weights or path.startswith("input "))
+        if isinstance(old := snapshot.leaves[path], torch.Tensor) and old.count_nonzero()
+    }
     if lost:
-        yield (
-            f"{count(len(lost), 'parameter')} lost {'its' if len(lost) == 1 else 'their'} gradient:"
-            f" {some(lost, 4)}"
-        )
-    outputs = [
-        {k for s in side if s.role is Role.OUTPUT for k in s.leaves} for side in (before, now)
-    ]
-    if gone := sorted(outputs[0] - outputs[1]):
-        yield f"the output no longer has {some(gone)}"
+        kind = "parameter" if any(path in weights for path in lost) else "input"
+        whose = "its" if len(lost) == 1 else "their"
+        yield f"{count(len(lost), kind)} lost {whose} gradient: {some(lost, 4)}"
+
+
+def lost_outputs(before: Recording, now: Recording) -> Iterator[str]:
+    gone = {
+        path
+        for old, _, paths in _outputs(before, now)
+        for path in old.leaves
+        if path not in paths and "._" not in path
+    }
+    if gone:
+        yield f"the output no longer has {some(sorted(gone))}"
+
+
+def other_types(before: Recording, now: Recording) -> Iterator[str]:
+    """A tensor, an array and a number may hold the same values, but serve other callers."""
+    for old, new, paths in _outputs(before, now):
+        for path in (path for path in paths if path in old.leaves):
+            was, has = old.labels.get(path, "a tensor"), new.labels.get(paths[path], "a tensor")
+            values = (old.leaves[path], new.leaves[paths[path]]) if was != has else (None,)
+            if all(isinstance(value, torch.Tensor) for value in values):
+                yield f"the output changed in form: {old.name(path)} is {NAMES.contrast(has, was)}"
+                return
+
+
+def _outputs(
+    before: Recording, now: Recording
+) -> Iterator[tuple[Snapshot, Snapshot, dict[str, str]]]:
+    by_key = {snapshot.key: snapshot for snapshot in now}
+    for old in before:
+        if old.role is Role.OUTPUT and (new := by_key.get(old.key)):
+            yield old, new, matching_paths(new.leaves, old.leaves)

@@ -1,21 +1,82 @@
 """Settles the usual case from runs that are made anyway: nothing has changed at all."""
 
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...catalog.workloads import TRAINING
+from ...protocol import Stage
 from ...records import Case, Fingerprint
 from ...system.files import digest
-from ..model.copies import Copy
+from ..model.copies import Copies, Copy
 from ..model.digests import digest_of
-from ..model.snapshot import Snapshot, leaves
-from .runs import compared
-from .weights import checkpoint, named_tensors, ties
+from ..model.leaves import leaves
+from ..model.snapshot import Recording, Role
+from ..process.failures import headline
+from .backward import observe_backward
+from .runs import Runs, compared, takes_backward
+from .weights import checkpoint, input_leaves, named_weights, ties
 
 
-def before_running(copy: Copy) -> Fingerprint:
-    inputs = digest_of(dict(leaves([sample.by_name for sample in copy.samples], "")))
-    weights = digest_of(named_tensors(copy.model)), sorted(checkpoint(copy.model)), ties(copy.model)
-    return Fingerprint(digest(weights)[:16], inputs, None)
+def before_running(copy: Copy, copies: Copies) -> Fingerprint:
+    inputs = [
+        (digest_of(input_leaves(copy.model, sample)), sorted(sample.kwargs))
+        for sample in copy.samples
+    ]
+    values = {
+        path: leaf
+        for name, value in named_weights(copy.model).items()
+        for path, leaf in leaves(value, name)
+    }
+    weights = digest(
+        digest_of(values),
+        digest_of(copies.constants_as_built()),
+        sorted(checkpoint(copy.model)),
+        ties(copy.model),
+    )
+    return Fingerprint(weights[:16], digest(inputs)[:16], None)
 
 
-def of_results(snapshots: list[Snapshot], copy: Copy, case: Case) -> str:
+def of_results(recording: Recording, copy: Copy, case: Case) -> str:
     known: dict[int, str] = {}
-    seen = compared(snapshots, case, set(checkpoint(copy.model)))
-    return digest([(s.role, s.moment, digest_of(s.leaves, known)) for s in seen], copy.dropout)[:16]
+    parts = []
+    for snapshot in (seen := compared(recording, case, set(checkpoint(copy.model)))):
+        values = snapshot.leaves
+        if snapshot.role is Role.STATE:
+            values = {path: values[path] for path in snapshot.labels}
+        parts.append((snapshot.key, digest_of(values, known), sorted(snapshot.labels.items())))
+    del seen  # only now, since `known` goes by the leaves' ids
+    return digest(parts, copy.dropout)[:16]
+
+
+def with_further_pass(
+    found: Fingerprint,
+    copies: Copies,
+    case: Case,
+    announce: Callable[[Stage], None],
+    has_backward: bool,
+) -> Fingerprint:
+    """Adds what the check of a backend leaves out: dropout, or else a backward pass."""
+    copies.keeps_dropout = True
+    try:
+        copy = copies.quick_reference()
+        if case.mode == TRAINING and copy.dropout:
+            side = Runs.side(copy, case)
+            side.first_calls = 1
+            recording = side.observe()
+        elif not takes_backward(copy, case):
+            return found
+        elif not has_backward:
+            return replace(found, no_backward="its process crashed or ran out of memory")
+        else:
+            announce(Stage.BACKWARD)
+            recording = observe_backward(copy, case)
+    except Exception as error:
+        traceback.print_exc(limit=-1)
+        if case.mode == TRAINING:
+            return replace(found, results=None)
+        return replace(found, no_backward=headline(error))
+    finally:
+        copies.keeps_dropout = False
+        announce(Stage.REFERENCE)
+    return replace(found, results=digest(found.results, of_results(recording, copy, case))[:16])

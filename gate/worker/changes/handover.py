@@ -1,8 +1,9 @@
 """Gives this tree's model the base's weights and inputs, and says what of them doesn't fit."""
 
+import functools
 from collections import OrderedDict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,184 +12,257 @@ from torch import nn
 from ...units import count, some
 from ..correctness.closeness import gap, typical_size
 from ..model.copies import Copy
-from ..model.digests import checksum
 from ..model.placement import cast, move
 from ..model.samples import Sample
 from ..process.failures import headline
-from .exchange import Reader
-from .weights import checkpoint, named_inputs, named_tensors
+from . import recipes
+from .exchange import Entry, Parts, Reader
+from .origins import Origin, Origins, find_origins, summarise
+from .recipes import Cause, Mismatch
+from .record import Manifest
+from .runs import Runs
+from .weights import (
+    checkpoint,
+    in_order_of_use,
+    is_plain,
+    named_inputs,
+    named_weights,
+    tensors_of,
+    ties,
+)
 
-_ROUNDINGS = 4  # by which a tensor that is worked out, not drawn, may differ
+# By which a tensor that is worked out, not drawn, may differ in each element.
+_ROUNDINGS = 4 * torch.finfo(torch.float32).eps
+_NO_LOAD = "the base's checkpoint no longer loads"
 
 
+@dataclass
 class Handover:
-    """Call it on each copy. The first call finds out what fits."""
+    """Call `fit` first, and then call it on each copy."""
 
-    def __init__(self, base: Reader, random: set[str], in_place: bool) -> None:
-        """`in_place` is for a large model, whose checkpoint must not be held beside it."""
-        self.takes_inputs = True
-        self.has_other_draws = False
-        self.edited: list[str] = []  # parameters that are the model's own, and that differ
-        self.renames: dict[str, str] = {}  # this tree's key for each of the base's
-        self.breaches: list[str] = []
-        self.unchanged: set[str] = set()  # the names that hold the very values of the base's
-        self._base, self._weights, self._in_place = base, base.manifest["weights"], in_place
-        self._random = random | set(base.manifest["random"])
-        self._kept: set[str] | None = None
+    reader: Reader
+    base: Manifest
+    in_place: bool  # for a large model, whose checkpoint must not be held beside it
+    refusal: str = ""  # the error that the base's inputs raise
+    has_other_draws: bool = False
+    has_other_rounding: bool = False  # of weights or inputs that are worked out
+    renames: dict[str, str] = field(default_factory=dict)  # this tree's name for each of the base's
+    kept: set[str] = field(default_factory=set)  # the weights that stay this tree's own
+    mismatches: list[Mismatch] = field(default_factory=list)
+    breaches: list[str] = field(default_factory=list)
+
+    @property
+    def takes_inputs(self) -> bool:
+        return not self.refusal
+
+    def fit(self, runs: Runs, own: Origins | None) -> None:
+        """Finds out which weights and inputs are the base's in all but the order of draws."""
+        if not (own and (old := self.base.origins)):
+            return
+        again = functools.cache(lambda: find_origins(runs.factory, runs.case))
+        self._match_unsaved(runs, own)
+        model = runs.copies.reference(as_built=True).model
+        before = {self.renames.get(name, name): origin for name, origin in old.weights.items()}
+        values = named_weights(model)
+        for name in (name for name in own.weights if name in before and name in values):
+            self._judge(name, before[name], own.weights[name], values[name], again)
+        if isinstance(model, nn.Module):
+            self._judge_other_keys(model, old, own, again)
+        tied = {key for group in (*self.base.weights.ties, *ties(model)) for key in group}
+        untied = {name: origin for name, origin in own.weights.items() if name not in tied}
+        self.mismatches += recipes.copies_mismatches(before, untied, Cause.INITIALISATION)
+        self.mismatches += recipes.input_mismatches(old, own, again)
+        for was, has in zip(old.samples, own.samples, strict=False):
+            for path in was.keys() & has.keys():
+                if was[path].usual.checksum != has[path].usual.checksum:
+                    self.has_other_draws |= has[path].is_random
+                    self.has_other_rounding |= not has[path].is_random
 
     def __call__(self, copy: Copy) -> Copy:
-        own = named_tensors(copy.model)
-        is_first = self._kept is None
-        if self._kept is None:
-            self._kept = {
-                name for name in own.keys() & self._weights.keys() if self._is_own(name, own[name])
-            }
-        if isinstance(copy.model, nn.Module):
-            self._load(copy.model, is_first)
-        self._set_unsaved(own, checkpoint(copy.model))
-        if is_first:
-            by_own_name = {
-                self.renames.get(key, key): entry for key, entry in self._weights.items()
-            }
-            self.unchanged = {
-                name
-                for name, tensor in own.items()
-                if not self._weights or self._holds(tensor, by_own_name.get(name))
-            }
-        return replace(copy, samples=self._samples(copy)) if self.takes_inputs else copy
+        entries = self.base.weights.as_built | self.base.weights.filled
+        if entries and isinstance(copy.model, nn.Module):
+            self._load(copy.model, entries)
+        values = named_weights(copy.model) if self.base.weights.unsaved else {}
+        for old_name in self.base.weights.unsaved:
+            name = self.renames.get(old_name, old_name)
+            if name in values and name not in self.kept:
+                _overwrite(values[name], self.reader.value(entries[old_name]))
+        if not self.base.origins or not self.takes_inputs:
+            return copy
+        return replace(copy, samples=self._samples(copy))
 
-    def _holds(self, tensor: torch.Tensor, entry: Any) -> bool:
-        if not entry or list(tensor.shape) != entry["shape"]:
-            return False
-        is_cast = tensor.dtype is not vars(torch)[entry["dtype"]]
-        return is_cast or bool(checksum(tensor) == entry["checksum"])
-
-    def _is_own(self, name: str, tensor: torch.Tensor) -> bool:
-        """A tensor that no seed moves, on either side, belongs to the model, like a mask."""
-        entry = self._weights[name]
-        if checksum(tensor) == entry["checksum"] or list(tensor.shape) != entry["shape"]:
-            return False
-        if name in self._random:
-            self.has_other_draws = True
-            return False
-        theirs = self._base.value(entry)
-        if tensor.is_floating_point() and theirs.is_floating_point():
-            rounding = _ROUNDINGS * max(torch.finfo(t.dtype).eps for t in (tensor, theirs))
-            if gap(tensor.detach().cpu(), theirs, typical_size(theirs)).worst <= rounding:
-                return False
-        self.edited += [name] * isinstance(tensor, nn.Parameter)
-        return True
-
-    def _load(self, model: nn.Module, is_first: bool) -> None:
-        """Through `load_state_dict`, so that the model's own hooks can migrate old keys."""
-        if not self._weights:
+    def _judge(
+        self, name: str, old: Origin, new: Origin, value: Any, again: Callable[[], Origins]
+    ) -> None:
+        if old.usual.checksum == new.usual.checksum:
             return
+        if recipes.is_other_draw(
+            old, new, lambda: recipes.is_unseeded(new, again().weights.get(name))
+        ):
+            self.has_other_draws = True
+        elif not old.is_random and not new.is_random and self._differs_by_rounding(name, value):
+            self.has_other_rounding = True
+        else:
+            self.kept.add(name)
+            # A table that differs is judged by what it does, and a new shape by the contract.
+            is_weight = new.is_parameter or old.is_random or new.is_random
+            if is_weight and (
+                old.usual.form == new.usual.form or name not in self.base.weights.keys
+            ):
+                self.mismatches.append(recipes.weight_mismatch(name, old, new))
+
+    def _differs_by_rounding(self, name: str, value: Any) -> bool:
+        old_name = next((old for old, new in self.renames.items() if new == name), name)
+        if "offset" not in (entry := self.base.weights.as_built.get(old_name, {})) or not is_plain(
+            value
+        ):
+            return False
+        before, now = self.reader.value(entry), value.detach().cpu()
+        if now.shape != before.shape or not (
+            now.is_floating_point() and before.is_floating_point()
+        ):
+            return False
+        rounding = max(_ROUNDINGS, *(torch.finfo(tensor.dtype).eps for tensor in (now, before)))
+        is_finite_alike = torch.equal(now.isfinite(), before.isfinite())
+        return is_finite_alike and gap(now, before, typical_size(before)).worst <= rounding
+
+    def _match_unsaved(self, runs: Runs, own: Origins) -> None:
+        """Weights outside the checkpoint that were renamed are matched in the order of use."""
+        assert self.base.origins
+        old = self.base.origins.weights
+        if not (gone := [name for name in self.base.weights.unsaved if name not in own.weights]):
+            return
+        copy = runs.copies.reference(as_built=True)
+        unsaved = named_weights(copy.model).keys() - checkpoint(copy.model).keys()
+        new = [
+            name
+            for name, origin in own.weights.items()
+            if name in unsaved and name not in old and (origin.is_random or origin.is_parameter)
+        ]
+        self.renames |= _pair(
+            {name: old[name].usual.form for name in gone},
+            {name: own.weights[name].usual.form for name in in_order_of_use(copy, runs.case, new)},
+        )
+
+    def _judge_other_keys(
+        self, model: nn.Module, old: Origins, own: Origins, again: Callable[[], Origins]
+    ) -> None:
+        """Those that were renamed, or that the model's own hook makes from the base's."""
+        keys, entries = self.base.weights.keys, self.base.weights.as_built
+        shapes = {k: tuple(getattr(v, "shape", ())) for k, v in checkpoint(model).items()}
+        missing, unexpected, error = self._try_loading(model, entries)
+        if error:
+            resized = [key for key in keys if shapes.get(key, keys[key]) != keys[key]]
+            if resized:
+                sizes = f"from {keys[resized[0]]} to {shapes[resized[0]]}"
+                error = f"{some(resized)} changed shape, {sizes}"
+            self.breaches.append(f"{_NO_LOAD}: {error}")
+        renames = _pair({key: keys[key] for key in unexpected}, {k: shapes.get(k) for k in missing})
+        self.renames |= renames
+        self.breaches += _misfits(missing, unexpected, renames)
+        for old_key, key in renames.items():
+            if old_key in old.weights and key in own.weights:
+                self._judge(
+                    key, old.weights[old_key], own.weights[key], checkpoint(model)[key], again
+                )
+        for key, loaded in checkpoint(model).items() if not error else ():
+            if key not in keys and key not in missing and key in own.weights:
+                self._judge_migrated(key, own.weights[key], loaded)
+
+    def _judge_migrated(self, key: str, new: Origin, loaded: Any) -> None:
+        """Fused or split tensors have other recipes, so their distributions must do."""
+        before = summarise(loaded)
+        if before.checksum == new.usual.checksum or before.is_near(new.recipe):
+            return
+        if new.is_random and before.is_drawn_like(new.usual):
+            self.has_other_draws = True
+        else:
+            text = recipes.contrast(new.usual, before)
+            self.mismatches.append(Mismatch(Cause.INITIALISATION, key, text, new.recipe))
+
+    def _try_loading(
+        self, model: nn.Module, entries: Mapping[str, Entry]
+    ) -> tuple[list[str], list[str], str]:
+        """Through `load_state_dict`, so that the model's own hooks can migrate old keys.
+
+        Returns the missing keys, the unexpected ones, and any error.
+        """
         try:
-            result = model.load_state_dict(self._state(model, fitting=False), strict=False)
-            missing, unexpected = result.missing_keys, result.unexpected_keys
+            result = model.load_state_dict(self._state(model, entries, fitting=False), strict=False)
         except Exception as error:
-            now, keys = checkpoint(model), self._base.manifest["keys"]
-            resized = [
-                k for k in keys if k in now and list(getattr(now[k], "shape", ())) != keys[k]
-            ]
-            cause = (
-                f"{some(resized)} changed shape, from {tuple(keys[resized[0]])} to"
-                f" {tuple(now[resized[0]].shape)}"
-                if resized
-                else headline(error)
-            )
-            self.breaches += [f"the base's checkpoint no longer loads: {cause}"] * is_first
-            missing, unexpected = (
+            now, keys = checkpoint(model), self.base.weights.keys
+            return (
                 [k for k in now if k not in keys],
                 [k for k in keys if k not in now],
+                headline(error),
             )
-        else:
-            if not missing and not unexpected:
-                return
-        if is_first:
-            self.renames = _pair(
-                unexpected, missing, self._base.manifest["keys"], checkpoint(model)
-            )
-            self.breaches += _misfits(missing, unexpected, self.renames)
-        model.load_state_dict(self._state(model, fitting=True), strict=False)
+        return result.missing_keys, result.unexpected_keys, ""
 
-    def _state(self, model: nn.Module, fitting: bool) -> dict[str, Any]:
+    def _load(self, model: nn.Module, entries: Mapping[str, Entry]) -> None:
+        if any(self._try_loading(model, entries)):
+            model.load_state_dict(self._state(model, entries, fitting=True), strict=False)
+
+    def _state(self, model: nn.Module, entries: Mapping[str, Entry], fitting: bool) -> Any:
+        """With `fitting`, it holds only what fits, and under this tree's keys."""
         now, state = checkpoint(model), OrderedDict[str, Any]()
-        vars(state)["_metadata"] = self._base.manifest["metadata"]
-        for key, shape in self._base.manifest["keys"].items():
+        vars(state)["_metadata"] = self.base.weights.metadata
+        for key, shape in self.base.weights.keys.items():
             name = self.renames.get(key, key) if fitting else key
-            fits = name in now and list(getattr(now[name], "shape", ())) == shape
-            if key not in self._weights or key in (self._kept or ()):  # or no tensor of ours
-                state |= {name: now[name]} if name in now else {}
-            elif fits and self._in_place:
-                state[name] = now[name].detach().copy_(self._base.value(self._weights[key]))
-            elif fits or not fitting:
-                state[name] = self._base.value(self._weights[key])
+            fits = name in now and tuple(getattr(now[name], "shape", ())) == shape
+            if fitting and not fits:
+                continue
+            if key not in entries or (name in self.kept and fits):
+                state.update({name: now[name]} if name in now else {})
+                continue
+            value = self.reader.value(entries[key])
+            is_written = isinstance(value, Parts) or (self.in_place and is_plain(now.get(name)))
+            if fits and is_written:
+                _overwrite(now[name], value)
+                state[name] = now[name].detach()
+            else:
+                state[name] = value
         return state
 
-    def _set_unsaved(self, own: dict[str, torch.Tensor], saved: dict[str, Any]) -> None:
-        """Random tensors in closures and attributes. One that was renamed is found by its shape."""
-        theirs = [name for name in self._weights if name not in self._base.manifest["keys"]]
-        ours = {name: t for name, t in own.items() if name not in saved and name in self._random}
-        shapes = {name: self._weights[name]["shape"] for name in theirs}
-        pairs = _pair(
-            [n for n in theirs if n not in ours], [n for n in ours if n not in theirs], shapes, ours
-        )
-        self.renames |= pairs
-        for name in theirs:
-            if (tensor := ours.get(pairs.get(name, name))) is not None and list(
-                tensor.shape
-            ) == shapes[name]:
-                tensor.detach().copy_(self._base.value(self._weights[name]))
-
     def _samples(self, copy: Copy) -> list[Sample]:
-        own, theirs = named_inputs(copy.samples), self._base.manifest["inputs"]
-        given = {name: self._base.value(entry) for name, entry in theirs.items()}
-        fitting = [name for name in own if name in given and own[name].shape == given[name].shape]
-        self.has_other_draws |= any(
-            not torch.equal(own[n].cpu(), given[n].to(own[n].dtype)) for n in fitting
-        )
-        if "samples" not in self._base.manifest:
-            for name in fitting:
-                own[name].data = torch.empty_like(own[name]).copy_(given[name])
+        own = named_inputs(copy.samples)
+        if self.base.samples is None:
+            for name, tensor in own.items():
+                if (entry := self.base.inputs.get(name)) and list(tensor.shape) == entry["shape"]:
+                    tensor.data = torch.empty_like(tensor).copy_(self.reader.value(entry))
             return copy.samples
-        samples = [Sample(*self._base.value(entry)) for entry in self._base.manifest["samples"]]
+        samples = [Sample(*self.reader.value(entry)) for entry in self.base.samples]
         # In the dtypes that this copy's own have, which are wider in a precise run.
-        usual = next((t.dtype for t in own.values() if t.is_floating_point()), None)
+        dtypes = {name: tensor.dtype for name, tensor in own.items() if tensor.is_floating_point()}
         for name, tensor in named_inputs(samples).items():
-            if tensor.is_floating_point() and usual:
-                cast(
-                    tensor,
-                    own[name].dtype if name in own and own[name].is_floating_point() else usual,
-                )
+            if tensor.is_floating_point() and dtypes:
+                cast(tensor, dtypes.get(name, next(iter(dtypes.values()))))
         move(samples, copy.hardware.device)
         return samples
 
 
-def _pair(
-    old: list[str], new: list[str], shapes: dict[str, Any], tensors: dict[str, Any]
-) -> dict[str, str]:
+def _overwrite(weight: Any, value: Any) -> None:
+    for own, given in zip(tensors_of(weight), tensors_of(value), strict=False):
+        if own.shape == given.shape:
+            own.detach().copy_(given)
+
+
+def _pair(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
     """Each old name with the first new one of its shape, and if possible of its last word."""
     pairs: dict[str, str] = {}
-    for name in old:
-        alike = [
-            n
-            for n in new
-            if n not in pairs.values()
-            and list(getattr(tensors.get(n), "shape", ())) == shapes.get(name)
-        ]
-        if alike:
+    for name, shape in old.items():
+        if alike := [n for n in new if new[n] == shape and n not in pairs.values()]:
             pairs[name] = max(alike, key=lambda n: n.rpartition(".")[2] == name.rpartition(".")[2])
     return pairs
 
 
-def _misfits(missing: list[str], unexpected: list[str], renames: dict[str, str]) -> Iterator[str]:
-    start = "the base's checkpoint no longer loads"
+def _misfits(
+    missing: Sequence[str], unexpected: Sequence[str], renames: dict[str, str]
+) -> Iterator[str]:
     if renames:
         old, new = next(iter(renames.items()))
-        more = f", and {count(len(renames) - 1, 'more key')} likewise" * (len(renames) > 1)
-        yield f"{start}: `{old}` was renamed to `{new}`{more}"
+        more = f", and {count(len(renames) - 1, 'more key')} likewise" if len(renames) > 1 else ""
+        yield f"{_NO_LOAD}: `{old}` was renamed to `{new}`{more}"
     if new_keys := [key for key in missing if key not in renames.values()]:
-        yield f"{start}: it lacks the new {some(new_keys)}"
+        yield f"{_NO_LOAD}: it lacks the new {some(new_keys)}"
     if lost := [key for key in unexpected if key not in renames]:
-        yield f"{start}: the model no longer has {some(lost)}"
+        yield f"{_NO_LOAD}: the model no longer has {some(lost)}"

@@ -3,6 +3,9 @@
 The file is an .npz without pickles. Its `manifest` is JSON that lists each call's leaves, under
 `calls`. Beside those it may have the same in `float64`, and a `portable` run, whose random weights
 and inputs were drawn by name from the `distributions`, so that no order of building matters.
+
+Format 1 lacks the `recipes`, the sums of large tensors, and what only a thorough walk finds. Its
+portable run had fewer constants filled. Such a file is compared in what it has.
 """
 
 import io
@@ -10,7 +13,8 @@ import json
 import zipfile
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from copy import copy as shallow_copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,34 +22,44 @@ from typing import Any
 import numpy
 import torch
 
-from ...records import Case, Failure, Status, StoredOutputs
+from ...records import Case, Failure, Status, StoredOutputs, codec
 from ...system.files import write_bytes
-from ..correctness.compare import Comparison
+from ..correctness.closeness import MASK_CEILING, typical_size
 from ..correctness.exact import Names
 from ..correctness.rules import Rules
 from ..correctness.ties import find_slack
-from ..model.blind_spots import generator_for
-from ..model.copies import Copy
+from ..correctness.tolerance import Tolerance
+from ..model.blind_spots import Fill, generator_for
+from ..model.copies import Copies, Copy, call_factory, samples_of
 from ..model.digests import checksum, digest_of
+from ..model.draws import building_by_recipe
+from ..model.leaves import Structure, is_inexact
 from ..model.precision import widened
-from ..model.snapshot import Role, Snapshot, Structure, is_inexact
+from ..model.randomness import seed_all
+from ..model.snapshot import Role, Snapshot
 from ..process.failures import headline
 from ..workloads import workload
-from .runs import Runs
+from .exchange import as_text
+from .origins import Values, summarise
 from .weights import named_inputs, named_tensors
 
-FORMAT = 1
+FORMAT = 2
 _MAX_ELEMENTS = 1024
+_BLOCKS = 128  # of a larger tensor, each of which is stored as one sum
 # Spreads the picks evenly without falling in step with any axis.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, zipfile.error, zlib.error)
+_NAMES = Names("now", "when it was accepted")
+_SUMS = "[summed]"
 _RUNS = ("calls", "float64", "portable")
 
 
-def compare_and_save(runs: Runs, case: Case, stored: Path, new: Path) -> StoredOutputs:
+def compare_and_save(
+    factory: Callable[..., Any], copies: Copies, case: Case, stored: Path, new: Path
+) -> StoredOutputs:
     # What a backend may lose to quantising, eager may not lose against itself.
     case = replace(case, outputs=tuple(rule for rule in case.outputs if rule.is_elementwise))
-    eager = _Eager(runs, case)
+    eager = _Eager(shallow_copy(copies), case, _recipes(factory, case))
     write_bytes(new, _encode(now := eager.describe()))
     if not stored.exists():
         return StoredOutputs(found=False)
@@ -61,11 +75,11 @@ def compare_and_save(runs: Runs, case: Case, stored: Path, new: Path) -> StoredO
     def failure(
         accepted: list[Snapshot], own: list[Snapshot], precise: list[Snapshot] | None
     ) -> Failure | None:
-        expected = [
-            replace(mine, leaves=theirs.leaves) for mine, theirs in zip(own, accepted, strict=True)
-        ]
-        names = Names("now", "when it was accepted")
-        found = Comparison(expected, Rules(case), lambda: precise, eager.slack, names).failure(own)
+        accepted, own = _at_moments_of(now["calls"], accepted), _at_moments_of(now["calls"], own)
+        precise = precise and _at_moments_of(now["calls"], precise)
+        if then["format"] == 1:
+            accepted, own = _in_format_1(accepted, then["calls"]), _in_format_1(own, then["calls"])
+        found = Tolerance(accepted, Rules(case), lambda: precise, eager.slack, _NAMES).failure(own)
         return found and replace(found, cause=f"the stored {found.cause}")
 
     change = failure(then["calls"], now["calls"], then.get("float64") or now.get("float64"))
@@ -77,10 +91,12 @@ def compare_and_save(runs: Runs, case: Case, stored: Path, new: Path) -> StoredO
     ):
         change = failure(then["calls"], now["calls"], None)
     is_portable = "portable" in then and then["names"] == now["names"]
-    if not is_portable or not (portable := eager.portable(then["distributions"])):
+    if not is_portable or not (portable := eager.portable(then["distributions"], then["format"])):
         return StoredOutputs(True, change)
     hidden = failure(then["portable"], portable, None)
     if change and not hidden and then["draws"] != now["draws"]:
+        if cause := _other_recipe(then, now):
+            return _changed(cause)
         return StoredOutputs(True, has_other_weights=True)
     return StoredOutputs(
         True, change or (hidden and replace(hidden, cause=f"with seeded weights, {hidden.cause}"))
@@ -88,32 +104,34 @@ def compare_and_save(runs: Runs, case: Case, stored: Path, new: Path) -> StoredO
 
 
 class _Eager:
-    def __init__(self, runs: Runs, case: Case) -> None:
-        self._runs, self._case = runs, case
-        self._native = self._observe(runs.copies.reference(as_built=True))
+    def __init__(self, copies: Copies, case: Case, recipes: dict[str, Values]) -> None:
+        self._copies, self._case, self._recipes = copies, case, recipes
+        self._native = self._observe(copies.reference(as_built=True))
         self._slack: list[Snapshot] | None = None
 
     def describe(self) -> dict[str, Any]:
-        tensors = _tensors(self._runs.copies.reference(as_built=True))
+        tensors = _tensors(self._copies.reference(as_built=True))
         random = {
-            name: tensor.detach() for name, tensor in tensors.items() if name in self._runs.random
+            name: tensor.detach() for name, tensor in tensors.items() if name in self._recipes
         }
         distributions = {name: _distribution(tensor) for name, tensor in random.items()}
         found = {
             "calls": _abridged(self._native),
-            "float64": self._wide(
-                lambda: self._runs.copies.reference(torch.float64, as_built=True)
-            ),
+            "float64": self._wide(lambda: self._copies.reference(torch.float64, as_built=True)),
             "portable": self.portable(distributions),
             "distributions": distributions,
+            "recipes": {k: json.loads(codec.dumps(v)) for k, v in self._recipes.items()},
             "names": digest_of(dict.fromkeys(tensors)),
             "draws": digest_of(random),
         }
         return {key: value for key, value in found.items() if value is not None}
 
-    def portable(self, distributions: dict[str, list[float]]) -> list[Snapshot] | None:
+    def portable(
+        self, distributions: dict[str, list[float]], version: int = FORMAT
+    ) -> list[Snapshot] | None:
         def redrawn() -> Copy:
-            copy = self._runs.copies.reference(torch.float64)
+            self._copies.fill = Fill.ZEROS_AND_ONES if version == 1 else self._copies.fills[0]
+            copy = self._copies.reference(torch.float64)
             for name, tensor in _tensors(copy).items():
                 if name in distributions:
                     tensor.data = torch.empty_like(tensor).copy_(
@@ -131,11 +149,11 @@ class _Eager:
 
     def slack(self) -> list[Snapshot]:
         def rerun(mode: Any) -> list[Snapshot]:
-            copy = self._runs.copies.reference(as_built=True)
+            copy = self._copies.reference(as_built=True)
             with mode:
                 return self._observe(copy)
 
-        self._slack = self._slack or _abridged(find_slack(self._native, rerun))
+        self._slack = self._slack or _abridged(find_slack(self._native, rerun), _summed_slack)
         return self._slack
 
     def _wide(self, make_copy: Callable[[], Copy]) -> list[Snapshot] | None:
@@ -147,6 +165,56 @@ class _Eager:
 
     def _observe(self, copy: Copy) -> list[Snapshot]:
         return [s for s in workload(copy, self._case).observe() if s.role is Role.OUTPUT]
+
+
+def _recipes(factory: Callable[..., Any], case: Case) -> dict[str, Values]:
+    """Of the weights and inputs that other random numbers would change."""
+
+    def build(building: AbstractContextManager[None]) -> dict[str, torch.Tensor]:
+        seed_all()
+        with building:
+            model, samples = call_factory(factory, case)
+        return named_tensors(model) | named_inputs(samples_of(case, samples))
+
+    usual = {name: checksum(tensor) for name, tensor in build(nullcontext()).items()}
+    others = build(building_by_recipe()).items()
+    return {name: summarise(t) for name, t in others if usual.get(name) != checksum(t)}
+
+
+def _other_recipe(then: dict[str, Any], now: dict[str, Any]) -> str | None:
+    """The first random tensor that is not just drawn in another order."""
+    for name, figures in then["distributions"].items():
+        if name not in now["recipes"]:
+            return f"`{name}` is no longer random"
+        new = codec.decode(Values, now["recipes"][name])
+        if "recipes" in then:
+            old = codec.decode(Values, then["recipes"][name])
+        else:
+            old = replace(new, deviation=figures[0], mean=figures[1])
+        if not (new.is_near(old) and new.is_drawn_like(old)):
+            return f"`{name}` is drawn otherwise: {_NAMES.contrast(new.figures, old.figures)}"
+    return None
+
+
+def _at_moments_of(own: list[Snapshot], calls: list[Snapshot]) -> list[Snapshot]:
+    return [replace(mine, leaves=call.leaves) for mine, call in zip(own, calls, strict=True)]
+
+
+def _in_format_1(calls: list[Snapshot], stored: list[Snapshot]) -> list[Snapshot]:
+    def is_kept(path: str, then: Snapshot) -> bool:
+        """A new output counts, but not what lies in a leaf that the file holds closed."""
+        if path in then.leaves:
+            return True
+        parent = max(
+            (p for p in then.leaves if path.startswith((f"{p}.", f"{p}["))), key=len, default=""
+        )
+        was_opened = any(p.startswith((f"{parent}.", f"{parent}[")) for p in then.leaves)
+        return was_opened and not path.endswith(_SUMS)
+
+    return [
+        replace(call, leaves={k: v for k, v in call.leaves.items() if is_kept(k, then)})
+        for call, then in zip(calls, stored, strict=True)
+    ]
 
 
 def _tensors(copy: Copy) -> dict[str, torch.Tensor]:
@@ -171,7 +239,9 @@ def _changed(cause: str) -> StoredOutputs:
     return StoredOutputs(found=True, change=Failure(Status.FAIL_ACCURACY, cause))
 
 
-def _abridged(snapshots: list[Snapshot]) -> list[Snapshot]:
+def _abridged(
+    snapshots: list[Snapshot], summed: Callable[[torch.Tensor], torch.Tensor] | None = None
+) -> list[Snapshot]:
     """The outputs alone, with large tensors sampled and whatever isn't a tensor as text."""
     abridged = []
     for snapshot in snapshots:
@@ -180,15 +250,37 @@ def _abridged(snapshots: list[Snapshot]) -> list[Snapshot]:
         leaves: dict[str, Any] = {}
         for path, leaf in snapshot.leaves.items():
             if not isinstance(leaf, torch.Tensor):
-                leaves[path] = Structure(repr(leaf))
+                leaves[path] = as_text(leaf)
             elif leaf.numel() <= _MAX_ELEMENTS:
                 leaves[path] = leaf
             else:
                 shares = torch.arange(_MAX_ELEMENTS, dtype=torch.float64) * _GOLDEN_RATIO % 1
                 leaves[f"{path}.shape"] = Structure(str(tuple(leaf.shape)))
                 leaves[f"{path}[sampled]"] = leaf.reshape(-1)[(shares * leaf.numel()).long()]
+                leaves[path + _SUMS] = (summed or _sums)(leaf)
         abridged.append(replace(snapshot, leaves=leaves))
     return abridged
+
+
+def _sums(tensor: torch.Tensor) -> torch.Tensor:
+    """Of blocks of elements under random signs, so that no element goes unseen."""
+    values = tensor.reshape(-1)
+    if is_inexact(values):  # an infinity or a mask must count, and must not hide the others
+        is_usual = values.isfinite() & (values.real > MASK_CEILING)
+        marks = values.real.float().nan_to_num(1, 2, 3).clamp(min=-1)
+        values = values.where(is_usual, (marks * typical_size(values)).to(values.dtype))
+    wide = torch.promote_types(values.dtype, torch.float64) if is_inexact(values) else torch.int64
+    blocks = torch.nn.functional.pad(values.to(wide), (0, -len(values) % _BLOCKS))
+    blocks = blocks.view(_BLOCKS, -1)
+    signs = torch.from_numpy(numpy.random.RandomState(0).randint(2, size=blocks.size(1)) * 2 - 1)
+    sums = (blocks * signs).sum(1)
+    return (sums / blocks.size(1) ** 0.5).to(tensor.dtype) if is_inexact(values) else sums
+
+
+def _summed_slack(slack: torch.Tensor) -> torch.Tensor:
+    """For integers, more than 1 means any value."""
+    blocks = torch.nn.functional.pad(slack.reshape(-1), (0, -slack.numel() % _BLOCKS))
+    return 2 * blocks.view(_BLOCKS, -1).double().square().sum(1).sqrt()
 
 
 def _encode(content: dict[str, Any]) -> bytes:
@@ -196,7 +288,7 @@ def _encode(content: dict[str, Any]) -> bytes:
 
     def entry(leaf: Any) -> dict[str, Any]:
         if not isinstance(leaf, torch.Tensor):
-            return {"text": repr(leaf)}
+            return {"text": repr(leaf), "uses": leaf.uses, "positions": leaf.positions}
         is_narrow = leaf.is_floating_point() and leaf.element_size() < 4  # numpy lacks most
         array = (leaf.float() if is_narrow else leaf).numpy(force=True)
         arrays[name := checksum(leaf).replace(" ", "")] = array  # most calls repeat the first
@@ -221,7 +313,11 @@ def _decode(path: Path) -> dict[str, Any]:
 
         def leaf(entry: dict[str, Any]) -> Any:
             if "text" in entry:
-                return Structure(entry["text"])
+                positions = entry.get("positions")
+                uses = tuple(entry.get("uses", ()))
+                return Structure(
+                    entry["text"], uses, None if positions is None else tuple(positions)
+                )
             return torch.from_numpy(arrays[entry["array"]]).to(vars(torch)[entry["dtype"]])
 
         def snapshots(calls: list[Any]) -> list[Snapshot]:

@@ -1,5 +1,6 @@
-"""A model's tensors by name, and which of them are random."""
+"""A model's weights and inputs by name."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -7,35 +8,71 @@ from typing import Any
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from ...records import Case
-from ..model.copies import Model, call_factory, samples_of
-from ..model.digests import checksum
+from ..model.copies import Copy, Model, call_factory
+from ..model.leaves import is_wrapper, leaves, tensors_in
 from ..model.precision import widened
 from ..model.randomness import seed_all
-from ..model.samples import Sample
-from ..model.snapshot import tensors_in
+from ..model.samples import Sample, copy_samples
 from ..model.state import find_state, storage_of
+from ..workloads import workload
 
 
 def checkpoint(model: Model) -> dict[str, Any]:
     return model.state_dict(keep_vars=True) if isinstance(model, nn.Module) else {}
 
 
-def named_tensors(model: Model) -> dict[str, torch.Tensor]:
-    """Those in its checkpoint by their keys, and all others that it can reach by their paths."""
-    saved = {
-        key: value for key, value in checkpoint(model).items() if isinstance(value, torch.Tensor)
-    }
+def named_weights(model: Model) -> dict[str, Any]:
+    """All in its checkpoint by key, and all other tensors that it can reach by path."""
+    saved = checkpoint(model)
     known = set(map(id, saved.values()))
-    others = {path: t for path, t in find_state(model).tensors.items() if id(t) not in known}
-    return {name: t for name, t in (others | saved).items() if storage_of(t) and not t.is_quantized}
+    others = {
+        path: tensor
+        for path, tensor in find_state(model).tensors.items()
+        if id(tensor) not in known and (storage_of(tensor) or is_wrapper(tensor))
+    }
+    return others | saved
+
+
+def named_tensors(model: Model) -> dict[str, torch.Tensor]:
+    """Those of its weights that are plain tensors."""
+    return {name: value for name, value in named_weights(model).items() if is_plain(value)}
+
+
+def is_plain(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and bool(storage_of(value)) and not value.is_quantized
+
+
+def tensors_of(weight: object) -> list[torch.Tensor]:
+    """The tensor itself, or those that a quantised weight is made of."""
+    if isinstance(weight, torch.Tensor) and not is_wrapper(weight):
+        return [] if weight.is_meta or nn.parameter.is_lazy(weight) else [weight]
+    found = (leaf for _, leaf in leaves(weight, "", is_thorough=True))
+    return [leaf for leaf in found if isinstance(leaf, torch.Tensor) and not is_wrapper(leaf)]
 
 
 def named_inputs(samples: list[Sample]) -> dict[str, torch.Tensor]:
     calls = (tensors_in(sample.by_name) for sample in samples)
     return {
         f"sample {n} {path}": t for n, call in enumerate(calls, start=1) for path, t in call.items()
+    }
+
+
+def input_leaves(model: Model, sample: Sample) -> dict[str, Any]:
+    """All that one call is given. An argument has one path, be it passed by position or name."""
+    positions: list[str] = []
+    with suppress(ValueError, TypeError):  # a built-in has no signature
+        signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+        positions = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+    [own] = copy_samples([sample])
+    return {
+        path: leaf
+        for name, value in own.by_name.items()
+        for path, leaf in leaves(
+            value, f"args[{positions.index(name)}]" if name in positions else name, is_thorough=True
+        )
     }
 
 
@@ -48,19 +85,19 @@ def ties(model: Model) -> list[list[str]]:
     return [keys for keys in groups.values() if len(keys) > 1]
 
 
-def random_names(factory: Callable[..., Any], case: Case) -> set[str]:
-    """The tensors and inputs that other random numbers would change."""
+def in_order_of_use(copy: Copy, case: Case, names: list[str]) -> list[str]:
+    """Sorts weights by when a call first reads them, which no renaming changes. Uses up `copy`."""
+    weights = named_weights(copy.model)
+    side, watcher = workload(copy, case), _FirstUses()
+    with suppress(Exception), side.context(), watcher:
+        side.call(copy.samples[0])
 
-    def checksums(seed: int) -> dict[str, str]:
-        seed_all(seed)
-        model, samples = call_factory(factory, case)
-        tensors = named_tensors(model) | named_inputs(samples_of(case, samples))
-        return {name: checksum(tensor) for name, tensor in tensors.items()}
+    def first_use(name: str) -> int:
+        storages = filter(None, map(storage_of, tensors_of(weights[name])))
+        never = len(watcher.order)
+        return min((watcher.order.get(s.data_ptr(), never) for s in storages), default=never)
 
-    usual = checksums(0)
-    with _OtherDraws():  # type: ignore[no-untyped-call]
-        other = checksums(1)
-    return {name for name in usual if usual[name] != other.get(name)}
+    return sorted(names, key=first_use)
 
 
 def wide_tables(
@@ -70,18 +107,19 @@ def wide_tables(
     with suppress(Exception), widened(precision):
         seed_all()
         tensors = named_tensors(call_factory(factory, case)[0])
-        return {name: t for name, t in tensors.items() if not isinstance(t, nn.Parameter)}
+        return {name: t.data for name, t in tensors.items() if not isinstance(t, nn.Parameter)}
     return {}
 
 
-class _OtherDraws(TorchDispatchMode):
-    """Changes the numbers also where a factory seeds itself."""
+class _FirstUses(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.order: dict[int, int] = {}  # by the address of a storage
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if torch.Tag.nondeterministic_seeded in getattr(op, "tags", ()):
-            generator = kwargs.get("generator")
-            torch.rand(1, generator=generator, device=generator.device if generator else "cpu")
-        return op(*args, **kwargs)
+        for value in tree_leaves((args, kwargs)):
+            for storage in filter(None, map(storage_of, tensors_of(value))):
+                self.order.setdefault(storage.data_ptr(), len(self.order))
+        return op(*args, **(kwargs or {}))

@@ -1,6 +1,7 @@
 """The correctness check: compares the sides, and works out whose fault a difference is."""
 
 import functools
+import json
 import traceback
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -13,16 +14,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ...records import Case, Discrepancy, Failure, Omission, OutputError, Status
 from ...units import some
 from ..model.copies import Copies
+from ..model.leaves import Opaque, is_inexact
 from ..model.precision import widened
-from ..model.snapshot import SIDE_EFFECTS, Opaque, Role, Snapshot, is_inexact
+from ..model.snapshot import SIDE_EFFECTS, Role, Snapshot, leaf_of
 from ..workloads import workload
 from ..workloads.base import Workload
 from .closeness import discrepancy
-from .compare import Comparison
 from .draws import SameDraws
 from .exact import Names, count_nan, has_finite
 from .rules import Rules, matches
 from .ties import find_slack
+from .tolerance import Tolerance
 
 __all__ = ["Checker", "Rules", "nan_failure"]
 
@@ -40,7 +42,7 @@ class Checker:
         self._failed_precisions: list[torch.dtype] = []
         slack = functools.cache(lambda: find_slack(expected, self._rerun))
         names = Names(f"with `{rules.case.backend.name}`", "in eager")
-        self.comparison = Comparison(
+        self.comparison = Tolerance(
             expected, self._rules, functools.cache(self._precise), slack, names
         )
 
@@ -63,8 +65,8 @@ class Checker:
 
     def discrepancy(self, actual: list[Snapshot]) -> Discrepancy | None:
         pairs = (
-            (actual[number].leaves.get(path), leaf)
-            for number, path, leaf in self._leaves(Role.OUTPUT)
+            (leaf_of(actual, snapshot, path), leaf)
+            for snapshot, path, leaf in self._leaves(Role.OUTPUT)
         )
         return discrepancy(
             [
@@ -92,6 +94,14 @@ class Checker:
             yield f"eager's own rounding is about as large as the values of {some(drowned)}"
 
     def omissions(self) -> Iterator[Omission]:
+        outputs = self._leaves(Role.OUTPUT)
+        if unread := {path: leaf for _, path, leaf in outputs if isinstance(leaf, Opaque)}:
+            path, leaf = next(iter(unread.items()))
+            pattern = json.dumps(path.removeprefix("output").lstrip(".") or "*")
+            yield Omission(
+                f"{some(unread)} can't be compared, as nothing inside {leaf} can be read",
+                f"Return its values, or leave it out: `outputs: {{{pattern}: {{ignore: true}}}}`.",
+            )
         roles = (Role.OUTPUT, Role.GRADIENT, *[Role.INPUT] * self._reference.mutates_inputs)
         tensors = (leaf for role in roles for _, _, leaf in self._leaves(role))
         if not any(isinstance(t, torch.Tensor) and t.count_nonzero() for t in tensors):
@@ -104,9 +114,6 @@ class Checker:
             )
 
     def notes(self) -> Iterator[str]:
-        opaque = (path for _, path, leaf in self._leaves(Role.OUTPUT) if isinstance(leaf, Opaque))
-        if paths := list(opaque):
-            yield f"Only the type was compared, as nothing inside can be seen: {some(paths)}."
         if ignored := [rule.pattern for rule in self._case.outputs if rule.ignore]:
             yield f"Ignored, as the spec says: {some(ignored)}."
         if unseen := [word for role, word in SIDE_EFFECTS.items() if role in self._rules.unseen]:
@@ -130,12 +137,12 @@ class Checker:
             return "no output holds a finite number that counts, so there is nothing to compare"
         return None
 
-    def _leaves(self, role: Role) -> Iterator[tuple[int, str, Any]]:
-        """The reference's that aren't ignored, each with its snapshot's number."""
-        for number, snapshot in enumerate(self._expected):
+    def _leaves(self, role: Role) -> Iterator[tuple[Snapshot, str, Any]]:
+        """The reference's that aren't ignored, each with its snapshot."""
+        for snapshot in self._expected:
             for path, leaf in snapshot.leaves.items() if snapshot.role is role else ():
                 if not self._rules.ignores(role, path):
-                    yield number, path, leaf
+                    yield snapshot, path, leaf
 
     def _rerun(
         self, mode: TorchDispatchMode | None = None, precision: torch.dtype | None = None

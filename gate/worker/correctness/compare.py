@@ -1,294 +1,125 @@
-"""Decides whether two sides did the same thing."""
+"""Compares two recordings, leaf by leaf. Only the rule for how close is close varies.
 
-import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+A backend against eager, this tree against the base and today against stored outputs all come here.
+No rule is asked about what no rounding explains: a leaf that is gone or can't be read, another
+form, or a NaN or an infinity in another place.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from ...records import Failure, OutputError, Similarity, Status
-from ..model.snapshot import Role, Snapshot, is_inexact
-from . import similarity
-from .closeness import distance, gap, slope, typical_size
-from .exact import ABSENT, Names, describe_elements, element_problem, form_problem
-from .rules import Rules
-from .scales import local_scales
-from .ties import alternative_of, slope_of
+from ..model.leaves import Opaque, Structure, is_inexact
+from ..model.snapshot import Recording, Role, Snapshot
+from .exact import ABSENT, Names, element_problem, form_problem
 
-# How many times eager's own rounding error the candidate may have.
-_WORST_FACTOR, _RMS_FACTOR = 4.0, 3.0
-# A gradient this far below the model's largest may be nothing but rounding noise.
-_NOISE_SHARE = 1e-2
-# A small gradient is a long float32 sum of large terms, which eager adds up in float64. So it may
-# be off by this share of the largest gradient, but no more than this share of itself.
-_SUM_SHARE_OF_LARGEST, _SUM_SHARE = 3e-5, 3e-3
-# With this much error of its own, eager has no digit right.
-_ALL_NOISE = 0.25
-# Noise is no larger than so many roundings of a value of 1, and two draws differ by up to so much.
-_NOISE_ULPS, _NOISE_FACTOR = 1000, 30
-_SHARED_SCALE = (Role.GRADIENT, Role.PARAMETER)
-_MEANT_TO_DIFFER = (
-    "A model that is meant to differ, such as a quantised one, is better judged by `quality`, or "
-    "by `top_k`, `kl` or `cosine` under `outputs`."
-)
 
-Rerun = Callable[[], list[Snapshot] | None]
+class Pair(NamedTuple):
+    """One leaf on both sides. Either may be ABSENT."""
+
+    snapshot: Snapshot  # the expected side's
+    path: str
+    actual: Any
+    expected: Any
+
+    @property
+    def name(self) -> str:
+        return self.snapshot.name(self.path)
+
+
+class Fault(Enum):
+    VALUE = auto()
+    PRECISION = auto()
+    FORM = auto()
+    UNREADABLE = auto()
 
 
 @dataclass(frozen=True)
-class _Problem:
-    text: str
+class Problem:
+    text: str  # continues the leaf's name
     error: float | None = None
     allowed: float | None = None
     remedy: str = ""
     covering_tolerance: float | None = None
+    fault: Fault = Fault.VALUE
 
 
-@dataclass
-class Comparison:
-    """Holds the reference's snapshots, to judge others against.
-
-    The two reruns cost further eager calls, so they are only made for a tensor that is
-    beyond its tolerance. `precise` is a run in higher precision, and `slack` comes from `ties`.
-    """
-
-    expected: list[Snapshot]
-    rules: Rules
-    precise: Rerun
-    slack: Rerun
-    names: Names
-    excused: list[str] = field(default_factory=list)  # the paths that passed by their slack
-    drowned: list[str] = field(default_factory=list)  # those that eager itself barely gets right
-    errors: dict[str, OutputError] = field(default_factory=dict)
-    tallies: dict[str, similarity.Tally] = field(default_factory=dict)
-    is_lossy: bool = False  # an output was left to `quality`
+class Difference(NamedTuple):
+    pair: Pair
+    problem: Problem
 
     @property
-    def similarities(self) -> tuple[Similarity, ...]:
-        found = ((path, tally.achieved()) for path, tally in self.tallies.items())
-        return tuple(Similarity(path, *item) for path, each in found for item in each.items())
+    def text(self) -> str:
+        return f"{self.pair.name} {self.problem.text}"
 
-    def failure(self, actual: list[Snapshot]) -> Failure | None:
-        problems = list(self._problems(actual))
-        if not problems:
-            return None
-        first_by_tensor: dict[tuple[Role, str], _Problem] = {}
-        for tensor, problem in problems:
-            first_by_tensor.setdefault(tensor, problem)
-        first, *others = first_by_tensor.values()
-        remedy = first.remedy
-        if all(coverings := [problem.covering_tolerance or 0 for _, problem in problems]):
-            setting = f"`tolerance: {max(coverings) * 1.05:.2g}`"
-            remedy = f"If rounding explains it, {setting} would pass."
-            if max(coverings) > _ALL_NOISE:
-                remedy = f"It would take {setting} to pass, which is too much for rounding."
-            if self.rules.may_be_lossy:
-                remedy += f" {_MEANT_TO_DIFFER}"
-        causes = tuple(problem.text for problem in others)
-        return Failure(Status.FAIL_ACCURACY, first.text, first.error, first.allowed, remedy, causes)
 
-    def _problems(self, actual: list[Snapshot]) -> Iterator[tuple[tuple[Role, str], _Problem]]:
-        for number, (got, wanted) in enumerate(zip(actual, self.expected, strict=True)):
-            for path in wanted.leaves | got.leaves:
-                if self.rules.ignores(wanted.role, path):
-                    continue
-                if problem := self._problem(got.leaves.get(path, ABSENT), number, path):
-                    self._note(wanted, path, problem.error, problem.allowed)
-                    named = replace(problem, text=f"{wanted.name(path)} {problem.text}")
-                    yield (wanted.role, path), named
-        for path, tally in self.tallies.items():
-            if found := tally.shortfall():
-                self._note(Snapshot(Role.OUTPUT, "", {}), path, found.error, found.allowed)
-                yield (Role.OUTPUT, path), _Problem(f"`{path}` {found.problem}", *found[1:])
+class Rule(Protocol):
+    @property
+    def names(self) -> Names: ...
 
-    def _problem(self, actual: Any, number: int, path: str) -> _Problem | None:
-        snapshot = self.expected[number]
-        expected, rule = snapshot.leaves.get(path, ABSENT), self.rules.rule(snapshot.role, path)
-        if text := form_problem(actual, expected, self.names):
-            return _Problem(text)
-        if is_inexact(expected) and similarity.applies(rule, expected):
-            text = element_problem(actual, expected, self.names, finite_only=snapshot.resized)
-            self.tallies.setdefault(path, similarity.Tally(rule)).add(actual, expected)
-            return _Problem(text) if text else None
-        if not isinstance(expected, torch.Tensor) or torch.equal(actual, expected):
-            if is_inexact(expected):
-                self._note(
-                    snapshot, path, 0, self.rules.tolerance(snapshot.role, path, expected.dtype)
-                )
-            return None
-        check: Callable[[torch.Tensor | None], _Problem | None]
-        if not is_inexact(expected):
-            check = functools.partial(self._integer_problem, actual, number, path)
-        elif text := element_problem(actual, expected, self.names, finite_only=snapshot.resized):
-            return _Problem(text)
-        else:
-            check = functools.partial(self._float_problem, actual, number, path)
-        if not (problem := check(None)):
-            return None
-        if snapshot.role is Role.OUTPUT and self.rules.may_be_lossy and self.rules.case.quality:
-            self.is_lossy = True
-            return None
-        is_exact = self.rules.tolerance(snapshot.role, path, torch.float32) == 0
-        slack = None if is_exact else _leaf_of(self.slack, number, path)
-        if slack is None or self._is_rescaled(actual, number, path):
-            return problem
-        if problem := check(slack):
-            return problem
-        self.excused.append(path)
+    def covers(self, pair: Pair) -> bool:
+        """Whether the leaf is to be compared at all."""
+
+    def judge(self, pair: Pair) -> Problem | None:
+        """For two tensors of one shape and dtype, which are finite in the same places."""
+
+
+def compare(actual: Recording, expected: Recording, rule: Rule) -> Iterator[Difference]:
+    """Yields the differences in the order in which the expected side recorded their leaves."""
+    by_key = {snapshot.key: snapshot for snapshot in actual}
+    for wanted in expected:
+        got = by_key.get(wanted.key)
+        for pair in pairs(got.leaves if got else {}, wanted):
+            if rule.covers(pair) and (problem := _problem(pair, rule)):
+                yield Difference(pair, problem)
+
+
+def pairs(actual: Mapping[str, Any], expected: Snapshot) -> Iterator[Pair]:
+    """Under the expected side's paths, also where a tuple has since gained names."""
+    paths = matching_paths(actual, expected.leaves)
+    for path in dict.fromkeys([*expected.leaves, *paths]):
+        got = actual[paths[path]] if path in paths else ABSENT
+        yield Pair(expected, path, got, expected.leaves.get(path, ABSENT))
+
+
+def matching_paths(actual: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, str]:
+    """Each of the actual paths, under the one that the expected side would give it."""
+    paths = {path: path for path in actual}
+    for path in expected:
+        if f"{path}[0]" not in expected or f"{path}[0]" in paths or path not in paths:
+            continue
+        old, new = expected[path], actual[paths[path]]
+        if isinstance(old, Structure) and isinstance(new, Structure):
+            for before, now in zip(old.positions or (), new.positions or (), strict=False):
+                paths = {_moved(p, path + now, path + before): own for p, own in paths.items()}
+    return paths
+
+
+def _moved(path: str, start: str, other_start: str) -> str:
+    is_inside = path == start or path.startswith((f"{start}.", f"{start}["))
+    return other_start + path.removeprefix(start) if is_inside else path
+
+
+def _problem(pair: Pair, rule: Rule) -> Problem | None:
+    snapshot, _, actual, expected = pair
+    if snapshot.role is Role.OVERWRITTEN:  # to stop overwriting harms nobody
+        is_new = expected is ABSENT
+        text = f"is {rule.names.contrast('overwritten', 'kept')}"
+        return Problem(text, fault=Fault.FORM) if is_new else None
+    if expected is ABSENT and actual is None:  # a new field that holds nothing
         return None
-
-    def _note(
-        self, snapshot: Snapshot, path: str, error: float | None, allowed: float | None
-    ) -> None:
-        """For the reports: every output, and whatever else is beyond its tolerance."""
-        if error is None or not allowed or (snapshot.role is not Role.OUTPUT and error <= allowed):
-            return
-        name = path if snapshot.role is Role.OUTPUT else f"{snapshot.role} {path}"
-        if not (worst := self.errors.get(name)) or error / allowed > worst.error / worst.allowed:
-            self.errors[name] = OutputError(name, float(error), allowed)
-
-    def _integer_problem(
-        self, actual: torch.Tensor, number: int, path: str, slack: torch.Tensor | None
-    ) -> _Problem | None:
-        """In a tie of two, only the other will do. A wider tie has too many outcomes to list."""
-        if slack is not None:
-            slack = (slack > 1) | (actual == _leaf_of(self.slack, number, alternative_of(path)))
-        text = element_problem(actual, self.expected[number].leaves[path], self.names, slack=slack)
-        return _Problem(text) if text else None
-
-    def _is_rescaled(self, actual: torch.Tensor, number: int, path: str) -> bool:
-        """A ReLU's kinks give a gradient enough slack to hide a wrong factor, so look for that."""
-        expected = self.expected[number].leaves[path]
-        tipped = _leaf_of(self.slack, number, slope_of(path))
-        if tipped is None:
-            return False
-        exact = _leaf_of(self.precise, number, path)
-        eager = 0.0 if exact is None else _WORST_FACTOR * slope(exact, expected)
-        allowed = self.rules.tolerance(Role.GRADIENT, path, expected.dtype) + _SUM_SHARE
-        return slope(actual, expected) > allowed + float(tipped) + eager
-
-    def _float_problem(
-        self, actual: torch.Tensor, number: int, path: str, slack: torch.Tensor | None
-    ) -> _Problem | None:
-        snapshot = self.expected[number]
-        expected = snapshot.leaves[path]
-        allowed = tolerance = self.rules.tolerance(snapshot.role, path, expected.dtype)
-        is_result = snapshot.role in (Role.OUTPUT, Role.INPUT)
-        scales = local_scales(expected) if is_result else []
-        whole = typical_size(expected)
-        found = gap(actual, expected, [*scales, _scalar(whole)], allowed, slack)
-        if not found.beyond:
-            self._note(snapshot, path, found.worst, allowed)
-            return None
-        # Whoever asks for less than the usual tolerance means it, whatever eager's own error.
-        is_strict = allowed < self.rules.usual_tolerance(expected.dtype)
-        exact = None if is_strict else _leaf_of(self.precise, number, path)
-        if exact is not None and _is_noise(exact, expected, snapshot):
-            self.drowned.append(path)
-            error, allowed = _against_noise(actual, expected, exact)
-        elif exact is not None and _is_credible(exact, expected, snapshot.role):
-            error, allowed, noise = _arbitrate(actual, expected, exact, snapshot, allowed, slack)
-            if noise > _ALL_NOISE:
-                self.drowned.append(path)
-            elif is_result and error <= allowed:
-                scales = local_scales(exact, expected, tolerance)
-                error, allowed = _against_exact(actual, expected, exact, scales, tolerance, slack)
-        else:
-            scale = min(whole, float(scales[0]) if scales else whole)
-            scale = max(scale, _NOISE_SHARE * _largest_size(snapshot))
-            error = gap(actual, expected, scale, slack=slack).worst
-        if error <= allowed:
-            self._note(snapshot, path, error, allowed)
-            return None
-        text = describe_elements(actual, expected, found.worst_index, found.beyond, self.names)
-        return _Problem(text, error, allowed, covering_tolerance=found.worst)
-
-
-def _leaf_of(rerun: Rerun, number: int, path: str) -> torch.Tensor | None:
-    snapshots = rerun()
-    leaf = snapshots[number].leaves.get(path) if snapshots else None
-    return leaf if is_inexact(leaf) else None
-
-
-def _is_credible(exact: torch.Tensor, expected: torch.Tensor, role: Role) -> bool:
-    """A model that computes something else in another dtype says nothing about its rounding."""
-    if exact.shape != expected.shape:
-        return False
-    return role in _SHARED_SCALE or gap(expected, exact, typical_size(exact)).rms < _ALL_NOISE
-
-
-def _is_noise(exact: torch.Tensor, expected: torch.Tensor, snapshot: Snapshot) -> bool:
-    """A buffer or output that is truly about zero, like the mean of what was just normalised.
-
-    A wider dtype shrinks such a tensor by orders of magnitude, which it does to no real value.
-    """
-    if (
-        snapshot.role in _SHARED_SCALE
-        or exact.shape != expected.shape
-        or exact.dtype is expected.dtype
+    if text_of_form := form_problem(actual, expected, rule.names):
+        return Problem(text_of_form, fault=Fault.FORM)
+    if isinstance(expected, Opaque):
+        return Problem(f"is {expected}, which can't be read", fault=Fault.UNREADABLE)
+    if not isinstance(expected, torch.Tensor):
+        return None
+    may_differ = is_inexact(expected) and not torch.equal(actual, expected)
+    if may_differ and (
+        misplaced := element_problem(actual, expected, rule.names, snapshot.resized)
     ):
-        return False
-    size = typical_size(expected)
-    return (
-        typical_size(exact) <= _NOISE_SHARE * size
-        and size < _NOISE_ULPS * torch.finfo(expected.dtype).eps
-    )
-
-
-def _against_noise(
-    actual: torch.Tensor, expected: torch.Tensor, exact: torch.Tensor
-) -> tuple[float, float]:
-    """Another order of summing gives other noise, of any size that the dtype's rounding allows."""
-    floor = torch.finfo(expected.dtype).eps
-    eager, candidate = (
-        float(distance(side, exact).nan_to_num(0, 0).max()) for side in (expected, actual)
-    )
-    return candidate, max(_NOISE_FACTOR * eager, min(floor, 1e-6))
-
-
-def _arbitrate(
-    actual: torch.Tensor,
-    expected: torch.Tensor,
-    exact: torch.Tensor,
-    snapshot: Snapshot,
-    tolerance: float,
-    slack: torch.Tensor | None,
-) -> tuple[float, float, float]:
-    """The candidate's error against the precise run, what is allowed, and eager's own RMS error."""
-    scale = typical_size(exact)
-    eager = gap(expected, exact, scale)
-    is_noise = not scale or eager.rms > _ALL_NOISE
-    largest = _largest_size(snapshot)
-    if is_noise and scale < _NOISE_SHARE * largest:
-        scale = largest  # truly zero, like the gradient of a bias in front of a batch norm
-        eager = gap(expected, exact, scale)
-    elif largest and scale and expected.dtype is not torch.float64:
-        tolerance += min(_SUM_SHARE_OF_LARGEST * largest / scale, _SUM_SHARE)
-    return *_against_exact(actual, expected, exact, scale, tolerance, slack), eager.rms
-
-
-def _against_exact(
-    actual: torch.Tensor,
-    expected: torch.Tensor,
-    exact: torch.Tensor,
-    scale: float | list[torch.Tensor],
-    tolerance: float,
-    slack: torch.Tensor | None,
-) -> tuple[float, float]:
-    eager, candidate = gap(expected, exact, scale), gap(actual, exact, scale, slack=slack)
-    worst = candidate.worst, tolerance + _WORST_FACTOR * eager.worst
-    overall = candidate.rms, tolerance + _RMS_FACTOR * eager.rms
-    return max(worst, overall, key=lambda pair: pair[0] / pair[1])
-
-
-def _scalar(value: float) -> torch.Tensor:
-    return torch.tensor(value, dtype=torch.float64)
-
-
-@functools.lru_cache(maxsize=1)  # asked once for each of a snapshot's tensors
-def _largest_size(snapshot: Snapshot) -> float:
-    """Gradients share one scale, and so do parameters. Outputs each have their own."""
-    if snapshot.role not in _SHARED_SCALE:
-        return 0.0
-    return max(typical_size(leaf) for leaf in snapshot.leaves.values() if is_inexact(leaf))
+        return Problem(misplaced)
+    return rule.judge(pair)

@@ -13,11 +13,11 @@ from ...protocol import Order, Reply
 from ...records import Case, DType, Status
 from ...system.files import digest
 from ..model.digests import checksum
+from ..model.leaves import leaves
 from ..model.loading import load_function
 from ..model.placement import cast, move
 from ..model.randomness import seed_all
 from ..model.samples import Sample, copy_samples, parse_samples
-from ..model.snapshot import leaves
 from ..process.failures import CaseFailed, FailedAt, headline, print_traceback
 from ..workloads.base import Workload
 

@@ -14,6 +14,7 @@ from ..model.snapshot import Role
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3}
 _COARSE_TOLERANCE = 2e-2  # bfloat16 and below
 _DEFAULT = OutputRule("")
+_ABOUT_OUTPUTS = (Role.OUTPUT, Role.ALIASING, Role.OVERWRITTEN)
 
 
 def default_tolerance(dtype: torch.dtype) -> float:
@@ -37,7 +38,7 @@ class Rules:
         return self.case.backend.use not in BACKENDS or bool(self.case.onnx_file)
 
     def rule(self, role: Role, path: str) -> OutputRule:
-        rules = self.case.outputs if role in (Role.OUTPUT, Role.ALIASING) else ()
+        rules = self.case.outputs if role in _ABOUT_OUTPUTS else ()
         return next((rule for rule in rules if matches(rule, path)), _DEFAULT)
 
     def ignores(self, role: Role, path: str) -> bool:

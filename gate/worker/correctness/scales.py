@@ -31,15 +31,15 @@ def local_scales(
     whole = size_without_outliers(tensor)
     scales = [torch.tensor(whole, dtype=torch.float64)]
     axes = [a for a, n in enumerate(tensor.shape) if 1 < n <= tensor.numel() // _SMALLEST_SLICE]
-    sizes = _slice_sizes(tensor, None, axes)
-    noises = sizes if noisy is None else _slice_sizes(tensor, noisy, axes)
+    sizes = slice_sizes(tensor, None, axes)
+    noises = sizes if noisy is None else slice_sizes(tensor, noisy, axes)
     for size, noise in zip(sizes, noises, strict=True):
         floor = size if noisy is None else noise / tolerance
         scales.append((_SLICE_FACTOR * torch.maximum(size, floor)).where(size > 0, whole or 1))
     return scales
 
 
-def _slice_sizes(
+def slice_sizes(
     tensor: torch.Tensor, other: torch.Tensor | None, axes: list[int]
 ) -> list[torch.Tensor]:
     """The root mean square at each index of each axis: of the tensor, or its gap to the other."""

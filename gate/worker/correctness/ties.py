@@ -14,7 +14,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from ..model.snapshot import Role, Snapshot, is_inexact
+from ..model.leaves import is_inexact
+from ..model.snapshot import Recording, Role, Snapshot, leaf_of
 from .closeness import distance, slope, typical_size
 from .rules import default_tolerance
 
@@ -47,24 +48,41 @@ _KINKS = {aten.relu.default, aten.relu_.default}
 
 
 def find_slack(
-    expected: list[Snapshot], rerun: Callable[[TorchDispatchMode], list[Snapshot]]
-) -> list[Snapshot]:
-    """Snapshots that match `expected`, with a leaf for each tensor that has any slack."""
+    expected: Recording, rerun: Callable[[TorchDispatchMode], Recording], nudge: float | None = None
+) -> Recording:
+    """Snapshots that match `expected`, with a leaf for each tensor that has any slack.
+
+    `nudge` is the share by which rounding may move a value, if its dtype doesn't tell.
+    """
     slack = [replace(snapshot, leaves={}) for snapshot in expected]
     for trial in range(2 * _PAIRS):
-        perturbation = _Perturbation(seed=trial // 2, direction=(-1) ** trial)
+        perturbation = _Perturbation(seed=trial // 2, direction=(-1) ** trial, share=nudge)
         try:
             tipped = rerun(perturbation)
         except Exception:  # a tipped decision may lead nowhere, which shows nothing
             continue
         if not perturbation.decisions:
             break
-        for found, original, moved in zip(slack, expected, tipped, strict=True):
+        for found, original in zip(slack, expected, strict=True):
             for path, leaf in original.leaves.items():
-                other: Any = moved.leaves.get(path)
+                other = leaf_of(tipped, original, path)
                 if _can_subtract(leaf, other) and not torch.equal(leaf, other):
                     (_widen if is_inexact(leaf) else _note_alternatives)(found, path, leaf, other)
     return slack
+
+
+def nudge_for(dtype: torch.dtype) -> float:
+    """The share by which rounding in that dtype may move a value."""
+    return _FLOAT32_NUDGE if dtype is torch.float32 else default_tolerance(dtype)
+
+
+def tied(
+    actual: torch.Tensor, slack: Recording | None, snapshot: Snapshot, path: str
+) -> torch.Tensor | None:
+    """Which integers a tie explains. In a tie of two, only the other value will do."""
+    if (others := leaf_of(slack, snapshot, path)) is None:
+        return None
+    return torch.logical_or(actual == leaf_of(slack, snapshot, _alternative_of(path)), others > 1)
 
 
 def slope_of(path: str) -> str:
@@ -72,7 +90,7 @@ def slope_of(path: str) -> str:
     return f"slope of {path}"
 
 
-def alternative_of(path: str) -> str:
+def _alternative_of(path: str) -> str:
     """The path under which an integer tensor's slack holds the first other value of each element.
 
     Under its own path is how many other values each has taken: 0, 1, or 2 for more.
@@ -84,7 +102,7 @@ def _note_alternatives(
     slack: Snapshot, path: str, original: torch.Tensor, moved: torch.Tensor
 ) -> None:
     counts = slack.leaves.setdefault(path, torch.zeros(original.shape, dtype=torch.float32))
-    others = slack.leaves.setdefault(alternative_of(path), original.double())
+    others = slack.leaves.setdefault(_alternative_of(path), original.double())
     is_new = (moved != original) & (moved != others)
     others.copy_(torch.where(is_new & (counts == 0), moved.double(), others))
     counts.add_(is_new).clamp_(max=2)
@@ -106,11 +124,11 @@ def _can_subtract(one: object, other: object) -> bool:
 
 
 class _Perturbation(TorchDispatchMode):
-    def __init__(self, seed: int, direction: int) -> None:
+    def __init__(self, seed: int, direction: int, share: float | None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.decisions = 0
         self._generator = torch.Generator().manual_seed(seed)
-        self._direction = direction
+        self._direction, self._share = direction, share
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -150,7 +168,7 @@ class _Perturbation(TorchDispatchMode):
         values = x.double().nan_to_num(torch.nan, 1e300, -1e300)
         if not x.is_floating_point():
             return values + noise / 4  # breaks ties, and nothing else
-        share = _FLOAT32_NUDGE if x.dtype is torch.float32 else default_tolerance(x.dtype)
+        share = self._share or nudge_for(x.dtype)
         return values + noise * share * (values.abs() + (typical_size(x) or 1.0))
 
 

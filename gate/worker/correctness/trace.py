@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..backends.dynamo import place
-from ..model.snapshot import leaves
+from ..model.leaves import leaves
 from ..model.state import find_state
 
 _NOT_THE_MODEL = tuple(

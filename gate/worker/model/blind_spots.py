@@ -1,13 +1,26 @@
-"""Takes away what would hide a fault: parameters of zeros, and masks that hide nothing."""
+"""Takes away what would hide a fault: constant or equal weights, and masks that hide nothing."""
 
+import math
 import zlib
+from enum import IntEnum
 
 import torch
 from torch import nn
 
-from .state import find_state, storage_of
+from .digests import checksum
+from .state import find_state, saved_buffers, storage_of
 
 _TINY = 1e-4  # a layer scale starts at 1e-6, which hides as much as zero does
+_MAX_TWIN = 2**14  # elements. Biases and norms tell copied layers apart, at no cost in memory
+
+
+class Fill(IntEnum):
+    """Which tensors get seeded values. Each step includes those before it."""
+
+    NOTHING = 0
+    ZEROS_AND_ONES = 1  # among the parameters
+    PARAMETERS = 2  # all that are constant, or equal to another
+    BUFFERS = 3  # the constant ones in the checkpoint, such as running statistics
 
 
 def generator_for(name: str) -> torch.Generator:
@@ -15,35 +28,77 @@ def generator_for(name: str) -> torch.Generator:
     return torch.Generator().manual_seed(zlib.crc32(name.encode(errors="replace")))
 
 
-def constant_parameters(model: object) -> dict[str, torch.Tensor]:
-    """Those of zeros, and those of ones, which hide whether they are used at all."""
+def constants(model: object, fill: Fill) -> dict[str, torch.Tensor]:
+    """The tensors whose values would hide whether, and where, they are used."""
+    state = find_state(model)
+    floats = {
+        path: tensor
+        for path, tensor in state.tensors.items()
+        if type(tensor) in (nn.Parameter, torch.Tensor) and storage_of(tensor) and tensor.numel()
+        if tensor.is_floating_point() and tensor.element_size() > 1
+    }
+    parameters: dict[str, torch.Tensor] = {
+        p: t for p, t in floats.items() if type(t) is nn.Parameter
+    }
+    found = {path: t for path, t in parameters.items() if _is_zero_or_ones(t)}
+    if fill >= Fill.PARAMETERS:
+        found |= {path: t for path, t in parameters.items() if _is_constant(t)}
+        found |= _twins(parameters)
+    if fill >= Fill.BUFFERS:
+        # One outside the checkpoint may be padding or scratch space, and a scalar may be a flag.
+        saved = saved_buffers(state)
+        found |= {
+            p: t for p, t in floats.items() if id(t) in saved and t.numel() > 1 and _is_constant(t)
+        }
+    return found if fill else {}
 
-    def is_constant(tensor: torch.Tensor) -> bool:
-        first = float(tensor.detach().reshape(-1)[0])
-        return (abs(first) < _TINY or (first == 1 and tensor.numel() > 1)) and bool(
-            (tensor == first).all()
-        )
 
+def fill_constants(model: object, fill: Fill) -> None:
+    """A vector keeps its sign, as it may be a variance or a scale."""
+    for path, tensor in constants(model, fill).items():
+        noise, generator = torch.empty(tensor.shape, dtype=torch.float32), generator_for(path)
+        values = tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
+        if not _is_zero_or_ones(tensor):
+            values = values * noise.uniform_(1.02, 1.2, generator=generator).to(tensor.device)
+        else:
+            if tensor.dim() > 1 and type(tensor) is nn.Parameter:
+                noise.normal_(0, 0.3 * tensor[0].numel() ** -0.5, generator=generator)
+            else:
+                noise.uniform_(0.01, 0.1, generator=generator)
+            values = noise.to(tensor.device) + values.float().round()
+        tensor.data = torch.empty_like(tensor).copy_(values)
+
+
+def _first(tensor: torch.Tensor) -> float:
+    return float(tensor.detach()[(0,) * tensor.dim()])
+
+
+def _is_constant(tensor: torch.Tensor) -> bool:
+    """A single element is, if it is one. Any other may well have been drawn."""
+    first, last = _first(tensor), float(tensor.detach()[(-1,) * tensor.dim()])
+    if tensor.numel() == 1:
+        return first == 1
+    return math.isfinite(first) and first == last and bool((tensor == first).all())
+
+
+def _is_zero_or_ones(tensor: torch.Tensor) -> bool:
+    if abs(first := _first(tensor)) < _TINY:
+        return bool((tensor == first).all())
+    return first == 1 and tensor.numel() > 1 and _is_constant(tensor)
+
+
+def _twins(parameters: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Those that equal another without being tied to it, as in layers that were deep-copied."""
+    groups: dict[object, dict[str, torch.Tensor]] = {}
+    for path, tensor in parameters.items():
+        if tensor.numel() <= _MAX_TWIN:
+            groups.setdefault(checksum(tensor), {})[path] = tensor
     return {
         path: tensor
-        for path, tensor in find_state(model).tensors.items()
-        if type(tensor) is nn.Parameter and tensor.is_floating_point() and tensor.element_size() > 1
-        if storage_of(tensor) and tensor.numel() and is_constant(tensor)
+        for group in groups.values()
+        if 1 < len(group) == len({tensor.data_ptr() for tensor in group.values()})
+        for path, tensor in group.items()
     }
-
-
-def fill_constants(model: object) -> bool:
-    """Whether there were any. A vector stays positive, as it may be a variance or a scale."""
-    found = constant_parameters(model)
-    for path, parameter in found.items():
-        noise = torch.empty(parameter.shape, dtype=torch.float32)
-        if parameter.dim() > 1:
-            noise.normal_(0, 0.3 * parameter[0].numel() ** -0.5, generator=generator_for(path))
-        else:
-            noise.uniform_(0.01, 0.1, generator=generator_for(path))
-        values = noise.to(parameter.device) + parameter.detach().float().round()
-        parameter.data = torch.empty_like(parameter).copy_(values)
-    return bool(found)
 
 
 def hide_part(mask: torch.Tensor) -> bool:

@@ -17,15 +17,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...catalog.workloads import TRAINING
+from ...catalog.workloads import GENERATION, TRAINING
 from ...records import Case, DType, Status
 from ..devices import Hardware, open_base
 from ..process.clock import imports_discounted, loading_seconds
 from ..process.failures import CaseFailed, headline
-from .blind_spots import constant_parameters, fill_constants
+from .blind_spots import Fill, constants, fill_constants
 from .digests import checksum
 from .placement import cast, move
-from .randomness import disable_dropout, seed_all
+from .randomness import disable_dropout, dropout_rates, seed_all
 from .sample_files import load_samples
 from .samples import Sample, copy_samples, parse_samples
 from .state import State, find_state, storage_of
@@ -39,7 +39,7 @@ _LARGE_MODEL, _LARGE_TENSOR = 2**25, 2**16  # bytes
 class Copy:
     model: Model
     samples: list[Sample]
-    dropout: dict[str, float]  # the rates that were switched off
+    dropout: dict[str, float]  # its rates in training, also where they were switched off
     hardware: Hardware
 
 
@@ -47,7 +47,8 @@ class Copies:
     def __init__(
         self, factory: Callable[..., Any], case: Case, hardware: Hardware, may_share: bool = True
     ) -> None:
-        self.fills = False  # whether copies get seeded values in their constant parameters
+        self.fill = Fill.NOTHING  # which of a copy's constants get seeded values
+        self.keeps_dropout = False
         self._factory = factory
         self._hardware, self._base_hardware = hardware, open_base(hardware)
         self._case = case
@@ -58,7 +59,15 @@ class Copies:
         self.seconds = loading_seconds() - start
         self._samples = samples_of(case, samples)
         self._state = find_state(self._original)
-        self.constants = constant_parameters(self._original).keys()
+        # A decoder's constant buffers are its cache, which starts empty for a reason.
+        fullest = Fill.PARAMETERS if case.mode == GENERATION else Fill.BUFFERS
+        self.constants = constants(self._original, fullest).keys()
+        # To try in turn, since some models are only valid with their constants.
+        self.fills = [Fill.NOTHING]
+        if self.constants:
+            self.fills[:0] = [fullest]
+            if 0 < len(constants(self._original, Fill.ZEROS_AND_ONES)) < len(self.constants):
+                self.fills[1:1] = [Fill.ZEROS_AND_ONES]
         if may_share and case.mode != TRAINING and (shared := self._large_weights()):
             self._place(self._original, self._base_hardware)
             self._state = find_state(self._original)
@@ -76,6 +85,13 @@ class Copies:
     def shares_weights(self) -> bool:
         return bool(self._shared)
 
+    @property
+    def shared_addresses(self) -> set[int]:
+        return {tensor.untyped_storage().data_ptr() for tensor in self._shared.values()}
+
+    def constants_as_built(self) -> dict[str, torch.Tensor]:
+        return {path: self._first_values[id(self._state.tensors[path])] for path in self.constants}
+
     def were_weights_written(self) -> bool:
         return self._quick_digest() != self._shared_digest
 
@@ -87,6 +103,12 @@ class Copies:
         return self._prepare(
             self._separate_model(), self._base_hardware, precision, as_built=as_built
         )
+
+    def quick_reference(self) -> Copy:
+        """A new copy, without calling the factory if a deep copy will do."""
+        self.restore()
+        model = self._deep_copy(shares=True) if isinstance(self._original, nn.Module) else None
+        return self.reference() if model is None else self._prepare(model, self._base_hardware)
 
     def candidate(self, may_write: bool = False) -> Copy:
         is_elsewhere = self._hardware.device != self._base_hardware.device
@@ -116,7 +138,7 @@ class Copies:
         as_built: bool = False,
     ) -> Copy:
         samples = copy_samples(self._samples)
-        self._place(model, hardware, shared, fills=self.fills and not as_built)
+        self._place(model, hardware, shared, Fill.NOTHING if as_built else self.fill)
         self._place(samples, hardware)
         if precision:
             cast(model, precision, but={tensor.data_ptr() for tensor in self._shared.values()})
@@ -127,15 +149,22 @@ class Copies:
         for module in [model] if isinstance(model, nn.Module) else _outermost([*modules.values()]):
             with suppress(NotImplementedError):  # an exported module's mode is fixed
                 module.train(training)
-        return Copy(model, samples, disable_dropout(modules) if training else {}, hardware)
+        rates = dropout_rates(modules) if training else {}
+        if not self.keeps_dropout:
+            disable_dropout(modules, rates)
+        return Copy(model, samples, rates, hardware)
 
     def _place(
-        self, root: object, hardware: Hardware, shared: Collection[int] = (), fills: bool = False
+        self,
+        root: object,
+        hardware: Hardware,
+        shared: Collection[int] = (),
+        fill: Fill = Fill.NOTHING,
     ) -> None:
         if self._case.dtype is not DType.DEFAULT:
             cast(root, getattr(torch, self._case.dtype))
-        if fills:
-            fill_constants(root)
+        if fill:
+            fill_constants(root, fill)
         move(root, hardware.device, shared)
 
     def _build(self) -> tuple[Model, object]:
@@ -203,11 +232,28 @@ class Copies:
 def call_factory(factory: Callable[..., Any], case: Case) -> tuple[Model, object]:
     result = factory(**copy.deepcopy(case.params))
     if case.samples and callable(result):
-        return result, None
+        result = result, None
     if not isinstance(result, tuple | list) or len(result) != 2 or not callable(result[0]):
         cause = f"the factory returned a {type(result).__name__}. Return `(model, samples)`"
         raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, f"{cause}, with a callable model")
+    _materialise(result[0], case, result[1])
     return result[0], result[1]
+
+
+def _materialise(model: Model, case: Case, samples: object) -> None:
+    """A lazy module draws its weights in its first call. Until then they can't be compared."""
+    state = find_state(model)
+    if not any(map(nn.parameter.is_lazy, state.tensors.values())):
+        return
+    modes = [(module, module.training) for module in state.modules.values()]
+    sample = samples_of(case, samples)[0]
+    seed_all(1)  # as for a first call
+    with suppress(Exception), torch.no_grad():  # the case's own first call reports any error
+        for module, _ in modes:
+            module.training = False
+        model(*sample.args, **sample.kwargs)
+    for module, was_training in modes:
+        module.training = was_training
 
 
 def samples_of(case: Case, given: object) -> list[Sample]:

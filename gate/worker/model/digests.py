@@ -6,19 +6,26 @@ from collections.abc import Mapping
 import torch
 
 from ...system.files import digest
-from .snapshot import as_tensor
+from .leaves import Structure, as_tensor, is_wrapper, leaves
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:
     flat = as_tensor(tensor).cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
+    if flat.numel() == 1:  # its stride may be any
+        flat = flat.as_strided((1,), (1,))
     return flat.view(torch.uint8).numpy().data if flat.numel() else memoryview(b"")
 
 
 def checksum(value: object) -> str:
+    if isinstance(value, Structure):
+        return f"{value} {value.uses} {value.positions}"
     if not isinstance(value, torch.Tensor):
         return repr(value)
-    if torch.nn.parameter.is_lazy(value) or value.is_meta or type(value.data) is not torch.Tensor:
-        return type(value).__name__  # it has no plain values
+    if torch.nn.parameter.is_lazy(value) or value.is_meta:
+        return type(value).__name__  # it has no values
+    if is_wrapper(value):
+        _, *parts = leaves(value, "", is_thorough=True)
+        return digest_of(dict(parts))
     return f"{value.dtype} {tuple(value.shape)} {zlib.crc32(raw_bytes(value)):08x}"
 
 

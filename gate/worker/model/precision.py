@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map, tree_map_only
 
 aten = torch.ops.aten
 
@@ -37,8 +37,10 @@ class _Widening(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         schema = getattr(op, "_schema", None)
-        if not schema or op.is_view or op.namespace != "aten":
+        if not schema or op.is_view:
             return op(*args, **kwargs)
+        if op.namespace != "aten":
+            return self._custom(op, args, kwargs)
         if op in _LOOK_UPS:
             return self._widen(op(*args, **kwargs))
         written = (kwargs.get("out", args[0] if args else None)) if schema.is_mutable else None
@@ -46,7 +48,21 @@ class _Widening(TorchDispatchMode):
             return op(*args, **kwargs)
         return op(*tree_map(self._widen, args), **tree_map(self._widen, kwargs))
 
+    def _custom(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A kernel that refuses a wide dtype gets float32."""
+        try:
+            return op(*args, **kwargs)
+        except Exception:
+            if op._schema.is_mutable:
+                raise
+        args, kwargs = tree_map_only(torch.Tensor, _narrow, (args, kwargs))
+        return tree_map(self._widen, op(*args, **kwargs))
+
     def _widen(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and value.dtype in self._wider:
             return value.to(self._wider[value.dtype])
         return self._wider.get(value, value) if isinstance(value, torch.dtype) else value
+
+
+def _narrow(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.dtype is torch.float64 else tensor

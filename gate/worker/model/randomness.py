@@ -1,7 +1,7 @@
 """Makes both sides draw the same random numbers, or none."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy
@@ -35,14 +35,19 @@ def generators_kept() -> Iterator[None]:
         numpy.random.set_state(numpy_state)
 
 
-def disable_dropout(modules: Mapping[str, nn.Module]) -> dict[str, float]:
-    """The rates that it had. Compiled dropout draws other numbers, so it can't be compared."""
+def dropout_rates(modules: Mapping[str, nn.Module]) -> dict[str, float]:
     found = {}
     for path, module in modules.items():
         for name, rate in vars(module).items():
             # Attention modules keep their rate as a bare float.
             is_rate = name == "p" if isinstance(module, _DropoutNd) else "dropout" in name
             if is_rate and isinstance(rate, float) and 0 < rate < 1:
-                setattr(module, name, 0.0)
                 found[f"{path}.{name}".lstrip(".")] = rate
     return found
+
+
+def disable_dropout(modules: Mapping[str, nn.Module], rates: Iterable[str]) -> None:
+    """Compiled dropout draws other numbers, so a backend can't be compared with it on."""
+    for rate in rates:
+        path, _, name = rate.rpartition(".")
+        setattr(modules[path], name, 0.0)

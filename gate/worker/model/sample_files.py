@@ -10,8 +10,8 @@ import torch
 
 from ...records import Status
 from ..process.failures import CaseFailed, headline
+from .leaves import from_numpy
 from .samples import Sample, parse_samples
-from .snapshot import from_numpy
 
 _SAFETENSORS_DTYPES = {
     "BOOL": torch.bool,

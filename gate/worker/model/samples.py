@@ -8,7 +8,7 @@ import torch
 
 from ...records import InputSummary, Status
 from ..process.failures import CaseFailed
-from .snapshot import as_tensor, leaves
+from .leaves import as_tensor, leaves
 from .state import find_state
 
 _SUMMARISED, _MAX_SUMMARIES = 2**18, 64

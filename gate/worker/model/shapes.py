@@ -12,8 +12,8 @@ from ...records import Dimension, Status
 from ..process.failures import CaseFailed
 from .blind_spots import hide_part
 from .copies import Copy, Model
+from .leaves import tensors_in
 from .samples import Sample, copy_samples
-from .snapshot import tensors_in
 
 
 class Boundary(NamedTuple):

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -42,6 +42,16 @@ def find_state(root: object) -> State:
     return state
 
 
+def saved_buffers(state: State) -> set[int]:
+    """The ids of the buffers that a checkpoint holds."""
+    return {
+        id(buffer)
+        for module in state.modules.values()
+        for name, buffer in module.named_buffers(recurse=False)
+        if name not in module._non_persistent_buffers_set
+    }
+
+
 def held_tensors(root: object) -> Iterator[torch.Tensor]:
     """Also the weights that a quantised layer has packed, or has wrapped in a tensor subclass."""
     state = find_state(root)
@@ -66,8 +76,15 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
 
 
 def attributes(value: object) -> dict[str, Any]:
-    slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
-    named = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    # By their descriptors, which also have a private slot's mangled name.
+    slots = (
+        name
+        for kind in type(value).__mro__
+        if "__slots__" in vars(kind)
+        for name, member in vars(kind).items()
+        if isinstance(member, MemberDescriptorType)
+    )
+    named = {name: getattr(value, name, None) for name in slots}
     return named | dict(getattr(value, "__dict__", {}))
 
 

@@ -22,6 +22,7 @@ class Assignment:
         self.trial = Trial(
             job.case, job.task is Task.CHECK, lambda stage: self.send(stage=stage), is_first
         )
+        self.trial.has_backward = job.has_backward
         self.guard = SourceGuard(job.sources) if job.sources else None
         self.tracker = Tracker()
 

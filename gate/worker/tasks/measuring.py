@@ -7,7 +7,6 @@ from ...catalog.metrics import METRICS
 from ...protocol import Stage, Task, new_outputs_name
 from ...records import Check, Description, PeakMemory
 from ..backends.cache import CompileCache
-from ..changes.runs import Runs
 from ..changes.stored import compare_and_save
 from ..lookup import find_code
 from ..measure import timing
@@ -27,8 +26,8 @@ def check(work: Assignment) -> None:
     if checker := trial.check():
         if work.case.stored_outputs and job.stored_outputs:
             files = Path(job.stored_outputs), Path(job.out, new_outputs_name(work.case.id))
-            runs = Runs(work.factory, work.case, work.hardware, trial.copies)
-            trial.record(stored_outputs=compare_and_save(runs, work.case, *files))
+            stored = compare_and_save(work.factory, trial.copies, work.case, *files)
+            trial.record(stored_outputs=stored)
         checker.finish()
     del checker
     if Check.PERFORMANCE in work.case.checks and not trial.measurement.failure:

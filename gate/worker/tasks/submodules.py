@@ -31,7 +31,7 @@ def list_submodules(work: Assignment) -> None:
     """Saves the calls of the model or its `focus`, for a script to replay."""
     case, out = work.case, Path(work.job.out)
     copies = Copies(work.factory, case, open_base(work.hardware))
-    copies.fills = may_fill(case)
+    copies.fill = copies.fills[0 if may_fill(case) else -1]
     parts, calls = _watch(copies, case)
     whole = copies.reference()
     if not case.focus:
@@ -53,7 +53,7 @@ def focus(work: Assignment) -> None:
     """Puts the case's `focus` in the model's place."""
     case = work.case
     copies = Copies(work.factory, case, open_base(work.hardware))
-    copies.fills = may_fill(case)
+    copies.fill = copies.fills[0 if may_fill(case) else -1]
     _, calls = _watch(copies, case)
     module = find_state(copies.reference().model).modules[case.focus or ""]
     training = replace(case.training, loss=None)

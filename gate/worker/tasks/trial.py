@@ -17,6 +17,7 @@ from ..correctness import Checker, Rules, nan_failure
 from ..correctness.quality import Examples
 from ..devices import Hardware, open_base
 from ..lookup import find_code
+from ..model.blind_spots import Fill
 from ..model.copies import Copies, Copy
 from ..model.samples import batch_size, summarise
 from ..model.snapshot import SIDE_EFFECTS, Role, Snapshot
@@ -56,6 +57,7 @@ class Trial:
         self.stage = Stage.START
         self.measurement = Measurement()
         self.first_graphs = 0
+        self.has_backward = True  # whether its fingerprint takes a backward pass
         self._checked = checked  # a process that only times keeps no snapshots
         self._compared = checked and Check.CORRECTNESS in case.checks
         self._fingerprinted = fingerprinted and case.compares_results
@@ -67,39 +69,46 @@ class Trial:
     def run_reference(self, factory: Callable[..., Any], hardware: Hardware) -> None:
         self.copies = Copies(factory, self.case, hardware)
         self.record(load_seconds=(self.copies.seconds,))
-        self.copies.fills = bool(self.copies.constants) and may_fill(self.case)
-        while not self._try_reference():
-            is_written = self.copies.were_weights_written()
-            fills = self.copies.fills and is_written
-            if is_written:
+        fills = [*self.copies.fills] if may_fill(self.case) else [Fill.NOTHING]
+        while not self._try_reference(fills[0]):
+            if self.copies.were_weights_written():
                 del self.copies, self.reference
                 self.copies = Copies(factory, self.case, hardware, may_share=False)
-            self.copies.fills = fills
-        if self.copies.fills and self._compared:
-            self.note("Parameters that start at zero or one were given seeded values.")
+            else:
+                fills.pop(0)
+        if self.copies.fill and self._compared:
+            self.note("Weights that start out constant or equal were given seeded values.")
         self._expected = self._expected if self._compared else []
+        if (found := self.measurement.fingerprint) and found.results:
+            found = fingerprint.with_further_pass(
+                found, self.copies, self.case, self.enter, self.has_backward
+            )
+            self.record(fingerprint=found)
 
-    def _try_reference(self) -> bool:
+    def _try_reference(self, fill: Fill) -> bool:
         """False if the copies have to be made otherwise: some models need their constants."""
+        self.copies.fill = fill
         copy, keep = self.copies.reference(), self._compared or self._fingerprinted
         self.record(
             batch_size=batch_size(self.case.params, copy.samples), inputs=summarise(copy.samples)
         )
-        given = fingerprint.before_running(copy) if self._fingerprinted else None
+        given = fingerprint.before_running(copy, self.copies) if self._fingerprinted else None
         self.reference = workload(copy, self.case)
+        self.reference.records_state = self._fingerprinted
         self.enter(Stage.REFERENCE)
         try:
-            self._expected = self.reference.observe(keep or self.copies.fills)
+            self._expected = self.reference.observe(keep or bool(fill))
             self._expected += self.reference.observe_boundaries() if keep else []
         except Exception:
-            if self.copies.fills:
+            if fill:
                 return False
             raise
         if given:
-            is_blind = self.copies.constants and not self.copies.fills and not may_fill(self.case)
+            is_blind = self.copies.constants and not may_fill(self.case)
             results = None if is_blind else fingerprint.of_results(self._expected, copy, self.case)
             self.record(fingerprint=replace(given, results=results))
-        is_spoiled = self.copies.fills and nan_failure(self._expected, self.case)
+        self._expected = [s for s in self._expected if s.role is not Role.STATE]
+        is_spoiled = fill and nan_failure(self._expected, self.case)
         return not (is_spoiled or self.copies.were_weights_written())
 
     def run_candidate(self, backend: Build) -> None:
@@ -129,8 +138,9 @@ class Trial:
 
     def run_eager_alone(self, factory: Callable[..., Any], hardware: Hardware) -> None:
         """In place of the two steps above, to see which code the samples use."""
-        copy = Copies(factory, self.case, open_base(hardware)).only()
-        given, side = fingerprint.before_running(copy), workload(copy, self.case)
+        copies = Copies(factory, self.case, open_base(hardware))
+        copy = copies.only()
+        given, side = fingerprint.before_running(copy, copies), workload(copy, self.case)
         results = fingerprint.of_results(side.observe_all(), copy, self.case)
         if self.case.quality:
             results += Examples(self.case, lambda output: output).read_through(side)

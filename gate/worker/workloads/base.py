@@ -11,10 +11,12 @@ from ...protocol import Block
 from ...records import Case
 from ..model.blind_spots import visible_part
 from ..model.copies import Copy, Model
+from ..model.effects import EarlierOutputs, StateWatcher
+from ..model.leaves import Structure, tensors_in
 from ..model.randomness import generator_state, seed_all
 from ..model.samples import Sample, copy_samples
 from ..model.shapes import boundaries, masked_calls
-from ..model.snapshot import Recorder, Role, Snapshot, Structure, tensors_in
+from ..model.snapshot import Recorder, Role, Snapshot
 from ..model.state import find_state, storage_of
 from ..process.clock import working_seconds
 from ..process.failures import FailedAt
@@ -33,6 +35,11 @@ class Workload:
         self.first_calls_seconds = 0.0
         self.mutates_inputs = self.draws_random_numbers = False
         self.is_eager = candidate is None
+        self.records_state = False  # which no backend has to keep as eager does
+        # Then neither the order of a dict nor a wide run may change the outputs' seeded gradients.
+        self.is_against_base = False
+        self._state: StateWatcher | None = None
+        self._earlier = EarlierOutputs()
         self.boundaries = [
             *boundaries(copy, case.dynamic),
             *(masked_calls(copy) if self.hides_masks else ()),
@@ -58,10 +65,16 @@ class Workload:
 
     def record(self, recorder: Recorder, moment: str, sample: Sample, output: object) -> None:
         after = moment.replace("in call", "after call", 1)
-        recorder.record(Role.OUTPUT, moment, {"output": output})
+        recorder.record(Role.OVERWRITTEN, moment, self._earlier.overwritten())
+        live = recorder.record(Role.OUTPUT, moment, {"output": output})
+        # A backend on an accelerator may reuse its outputs by design, as CUDA graphs do.
+        if not recorder.resized and (self.is_eager or self.copy.hardware.device.type == "cpu"):
+            self._earlier.hold(live, recorder.snapshots[-1].leaves)
         recorder.record(Role.INPUT, after, sample.by_name)
         recorder.record(Role.ALIASING, moment, _aliasing(output, sample))
         recorder.record(Role.BUFFER, after, _buffers(self.copy.model))
+        if self._state:
+            self._state.record(recorder, after)
 
     def after_call(self, is_observed: bool) -> None:
         """While its results are still alive."""
@@ -72,6 +85,8 @@ class Workload:
         `leader` has the reference's snapshots.
         """
         recorder = Recorder()
+        if self.records_state:
+            self._state = StateWatcher(self.copy.model, with_parameters=not self.has_gradients)
         with self.context():
             for number, sample in enumerate(self._first_calls(), start=1):
                 with self._watch(sample, seed=number):
@@ -80,6 +95,8 @@ class Workload:
                     self.record(recorder, f"in call {number}", sample, output)
                 del output
                 self.after_call(is_observed=True)
+                self._earlier.refresh()
+        self._earlier, self._state = EarlierOutputs(), None
         return recorder.snapshots
 
     def observe_boundaries(self, leader: Sequence[Snapshot] | None = None) -> list[Snapshot]:
@@ -100,7 +117,8 @@ class Workload:
             start = len(recorder.snapshots)
             self.record(recorder, description, sample, output)
             if mask is not None:
-                recorder.snapshots[start:] = [_visible(recorder.snapshots[start], mask)]
+                outputs = next(s for s in recorder.snapshots[start:] if s.role is Role.OUTPUT)
+                recorder.snapshots[start:] = [_visible(outputs, mask)]
         return recorder.snapshots
 
     def observe_all(self, leader: Sequence[Snapshot] | None = None) -> list[Snapshot]:
@@ -163,7 +181,7 @@ def _visible(outputs: Snapshot, mask: torch.Tensor) -> Snapshot:
     tensors = {
         k: visible_part(v, mask) for k, v in outputs.leaves.items() if isinstance(v, torch.Tensor)
     }
-    return replace(outputs, leaves=outputs.leaves | tensors)
+    return replace(outputs, leaves={**outputs.leaves, **tensors})
 
 
 def _aliasing(output: object, sample: Sample) -> dict[str, object]:

@@ -3,16 +3,19 @@
 import inspect
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeGuard
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ...records import Case, Status
 from ..model.copies import Copy, Model
+from ..model.leaves import leaves
 from ..model.loading import load_function
 from ..model.samples import Sample
-from ..model.snapshot import Recorder, Role, Snapshot, leaves
+from ..model.snapshot import Recorder, Role, Snapshot
 from ..model.state import find_state
 from ..process.failures import CaseFailed
 from .base import Workload, autocast
@@ -24,9 +27,9 @@ class Training(Workload):
     has_gradients = True
 
     def __init__(self, copy: Copy, case: Case, candidate: Model | None = None) -> None:
-        self.parameters, settings = _trainable(copy.model), case.training
+        self.parameters, settings = trainable(copy.model), case.training
         # A plain function still has a backward pass: that of its inputs.
-        if not self.parameters and not _trainable(copy.samples):
+        if not self.parameters and not trainable(copy.samples):
             for tensor in find_state(copy.samples).tensors.values():
                 tensor.requires_grad_(tensor.is_floating_point())
         super().__init__(copy, case, candidate)
@@ -40,7 +43,7 @@ class Training(Workload):
         else:
             self._optimizer = torch.optim.SGD([{"params": parameters}], lr=0)
         self._projections: dict[tuple[int, torch.Size, torch.dtype], torch.Tensor] = {}
-        self._leaders_gradients: list[dict[str, Any]] = []
+        self._leaders_gradients: list[Mapping[str, Any]] = []
         self._loss: torch.Tensor | None = None
 
     def call(self, sample: Sample) -> object:
@@ -52,7 +55,11 @@ class Training(Workload):
             loss.backward()
             self._loss = loss.detach()
             return output
-        tensors = [leaf for _, leaf in leaves(output, "") if _is_differentiable(leaf)]
+        tensors = [
+            leaf
+            for _, leaf in leaves(output, "", is_sorted=self.is_against_base)
+            if is_differentiable(leaf)
+        ]
         if not tensors:
             cause = "no output has a gradient, so there is nothing to train. Use `mode: inference`"
             raise CaseFailed(Status.EAGER_FAIL_TO_RUN, cause)
@@ -64,7 +71,7 @@ class Training(Workload):
         super().record(recorder, moment, sample, output)
         if self._loss_function:
             recorder.record(Role.LOSS, moment, {"loss": self._loss})
-        inputs = {f"input {path}": t for path, t in _trainable(sample.by_name).items()}
+        inputs = {f"input {path}": t for path, t in trainable(sample.by_name).items()}
         gradients = {path: tensor.grad for path, tensor in (self.parameters | inputs).items()}
         recorder.record(Role.GRADIENT, moment, gradients)
         if recorder.resized:  # no step follows
@@ -100,7 +107,7 @@ class Training(Workload):
         for parameter in self.parameters.values():
             parameter.grad = None
 
-    def _borrow_gradients(self, gradients: dict[str, Any]) -> None:
+    def _borrow_gradients(self, gradients: Mapping[str, Any]) -> None:
         """Adam and its kin blow rounding noise up into full steps, so all sides step on one's."""
         for path, parameter in self.parameters.items():
             if parameter.grad is not None and isinstance(gradients.get(path), torch.Tensor):
@@ -115,24 +122,30 @@ class Training(Workload):
         return math.hypot(*(float(gradient.abs().double().norm()) for gradient in gradients))
 
     def _projection(self, index: int, output: torch.Tensor) -> torch.Tensor:
-        if not output.dim():
-            return torch.ones_like(output)
         key = (index, output.shape, output.dtype)
         if key not in self._projections:
-            generator = torch.Generator().manual_seed(index)
-            values = torch.randn(output.shape, generator=generator, dtype=torch.float32)
-            # Rounded, and scaled by a power of two, so that every dtype holds the same numbers.
-            scale = 2.0 ** -(output.numel().bit_length() // 2)
-            self._projections[key] = (values.bfloat16() * scale).to(output)
+            with _disable_current_modes() if self.is_against_base else nullcontext():
+                self._projections[key] = projection(index, output)
         return self._projections[key]
 
 
-def _trainable(root: object) -> dict[str, torch.Tensor]:
+def projection(index: int, output: torch.Tensor) -> torch.Tensor:
+    """The seeded gradient for the output of that index, in place of a loss."""
+    if not output.dim():
+        return torch.ones_like(output)
+    generator = torch.Generator().manual_seed(index)
+    values = torch.randn(output.shape, generator=generator, dtype=torch.float32)
+    # Rounded, and scaled by a power of two, so that every dtype holds the same numbers.
+    scale = 2.0 ** -(output.numel().bit_length() // 2)
+    return (values.bfloat16() * scale).to(output.device, output.dtype)
+
+
+def trainable(root: object) -> dict[str, torch.Tensor]:
     tensors = find_state(root).tensors
     return {path: t for path, t in tensors.items() if t.requires_grad and t.is_leaf}
 
 
-def _is_differentiable(value: object) -> TypeGuard[torch.Tensor]:
+def is_differentiable(value: object) -> TypeGuard[torch.Tensor]:
     return isinstance(value, torch.Tensor) and value.requires_grad
 
 
@@ -142,4 +155,4 @@ def _own_loss(output: Any) -> torch.Tensor | None:
     A scalar in a tuple may be just an auxiliary loss, so it joins the projection instead.
     """
     loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
-    return loss if _is_differentiable(loss) and loss.dim() == 0 else None
+    return loss if is_differentiable(loss) and loss.dim() == 0 else None

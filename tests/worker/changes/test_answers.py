@@ -4,26 +4,13 @@ import runpy
 
 import pytest
 import torch
+from comparing import change
 from torch import nn
 
 from gate.records import DType, Results
-from gate.worker.changes.compare import compare
-from gate.worker.changes.record import record
-from gate.worker.changes.runs import Runs
-from gate.worker.devices import Hardware
-from support import REPOSITORY, make_case
+from support import REPOSITORY
 
 X = torch.linspace(-2, 2, 256).reshape(16, 16).sin()
-
-
-@pytest.fixture
-def change(tmp_path):
-    def between(base, head, **settings):
-        case = make_case(use="eager", version=2, **settings)
-        record(Runs(base, case, Hardware(case.device)), tmp_path, has_same_weights=False)
-        return compare(Runs(head, case, Hardware(case.device)), case, tmp_path)
-
-    return between
 
 
 def pair(name):
@@ -70,12 +57,12 @@ def net(*arguments, edit=lambda model: None, samples=X, **parts):
         ("rope_bf16", Results.LESS_PRECISE, "before `out`"),
     ],
 )
-def test_each_pull_request_gets_its_answer(change, name, answer, culprit):
+def test_each_pull_request_gets_its_answer(name, answer, culprit):
     found = change(*pair(name))
     assert (found.answer, found.breaches) == (answer, ()) and culprit in found.culprit
 
 
-def test_becoming_more_precise_is_no_change(change):
+def test_becoming_more_precise_is_no_change():
     assert change(*reversed(pair("rope_bf16"))).answer is Results.ROUNDING
 
 
@@ -87,14 +74,14 @@ def test_becoming_more_precise_is_no_change(change):
         ("grad_cut", "training", "4 parameters lost their gradient: `tower.0.weight`"),
     ],
 )
-def test_each_breach_of_the_contract_has_its_sentence(change, name, mode, breach):
+def test_each_breach_of_the_contract_has_its_sentence(name, mode, breach):
     [found] = change(*pair(name), mode=mode).breaches
     assert breach in found
 
 
 @pytest.mark.parametrize("dtype", [DType.DEFAULT, DType.BFLOAT16])
 @pytest.mark.parametrize("mode", ["inference", "training"])
-def test_a_tiny_change_in_the_mathematics_is_named_and_another_order_is_not(change, dtype, mode):
+def test_a_tiny_change_in_the_mathematics_is_named_and_another_order_is_not(dtype, mode):
     settings = {"dtype": dtype, "mode": mode}
     found = change(net(), net(lambda x: x.tanh() * 1.00001), **settings)
     assert found.answer is Results.CHANGED or dtype is DType.BFLOAT16  # which rounds it away
@@ -105,12 +92,12 @@ def test_a_tiny_change_in_the_mathematics_is_named_and_another_order_is_not(chan
     assert same.answer is Results.ROUNDING and not same.is_bitwise
 
 
-def test_a_wrong_gradient_shows_though_the_outputs_are_identical(change):
+def test_a_wrong_gradient_shows_though_the_outputs_are_identical():
     found = change(net(), net(lambda x: (y := x.tanh()) / 2 + y.detach() / 2), mode="training")
     assert found.answer is Results.CHANGED and "gradient `first.weight`" in found.difference
 
 
-def test_a_buffers_update_counts_in_training(change):
+def test_a_buffers_update_counts_in_training():
     sides = (
         net(edit=lambda m, r=r: setattr(m, "middle", nn.BatchNorm1d(16, momentum=r)))
         for r in (0.1, 0.2)
@@ -136,11 +123,11 @@ def tie(model):
         (net(last=Step(abs)), net(last=Step(lambda x: x.abs()[None])), "shape"),
     ],
 )
-def test_what_users_rely_on_besides_the_numbers(change, base, head, breach):
+def test_what_users_rely_on_besides_the_numbers(base, head, breach):
     assert breach in " ".join(change(base, head).breaches)
 
 
-def test_a_models_own_hook_may_migrate_old_keys(change):
+def test_a_models_own_hook_may_migrate_old_keys():
     class Renamed(nn.Module):
         def __init__(self):
             super().__init__()
@@ -157,7 +144,7 @@ def test_a_models_own_hook_may_migrate_old_keys(change):
     assert (found.answer, found.breaches) == (Results.IDENTICAL, ())
 
 
-def test_the_bases_weights_never_overwrite_what_is_the_models_own(change):
+def test_the_bases_weights_never_overwrite_what_is_the_models_own():
     def masked(diagonal):
         def edit(model):
             model.register_buffer("mask", torch.ones(16, 16).tril(diagonal))
@@ -167,17 +154,17 @@ def test_the_bases_weights_never_overwrite_what_is_the_models_own(change):
 
     assert change(masked(0), masked(1)).answer is Results.CHANGED
     loaded = [net(edit=lambda m, n=n: m.last.weight.data.copy_(X * n)) for n in (1, 2)]
-    assert "`last.weight` differ from the base's" in change(*loaded).difference
+    assert "whatever the seed: `last.weight` has mean" in change(*loaded).causes[0]
 
 
-def test_other_draws_of_the_inputs_are_no_change(change):
+def test_other_draws_of_the_inputs_are_no_change():
     def drawing(skipped):
-        return lambda: (Net(), torch.randn(skipped + 4, 16)[-4:].clone())
+        return lambda: (Net(), (torch.randn(skipped), torch.randn(4, 16))[1])
 
     assert change(drawing(0), drawing(5)).answer is Results.OTHER_WEIGHTS
 
 
-def test_a_mask_of_ones_does_not_hide_that_it_is_ignored(change):
+def test_a_mask_of_ones_does_not_hide_that_it_is_ignored():
     def pooling(uses_mask):
         def model(x, attention_mask):
             return (x * attention_mask if uses_mask else x).sum(1)
@@ -188,7 +175,7 @@ def test_a_mask_of_ones_does_not_hide_that_it_is_ignored(change):
     assert found.answer is Results.CHANGED and "`attention_mask` hidden" in found.difference
 
 
-def test_without_float64_it_says_how_fine_the_comparison_was(change):
+def test_without_float64_it_says_how_fine_the_comparison_was():
     def only_float32(x):
         assert x.dtype is torch.float32
         return x
@@ -197,6 +184,6 @@ def test_without_float64_it_says_how_fine_the_comparison_was(change):
     assert found.answer is Results.ROUNDING and "a change under 1e-04" in found.caveat
 
 
-def test_generation_is_compared_at_every_step(change):
+def test_generation_is_compared_at_every_step():
     found = change(*pair("cache_position"), mode="generation")
     assert "at step 2" in found.difference and "before `places`" in found.culprit
