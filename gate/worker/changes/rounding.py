@@ -30,6 +30,7 @@ _TAIL = 10  # times the typical error, beyond which the base's worst comes from 
 _ANY_ORDER = 32  # roundings of float32 or float64, which another order of summing may give
 _FLOAT32_KERNEL = 2e-5  # what a table or a kernel in float32 may be off by, typically
 _ALL_NOISE = 0.25  # with this much error of its own, the base has no digit right
+_ONE_DIGIT = 0.1
 _NOISE_FACTOR = 30  # by which two draws of such noise may differ
 _ROOT_OF_ZERO = 4 * math.sqrt(torch.finfo(torch.float32).eps)  # as on a distance's diagonal
 _LEAST_SLICE = 16  # elements in a row or column that has an error of its own
@@ -66,7 +67,7 @@ class Rounding:
         has_own_error = is_comparable and error <= _ALL_NOISE and not may_be_tipped
         if has_own_error and (problem := self._lost_precision(pair, exact, error)):
             return problem
-        is_chaotic = min(error, self.own_error) > _ALL_NOISE and error < _NOISE_FACTOR
+        is_chaotic = self.own_error > _ONE_DIGIT and error < _NOISE_FACTOR
         if is_chaotic and snapshot.role is Role.OUTPUT and typical_error(now, before) > _ALL_NOISE:
             # It is no tensor of zeros, and no submodule's error can vouch for it.
             return self._worst_element(pair, before, _ALL_NOISE)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
@@ -105,12 +106,16 @@ def _at(source: str) -> str:
 
 def _call_site() -> str:
     frame: Any = sys._getframe()
-    while frame and (
-        frame.f_code.co_filename.startswith(_NOT_THE_MODEL) or frame.f_code.co_name == "__call__"
-    ):
+    while frame and not _is_the_models(frame):
         frame = frame.f_back
     is_found = frame and frame.f_code.co_filename.endswith(".py")
     return place(frame.f_code.co_filename, frame.f_lineno) if is_found else ""
+
+
+def _is_the_models(frame: FrameType) -> bool:
+    is_standard = frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names
+    is_torchs = frame.f_code.co_filename.startswith(_NOT_THE_MODEL)
+    return not is_standard and not is_torchs and frame.f_code.co_name != "__call__"
 
 
 def first_tensor(tensors: Iterator[torch.Tensor]) -> list[torch.Tensor]:
