@@ -18,6 +18,7 @@ from ..records import (
     Device,
     Environment,
     Failure,
+    Kind,
     Run,
     Status,
     Verdict,
@@ -67,6 +68,8 @@ class Console:
         metrics = result.metrics
         facts = [] if result.status is Status.PASS else [result.status.value]
         facts += [f"results {result.results}"] if result.results else []
+        if any(finding.kind is Kind.CONTRACT for finding in result.blocking):
+            facts.append("contract broken")
         if metrics.abs_latency is not None:
             facts += [wording.speedup(result)] * (not result.is_own_reference)
             facts.append(f"{significant(metrics.abs_latency)} ms")

@@ -115,7 +115,7 @@ def test_a_score_can_judge_a_changes_results(project):
     assert run.exit_code == 1 and "the base's examples are others" in run.output
 
 
-def test_other_random_weights_are_scored_against_the_base_too(project):
+def test_other_weights_are_scored_against_the_base_too(project):
     write(project, {"m": entry("eager")})
     project.edit("models.py", "WRONG = 0.0", "WRONG, NOISE = 0.0, 0.01")
     layer = "Classifier(); model.noise = torch.nn.Parameter(NOISE * torch.randn(2))"
@@ -124,8 +124,8 @@ def test_other_random_weights_are_scored_against_the_base_too(project):
     project.commit()
     project.edit("models.py", "0.0, 0.01", "0.0, 1.0")
     run = project.torchgate("run", "--base", "HEAD")
-    assert run.case("m")["results"] == "other random weights"
-    assert run.exit_code == 1 and "below the base's" in run.message("m")
+    assert run.case("m")["results"] == "changed"
+    assert run.exit_code == 1 and "below the base's" in run.output
 
 
 def test_the_example_runs_torchao_and_openvino(project):

@@ -8,6 +8,7 @@ from support import REPOSITORY
 
 PAIRS = REPOSITORY / "tests/pairs"
 CHECKED = ("ok_refactor", "ok_init_order", "causal_leak", "key_renamed")
+FIRST_FORM = "results:6af22f:d1f9e8:0:0.634533045/-0.248537591/0.740494411/1.1879619"
 COUNTED = ("call_leak", "slow_init", "item_sync")
 MORE = """
     import functools, torch
@@ -137,3 +138,56 @@ def test_version_1_only_warns(project):
     put(project, "head", ["causal_leak"])
     run = project.torchgate("run", "--base", "HEAD")
     assert run.exit_code == 0 and "This blocks with `version: 2`" in run.message("m")
+
+
+CRASHING = """
+    import os, torch
+
+    SCALE = 1
+
+    class Crash(torch.autograd.Function):
+        forward = staticmethod(lambda context, y: y.clone())
+        backward = staticmethod(lambda context, gradient: os.abort())
+
+    def in_backward():
+        layer = torch.nn.Linear(4, 4)
+        return (lambda x: Crash.apply(layer(x)) * SCALE / SCALE), torch.randn(8, 4)
+
+    def in_float64():
+        def model(x):
+            if x.dtype is torch.float64 and SCALE > 1:
+                os.abort()
+            return x * SCALE / SCALE
+
+        return model, torch.randn(8, 4)
+
+    def loaded():
+        layer = torch.nn.Linear(4, 4)
+        checkpoint = {"weight" + "s" * (SCALE > 1): torch.eye(4)}
+        layer.load_state_dict(checkpoint, strict=False)
+        return layer, torch.randn(8, 4)
+"""
+
+
+def test_a_crash_in_a_run_of_our_own_making_is_not_blamed_on_the_change(project):
+    names = ("in_backward", "in_float64", "loaded")
+    project.write("m.py", CRASHING)
+    write_spec(project, {n: {"factory": f"m.py:{n}", "checks": "correctness"} for n in names})
+    project.commit()
+    project.edit("m.py", "SCALE = 1", "SCALE = 3")
+    run = project.torchgate("run", "--base", "HEAD")
+    assert [run.case(name)["verdict"] for name in names] == ["pass", "error", "fail"]
+    assert "its gradients were not compared, as no backward pass ran" in run.output
+    assert ", as a checkpoint is no longer applied: `weight` has mean" in run.message("loaded")
+
+
+def test_an_acceptance_in_the_first_form_still_holds(project):
+    write_spec(project, {"m": checked("skip_dropped")})
+    put(project, "base", ["skip_dropped"])
+    project.commit()
+    put(project, "head", ["skip_dropped"])
+    row = f"m/cpu/eager/inference/default,Another CPU,m1234abcd {FIRST_FORM}"
+    project.write("baseline.csv", f"id,machine,accepted_change\n{row}\n")
+    assert project.torchgate("run", "--base", "HEAD").exit_code == 0
+    project.edit("skip_dropped.py", "return self.leave(", "return 1.001 * self.leave(")
+    assert project.torchgate("run", "--base", "HEAD").exit_code == 1

@@ -8,8 +8,7 @@ from ...stats import scores as stats
 from ...units import significant
 from ..evidence import Evidence
 
-# Weights that a factory trains from a random start look like other random ones.
-_CHANGED = (Results.CHANGED, Results.LESS_PRECISE, Results.OTHER_WEIGHTS)
+_CHANGED = (Results.CHANGED, Results.LESS_PRECISE)
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

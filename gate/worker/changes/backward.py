@@ -1,6 +1,8 @@
 """One backward pass for a model that is gated in inference, where a cut gradient is invisible."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -17,14 +19,18 @@ from ..workloads.training import is_differentiable, projection, trainable
 
 MOMENT = "in a backward pass"
 
+_MAX_SAMPLES = 4  # whose gradients add up, as each may take another branch
 _MAX_WHOLE = 2**16  # elements of a gradient that is kept whole
 
 
 def observe_backward(copy: Copy, case: Case) -> Recording:
     """The model stays in evaluation mode. Each gradient is dropped as soon as it is noted."""
-    side, sample, rules = Workload(copy, case), copy.samples[0], Rules(case)
+    side, rules, samples = Workload(copy, case), Rules(case), copy.samples[:_MAX_SAMPLES]
     side.has_gradients = True
     parameters = trainable(copy.model)
+    for number, sample in enumerate(samples, start=1):
+        inputs = trainable(sample.by_name).items()
+        parameters |= {f"input {path} of sample {number}": tensor for path, tensor in inputs}
     gradients: dict[str, torch.Tensor | None] = dict.fromkeys(parameters)
 
     def note(path: str, parameter: torch.Tensor) -> None:
@@ -38,23 +44,40 @@ def observe_backward(copy: Copy, case: Case) -> Recording:
         for path, parameter in parameters.items()
     ]
     try:
-        seed_all(1)
-        with side.context():
-            outputs = leaves(side.call(sample), "output", is_thorough=True, is_sorted=True)
-            tensors = [
-                leaf
-                for path, leaf in outputs
-                if is_differentiable(leaf) and not rules.ignores(Role.OUTPUT, path)
-            ]
-            with _disable_current_modes():  # a wide run would draw other numbers
-                projections = [projection(*pair) for pair in enumerate(tensors)]
-            torch.autograd.backward(tensors, projections)
+        for number, sample in enumerate(samples, start=1):
+            seed_all(number)
+            with side.context():
+                _backward(side.call(sample), rules)
     finally:
         for hook in hooks:
             hook.remove()
     recorder = Recorder(resized=True)  # a model that nobody trains may have NaN for a gradient
     recorder.record(Role.GRADIENT, MOMENT, gradients)
     return recorder.snapshots
+
+
+def _backward(output: object, rules: Rules) -> None:
+    tensors = [
+        leaf
+        for path, leaf in leaves(output, "output", is_thorough=True, is_sorted=True)
+        if is_differentiable(leaf) and not rules.ignores(Role.OUTPUT, path)
+    ]
+    with _disable_current_modes():  # a wide run would draw other numbers
+        projections = [projection(*pair) for pair in enumerate(tensors)]
+    with _deterministic():
+        torch.autograd.backward(tensors, projections)
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    """Many backward kernels sum with atomics, and then no two runs would have the same bits."""
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(was_on, warn_only=only_warned)
 
 
 def _abridged(gradient: torch.Tensor) -> torch.Tensor:

@@ -35,7 +35,7 @@ from .rounding import Rounding, is_faithful
 from .runs import Run, Runs
 from .scope import Scope
 from .tie_slack import tie_slack
-from .weights import checkpoint, named_weights, ties
+from .weights import checkpoint, generation_settings, named_weights, ties
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class _Sides:
         if not finding and (causes or not handover.takes_inputs):
             name = handover.mismatches[0].name if handover.mismatches else ""
             finding = _Finding(Results.CHANGED, culprit=self._owner(name) if "." in name else "")
-        if not finding and any(" lost " in breach for breach in (*breaches, *further)):
+        if not finding and self._lost_gradients:
             finding = _Finding(Results.CHANGED)
         if finding:
             found = replace(
@@ -147,9 +147,11 @@ class _Sides:
         if self.handover.refusal:
             breaches.append(f"it no longer takes the base's inputs: {self.handover.refusal}")
         further = list(contract.other_types(before, now))
-        if not self.now.no_backward:
-            lost = contract.lost_gradients(before, now, named_weights(self._model))
-            (breaches if self.runs.case.mode == TRAINING else further).extend(lost)
+        modes = self.base.modes, self.runs.copies.modes_as_built
+        further += contract.left_in_training(*modes, self.runs.case.mode)
+        settings = generation_settings(self._model, self.runs.case)
+        further += contract.other_generation(self.base.generation, settings)
+        (breaches if self.runs.case.mode == TRAINING else further).extend(self._lost_gradients)
         breaches += contract.lost_outputs(before, now)
         if bits.form:
             breaches.append(f"the output changed in form: {bits.form}")
@@ -293,6 +295,8 @@ class _Sides:
             sorted(keys.items()),
             sorted(map(sorted, ties(copy.model))),
             sorted(copy.dropout.items()),
+            sorted(generation_settings(copy.model, self.runs.case).items()),
+            sorted(self.runs.copies.modes_as_built.items()),
             sorted(self.now.draws.items()),
             (bool(self.handover.breaches), self.handover.takes_inputs),
         )
@@ -312,6 +316,13 @@ class _Sides:
         if not self.handover.takes_inputs:
             return Bits()
         return compare_bits(self.now.recording, self.before, self._scope)
+
+    @functools.cached_property
+    def _lost_gradients(self) -> list[str]:
+        if self.now.no_backward:
+            return []
+        weights = named_weights(self._model)
+        return list(contract.lost_gradients(self.before, self.now.recording, weights))
 
     @functools.cached_property
     def _scope(self) -> Scope:

@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import torch
 
+from ...catalog.workloads import TRAINING
 from ...units import count, some
 from ..correctness.compare import matching_paths
 from ..model.copies import Copy
+from ..model.randomness import Mode
 from ..model.snapshot import Recording, Role, Snapshot
 from .recipes import NAMES
 from .record import Manifest
@@ -31,6 +33,21 @@ def in_build(copy: Copy, base: Manifest, renames: dict[str, str]) -> Iterator[st
         if (old := base.dropout[path]) != (new := copy.dropout[path]):
             yield f"the dropout rate `{path}` went from {old:g} to {new:g}"
             break
+
+
+def left_in_training(before: dict[str, Mode], now: dict[str, Mode], mode: str) -> Iterator[str]:
+    """The runs set the mode themselves, so only this shows a lost call of `eval`."""
+    # Whoever trains a model that is wholly in evaluation mode calls `train` first.
+    relied_on = (Mode.FROZEN,) if mode == TRAINING else (Mode.FROZEN, Mode.EVALUATION)
+    if paths := [p for p in now if now[p] is Mode.TRAINING and before.get(p) in relied_on]:
+        yield f"the factory now leaves {some(p or 'the model' for p in paths)} in training mode"
+
+
+def other_generation(before: dict[str, str], now: dict[str, str]) -> Iterator[str]:
+    """They choose the tokens from the logits, which are all that the runs compare."""
+    for name in sorted(before | now):
+        if (old := before.get(name, "unset")) != (new := now.get(name, "unset")):
+            yield f"the generation setting `{name}` went from {old} to {new}"
 
 
 def lost_gradients(before: Recording, now: Recording, weights: Collection[str]) -> Iterator[str]:

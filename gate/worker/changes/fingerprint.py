@@ -15,7 +15,14 @@ from ..model.snapshot import Recording, Role
 from ..process.failures import headline
 from .backward import observe_backward
 from .runs import Runs, compared, takes_backward
-from .weights import checkpoint, input_leaves, named_weights, ties
+from .weights import (
+    checkpoint,
+    generation_settings,
+    input_leaves,
+    loading_code,
+    named_weights,
+    ties,
+)
 
 
 def before_running(copy: Copy, copies: Copies) -> Fingerprint:
@@ -33,11 +40,14 @@ def before_running(copy: Copy, copies: Copies) -> Fingerprint:
         digest_of(copies.constants_as_built()),
         sorted(checkpoint(copy.model)),
         ties(copy.model),
+        copies.modes_as_built,
+        loading_code(copy.model),
     )
     return Fingerprint(weights[:16], digest(inputs)[:16], None)
 
 
-def of_results(recording: Recording, copy: Copy, case: Case) -> str:
+def of_results(recording: Recording, copy: Copy, case: Case, draws: object = None) -> str:
+    """`draws` shows how far the calls moved the random generator on."""
     known: dict[int, str] = {}
     parts = []
     for snapshot in (seen := compared(recording, case, set(checkpoint(copy.model)))):
@@ -46,7 +56,7 @@ def of_results(recording: Recording, copy: Copy, case: Case) -> str:
             values = {path: values[path] for path in snapshot.labels}
         parts.append((snapshot.key, digest_of(values, known), sorted(snapshot.labels.items())))
     del seen  # only now, since `known` goes by the leaves' ids
-    return digest(parts, copy.dropout)[:16]
+    return digest(parts, copy.dropout, draws, generation_settings(copy.model, case))[:16]
 
 
 def with_further_pass(
@@ -62,8 +72,9 @@ def with_further_pass(
         copy = copies.quick_reference()
         if case.mode == TRAINING and copy.dropout:
             side = Runs.side(copy, case)
-            side.first_calls = 1
+            side.first_calls = min(2, side.first_calls)  # the second shows what the first left
             recording = side.observe()
+            found = replace(found, results=digest(found.results, side.generator_states))
         elif not takes_backward(copy, case):
             return found
         elif not has_backward:

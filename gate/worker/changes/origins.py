@@ -5,6 +5,7 @@ differs between the two is random, and the second one shows its recipe.
 """
 
 import gc
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,11 +20,12 @@ from ...records import Case
 from ...system.files import digest
 from ..model.copies import call_factory, samples_of
 from ..model.digests import checksum
-from ..model.draws import building_by_recipe
-from ..model.leaves import Structure, as_tensor, is_inexact
+from ..model.draws import TracedDraws, building_by_recipe
+from ..model.leaves import Structure, as_tensor, is_inexact, tensors_in
 from ..model.randomness import seed_all
+from ..model.samples import Sample, parse_samples
 from .sketch import are_among, sketch
-from .weights import checkpoint, input_leaves, named_weights, tensors_of
+from .weights import checkpoint, input_leaves, named_weights, parameter_names, tensors_of
 
 # By how much two ways to work out one value may differ, as a share of its tensor's norm.
 _ROUNDING = 32 * torch.finfo(torch.float32).eps
@@ -89,6 +91,9 @@ class Origin:
 class Origins:
     weights: dict[str, Origin]
     samples: tuple[dict[str, Origin], ...]
+    # In each sample, how many draws each two of its inputs share. Their recipes can't tell.
+    shared_draws: tuple[tuple[int, ...], ...]
+    arguments: tuple[str, ...]  # the model's names for its positions
 
     @property
     def random_weights(self) -> set[str]:
@@ -101,6 +106,8 @@ class _Build:
     samples: list[dict[str, Values]]
     parameters: set[str]
     loaded: set[str]
+    shared_draws: tuple[tuple[int, ...], ...]
+    arguments: tuple[str, ...]
 
 
 def find_origins(factory: Callable[..., Any], case: Case) -> Origins:
@@ -117,7 +124,7 @@ def find_origins(factory: Callable[..., Any], case: Case) -> Origins:
         for sample, other in zip(usual.samples, recipe.samples, strict=False)
     )
     gc.collect()
-    return Origins(weights, tuple(samples))
+    return Origins(weights, tuple(samples), recipe.shared_draws, usual.arguments)
 
 
 def summarise(value: object, is_sketched: bool = True) -> Values:
@@ -145,7 +152,7 @@ def _build(factory: Callable[..., Any], case: Case, by_recipe: bool) -> _Build:
     gc.collect()  # an earlier build, which may be large
     seed_all()
     loaded: dict[int, object] = {}
-    with building_by_recipe() if by_recipe else _noting_loads(loaded):
+    with building_by_recipe() if by_recipe else _noting_loads(loaded) as draws:
         model, given = call_factory(factory, case)
     weights = named_weights(model)
     samples = [
@@ -161,7 +168,17 @@ def _build(factory: Callable[..., Any], case: Case, by_recipe: bool) -> _Build:
         samples,
         parameters={name for name, value in weights.items() if isinstance(value, nn.Parameter)},
         loaded={name for name, value in weights.items() if id(value) in loaded},
+        shared_draws=tuple(_shared_draws(s, draws) for s in parse_samples(given))
+        if draws and not case.samples
+        else (),
+        arguments=tuple(parameter_names(model)),
     )
+
+
+def _shared_draws(sample: Sample, draws: TracedDraws) -> tuple[int, ...]:
+    sources = map(draws.sources, tensors_in(sample.by_name).values())
+    shared = (len(one & other) for one, other in itertools.combinations(sources, 2))
+    return tuple(sorted(filter(None, shared)))
 
 
 @contextmanager

@@ -49,7 +49,9 @@ def is_other_draw(old: Origin, new: Origin, is_unseeded: Callable[[], bool]) -> 
 
 
 def weight_mismatch(name: str, old: Origin, new: Origin) -> Mismatch:
-    was_checkpoint = old.is_loaded or (not old.is_random and old.usual.deviation > 0)
+    was_checkpoint = old.is_loaded or (
+        old.is_parameter and not old.is_random and old.usual.deviation > 0
+    )
     if was_checkpoint and new.is_random and not (old.is_random and new.is_loaded):
         cause = Cause.NOT_LOADED
     elif old.is_random or new.is_random or not (old.usual.deviation or new.usual.deviation):
@@ -107,6 +109,11 @@ def input_mismatches(old: Origins, new: Origins, again: Callable[[], Origins]) -
                 text = contrast(has[path].usual, was[path].usual) + where
                 yield Mismatch(Cause.INPUTS, path, text, has[path].recipe)
         yield from copies_mismatches(was, has, Cause.INPUTS)
+        shared = old.shared_draws[before : before + 1], new.shared_draws[now : now + 1]
+        if all(shared) and shared[0] != shared[1]:
+            last = [path for path in has if has[path].is_random][-1:] or ["samples"]
+            counts = NAMES.contrast(count(sum(shared[1][0]), "random draw"), sum(shared[0][0]))
+            yield Mismatch(Cause.INPUTS, last[0], f"and the other inputs{where} share {counts}")
 
     def are_same(before: int, now: int) -> bool:
         return not any(mismatches(before, now))
@@ -118,7 +125,13 @@ def input_mismatches(old: Origins, new: Origins, again: Callable[[], Origins]) -
         has_moved_up = len(news) < len(olds) and any(are_same(before, index) for before in olds)
         if not is_kept and not has_moved_up:
             found += mismatches(index, index)
-    return found
+    return [mismatch._replace(name=_by_name(mismatch.name, new.arguments)) for mismatch in found]
+
+
+def _by_name(path: str, arguments: tuple[str, ...]) -> str:
+    for position, name in enumerate(arguments):
+        path = path.replace(f"args[{position}]", name)
+    return path
 
 
 def _is_same_input(old: Origin, new: Origin, again: Callable[[], Origin | None]) -> bool:

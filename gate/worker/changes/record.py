@@ -14,6 +14,7 @@ from ..correctness.compare import pairs
 from ..model.blind_spots import constants
 from ..model.copies import Copy
 from ..model.digests import digest_of
+from ..model.randomness import Mode
 from ..model.snapshot import Recording, Role, Snapshot, are_equal
 from ..process.failures import headline
 from .exchange import Entry, NotPlain, Writer
@@ -23,7 +24,15 @@ from .origins import Origins
 from .rounding import is_faithful
 from .runs import Run, Runs
 from .scope import leaf_key
-from .weights import checkpoint, in_order_of_use, named_inputs, named_tensors, named_weights, ties
+from .weights import (
+    checkpoint,
+    generation_settings,
+    in_order_of_use,
+    named_inputs,
+    named_tensors,
+    named_weights,
+    ties,
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ class Manifest:
     fill: int
     draws_random_numbers: bool
     dropout: dict[str, float]
+    modes: dict[str, Mode]  # in which the factory leaves its modules
+    generation: dict[str, str]  # the settings of its own `generate`
     given: str  # a digest of its weights and inputs
     origins: Origins | None
     weights: Weights
@@ -78,6 +89,8 @@ def record(runs: Runs, origins: Origins | None, folder: Path) -> None:
         fill=int(runs.copies.fill),
         draws_random_numbers=runs.draws_random_numbers,
         dropout=copy.dropout,
+        modes=runs.copies.modes_as_built,
+        generation=generation_settings(copy.model, runs.case),
         given=digest_of(named_tensors(copy.model) | inputs)[:6],
         origins=origins,
         weights=weights,

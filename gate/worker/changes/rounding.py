@@ -33,6 +33,7 @@ _ALL_NOISE = 0.25  # with this much error of its own, the base has no digit righ
 _ONE_DIGIT = 0.1
 _NOISE_FACTOR = 30  # by which two draws of such noise may differ
 _ROOT_OF_ZERO = 4 * math.sqrt(torch.finfo(torch.float32).eps)  # as on a distance's diagonal
+_CHANCE_FLIPS, _RARE = 8, 1e-3  # integers that ties may move although none moved on the base
 _LEAST_SLICE = 16  # elements in a row or column that has an error of its own
 
 
@@ -60,6 +61,8 @@ class Rounding:
             exact = before
         if not is_inexact(before):
             return self._other_labels(pair, exact)
+        if snapshot.role is Role.OUTPUT and (problem := _underflow(pair, exact)):
+            return problem
         is_comparable = snapshot.moment in self.exact_moments
         is_gradient = snapshot.role is Role.GRADIENT
         error = typical_error(before, exact)
@@ -90,6 +93,10 @@ class Rounding:
         is_excused = now == exact
         if not element_problem(now, before, NAMES, slack=is_excused):
             return None
+        # Ties that the base hardly meets are of this tree's making.
+        flips, usual = (int((side != exact).sum()) for side in (now, before))
+        if flips > _WORST_LOSS * usual + _CHANCE_FLIPS + _RARE * now.numel():
+            return Problem(f"{element_problem(now, before, NAMES)}, more than ties explain")
         if (is_tied := tied(now, self.slack(), snapshot, path)) is not None:
             is_excused |= is_tied
         text = element_problem(now, before, NAMES, slack=is_excused)
@@ -160,6 +167,20 @@ class Rounding:
         found = gap(pair.actual, exact, size_without_outliers(exact), allowed)
         text = describe_elements(pair.actual, pair.expected, found.worst_index, found.beyond, NAMES)
         return Problem(text, found.worst, allowed)
+
+
+def _underflow(pair: Pair, exact: torch.Tensor) -> Problem | None:
+    """Small values that the base had right and are now zero, so that their logarithm is -Inf."""
+    _, _, now, before = pair
+    is_lost = (now == 0) & (before != 0)
+    gained = int(((before == 0) & (now != 0)).sum())  # at a ReLU's kink, as many go either way
+    sizes = exact[is_lost].abs()
+    was_right = distance(before[is_lost], exact[is_lost]) < sizes * _ONE_DIGIT
+    lost = int((was_right & (sizes > torch.finfo(torch.float32).tiny)).sum())
+    if exact is before or lost <= _WORST_LOSS * gained + _CHANCE_FLIPS:
+        return None
+    first = int(is_lost.flatten().byte().argmax())
+    return Problem(f"underflows: it {describe_elements(now, before, first, lost, NAMES)}")
 
 
 def typical_error(tensor: torch.Tensor, exact: torch.Tensor) -> float:

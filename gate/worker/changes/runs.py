@@ -194,7 +194,7 @@ class Runs:
 
 
 def takes_backward(copy: Copy, case: Case) -> bool:
-    return case.mode == INFERENCE and bool(trainable(copy.model))
+    return case.mode == INFERENCE and bool(trainable(copy.model) or trainable(copy.samples))
 
 
 def compared(recording: Recording, case: Case, saved: set[str]) -> Recording:

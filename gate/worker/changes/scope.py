@@ -7,6 +7,7 @@ import torch
 
 from ..correctness.compare import Pair, Problem
 from ..correctness.exact import ABSENT, Names
+from ..model.effects import COUNTED
 from ..model.leaves import Structure
 from ..model.snapshot import Recording, Role, are_equal
 from .recipes import NAMES
@@ -50,6 +51,8 @@ class Scope:
         """What a call wrote on either side, but no cache of another form, and no clock's time."""
         own = next(snapshot for snapshot in self.now if snapshot.key == pair.snapshot.key)
         is_written = pair.path in pair.snapshot.labels or pair.path in own.labels
+        if own.labels.get(pair.path) == COUNTED and pair.path not in pair.snapshot.labels:
+            return False  # a counter that only now runs, whose effect would show in the outputs
         forms = [(t.shape, t.is_floating_point()) for t in (pair.actual, pair.expected)]
         is_clock = not pair.expected.dim() and self.noise(pair) > 0
         return is_written and forms[0] == forms[1] and not is_clock

@@ -170,7 +170,7 @@ class _Eager:
 def _recipes(factory: Callable[..., Any], case: Case) -> dict[str, Values]:
     """Of the weights and inputs that other random numbers would change."""
 
-    def build(building: AbstractContextManager[None]) -> dict[str, torch.Tensor]:
+    def build(building: AbstractContextManager[object]) -> dict[str, torch.Tensor]:
         seed_all()
         with building:
             model, samples = call_factory(factory, case)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from ...catalog.workloads import GENERATION
 from ...records import Case
 from ..model.copies import Copy, Model, call_factory
 from ..model.leaves import is_wrapper, leaves, tensors_in
@@ -18,6 +20,14 @@ from ..model.randomness import seed_all
 from ..model.samples import Sample, copy_samples
 from ..model.state import find_state, storage_of
 from ..workloads import workload
+
+_TORCH = f"{Path(torch.__file__).parent}/"
+_NO_EFFECT_ON_TOKENS = (
+    "transformers_version",
+    "use_cache",
+    "cache_implementation",
+    "compile_config",
+)
 
 
 def checkpoint(model: Model) -> dict[str, Any]:
@@ -60,12 +70,46 @@ def named_inputs(samples: list[Sample]) -> dict[str, torch.Tensor]:
     }
 
 
-def input_leaves(model: Model, sample: Sample) -> dict[str, Any]:
-    """All that one call is given. An argument has one path, be it passed by position or name."""
-    positions: list[str] = []
+def parameter_names(model: Model) -> list[str]:
+    """Of those that can be passed by position."""
     with suppress(ValueError, TypeError):  # a built-in has no signature
         signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
-        positions = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+        return [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+    return []
+
+
+def generation_settings(model: Model, case: Case) -> dict[str, str]:
+    """Those of a transformers model that aren't the library's defaults."""
+    config = getattr(model, "generation_config", None) if case.mode == GENERATION else None
+    settings = config.to_diff_dict() if hasattr(config, "to_diff_dict") and config else {}
+    return {
+        name: repr(value)
+        for name, value in settings.items()
+        if not name.startswith(("_", "output_")) and name not in _NO_EFFECT_ON_TOKENS
+    }
+
+
+def loading_code(model: Model) -> list[str]:
+    """What a checkpoint passes through besides torch's own code, as text that changes with it."""
+    functions = []
+    for module in model.modules() if isinstance(model, nn.Module) else ():
+        hooks = (
+            *module._load_state_dict_pre_hooks.values(),
+            *module._load_state_dict_post_hooks.values(),
+        )
+        functions += [getattr(hook, "hook", hook) for hook in hooks]
+        functions += [type(module)._load_from_state_dict, type(module).load_state_dict]
+    codes = {getattr(function, "__code__", None) for function in functions}
+    own = (code for code in codes if code and not code.co_filename.startswith(_TORCH))
+    return sorted(
+        f"{code.co_code!r} {code.co_names} {[c for c in code.co_consts if not inspect.iscode(c)]}"
+        for code in own
+    )
+
+
+def input_leaves(model: Model, sample: Sample) -> dict[str, Any]:
+    """All that one call is given. An argument has one path, be it passed by position or name."""
+    positions = parameter_names(model)
     [own] = copy_samples([sample])
     return {
         path: leaf

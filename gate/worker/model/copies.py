@@ -25,7 +25,7 @@ from ..process.failures import CaseFailed, headline
 from .blind_spots import Fill, constants, fill_constants
 from .digests import checksum
 from .placement import cast, move
-from .randomness import disable_dropout, dropout_rates, seed_all
+from .randomness import disable_dropout, dropout_rates, modes_that_matter, seed_all
 from .sample_files import load_samples
 from .samples import Sample, copy_samples, parse_samples
 from .state import State, find_state, storage_of
@@ -59,6 +59,7 @@ class Copies:
         self.seconds = loading_seconds() - start
         self._samples = samples_of(case, samples)
         self._state = find_state(self._original)
+        self.modes_as_built = modes_that_matter(self._state.modules)
         # A decoder's constant buffers are its cache, which starts empty for a reason.
         fullest = Fill.PARAMETERS if case.mode == GENERATION else Fill.BUFFERS
         self.constants = constants(self._original, fullest).keys()
@@ -214,6 +215,8 @@ class Copies:
 
     def _deep_copy(self, shares: bool) -> Model | None:
         """None where a closure or a global would lead from the copy back to the original."""
+        if any(tensor._backward_hooks for tensor in self._state.tensors.values()):
+            return None  # a copy would lack them
         memo: dict[int, Any] = {}
         for tensor in self._shared.values() if shares else ():
             memo[id(tensor)] = nn.Parameter(tensor.data, tensor.requires_grad)

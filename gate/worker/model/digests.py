@@ -1,5 +1,6 @@
 """Quick digests of tensors, to tell whether they are the same bit for bit."""
 
+import ctypes
 import zlib
 from collections.abc import Mapping
 
@@ -7,13 +8,19 @@ import torch
 
 from ...system.files import digest
 from .leaves import Structure, as_tensor, is_wrapper, leaves
+from .state import storage_of
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:
     flat = as_tensor(tensor).cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
-    if flat.numel() == 1:  # its stride may be any
-        flat = flat.as_strided((1,), (1,))
-    return flat.view(torch.uint8).numpy().data if flat.numel() else memoryview(b"")
+    if not storage_of(flat):  # a wrapper, or zeros that autograd never allocated
+        flat = torch.empty(flat.shape, dtype=flat.dtype).copy_(flat)
+    if not flat.numel():
+        return memoryview(b"")
+    # Not through numpy, after which torch would refuse to resize the tensor.
+    memory = (ctypes.c_char * flat.nbytes).from_address(flat.data_ptr())
+    vars(memory)["owner"] = flat
+    return memoryview(memory).cast("B")
 
 
 def checksum(value: object) -> str:

@@ -20,6 +20,9 @@ import numpy
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from .state import storage_of
 
 aten = torch.ops.aten
 
@@ -55,8 +58,10 @@ class FreshDraws(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         # Equal draws can't show that one is used twice, so they are counted, by distribution.
         self.counts: Counter[str] = Counter()
-        self.kinds: Counter[str] = Counter()  # how many draws there were of each kind and size
         self._seed, self._place, self._repeats = seed, place, _Repeats()
+        self._kinds: Counter[str] = Counter()
+        # By the generator's state. Code that restores it, as checkpointing does, repeats a draw.
+        self._places: dict[int, int] = {}
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -67,60 +72,78 @@ class FreshDraws(TorchDispatchMode):
         if not is_random or _has_own_generator(args, kwargs):
             return op(*args, **kwargs)
         given = _arguments(op, args, kwargs)
-        if given.get("dropout_p") == 0:  # attention
-            return op(*args, **kwargs)
         if name is aten.native_dropout and given["train"] is not False and given["p"] < 1:
-            kept = self._draw("uniform", args[0]) < 1 - given["p"]
+            kept = self._draw("uniform", args[0]) >= given["p"]
             return args[0] * kept * (1 / (1 - given["p"])), kept
-        result = self._reseeded(op, args, kwargs)
-        if not isinstance(result, torch.Tensor) or result.is_complex() or result.is_meta:
+        result, has_drawn = _run_seeded(0, op, args, kwargs)
+        if not has_drawn:  # attention without dropout, for one
             return result
-        if name in (aten.rand, aten.rand_like):
+        first = tree_leaves(result)[0]
+        if name in (aten.rand, aten.rand_like) and not first.is_complex():
             return result.copy_(self._draw("uniform", result))
-        if name in (aten.uniform_, aten.uniform):
+        if name in (aten.uniform_, aten.uniform) and not first.is_complex():
             width = given["to"] - given["from"]
             return result.copy_(self._draw("uniform", result).mul_(width).add_(given["from"]))
         if name in (aten.bernoulli_, aten.bernoulli):
-            return result.copy_(self._draw("uniform", result) < given.get("p", args[0]))
-        if name in (aten.randn, aten.randn_like):
+            # This way round, it agrees with dropout that is written as `rand() > rate`.
+            return result.copy_(self._draw("uniform", result) >= 1 - given.get("p", args[0]))
+        if name in (aten.randn, aten.randn_like) and not first.is_complex():
             return result.copy_(self._draw("normal", result))
-        if name in (aten.normal_, aten.normal):
+        if name in (aten.normal_, aten.normal) and not first.is_complex():
             return result.copy_(self._draw("normal", result)).mul_(given["std"]).add_(given["mean"])
-        self._count(str(name), result)
+        seed = self._next_seed(str(name), first)
         if name in _IN_PLACE:
             usual = torch.empty(result.shape, dtype=torch.float32)
-            return result.copy_(self._reseeded(op, (usual, *args[1:]), kwargs))
-        return result
-
-    def _reseeded(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        usual = torch.initial_seed()
-        self._repeats.note_draw()
-        _seed_torch(self._seed_for(str(op.overloadpacket)))
-        try:
-            return op(*args, **kwargs)
-        finally:
-            _seed_torch(usual)
+            return result.copy_(_run_seeded(seed, op, (usual, *args[1:]), kwargs)[0])
+        return _run_seeded(seed, op, args, kwargs)[0]
 
     def _draw(self, distribution: str, like: torch.Tensor) -> torch.Tensor:
-        self._count(distribution, like)
-        generator = torch.Generator().manual_seed(self._seed_for(f"{distribution} {like.numel()}"))
+        generator = torch.Generator().manual_seed(self._next_seed(distribution, like))
         draw = torch.rand if distribution == "uniform" else torch.randn
-        return draw(like.shape, generator=generator, dtype=torch.float32, device="cpu").to(
-            like.device
-        )
+        values = draw(like.shape, generator=generator, dtype=torch.float32, device="cpu")
+        return values.to(like.device)
 
-    def _count(self, distribution: str, drawn: torch.Tensor) -> None:
-        if torch._C._current_graph_task_id() < 0:  # activation checkpointing draws again
-            self.counts[distribution] += drawn.numel()
+    def _next_seed(self, distribution: str, like: torch.Tensor) -> int:
+        self._repeats.note_draw()
+        kind, state = f"{distribution} {like.numel()}", int(torch.randint(2**62, (), device="cpu"))
+        if state not in self._places:
+            self._places[state] = self._place(self._kinds[kind])
+            self._kinds[kind] += 1
+            self.counts[distribution] += like.numel()
+        recipe = f"{self._seed()} {self._repeats.count} {self._places[state]} {kind}"
+        return zlib.crc32(recipe.encode())
 
-    def _seed_for(self, kind: str) -> int:
-        place = self._place(self.kinds[kind])
-        self.kinds[kind] += 1
-        return zlib.crc32(f"{self._seed()} {self._repeats.count} {place} {kind}".encode())
+
+class TracedDraws(FreshDraws):
+    """Also follows each draw into the tensors that are made from it."""
+
+    def __init__(self, seed: Callable[[], int]) -> None:
+        super().__init__(seed)
+        self._sources: dict[int, frozenset[int]] = {}  # by the address of a storage
+
+    def sources(self, *values: object) -> frozenset[int]:
+        """The numbers of the draws behind the tensors among `values`."""
+        return frozenset().union(*(self._sources.get(a, ()) for a in _addresses(values)))
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        drawn, is_foreign = len(self._places), op is aten.lift_fresh.default
+        sources = frozenset[int]() if is_foreign else self.sources(args, kwargs)
+        result = super().__torch_dispatch__(op, types, args, kwargs)
+        if len(self._places) > drawn:
+            sources = frozenset([drawn])
+        self._sources.update(dict.fromkeys(_addresses(result), sources))
+        return result
+
+
+def _addresses(values: object) -> list[int]:
+    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor))
+    return [storage.data_ptr() for storage in map(storage_of, tensors) if storage]
 
 
 @contextmanager
-def building_by_recipe() -> Iterator[None]:
+def building_by_recipe() -> Iterator["TracedDraws"]:
     """For a factory. Its own seed says nothing about the model, unlike one that a module sets."""
     own_seeds: set[int] = set()
     manual_seed = torch.manual_seed
@@ -141,8 +164,8 @@ def building_by_recipe() -> Iterator[None]:
             for name in names:
                 fresh = functools.partial(_draw_afresh, library, getattr(library, name), repeats)
                 stack.enter_context(mock.patch.object(library, name, fresh))
-        stack.enter_context(FreshDraws(seed_in_force))
-        yield
+        with (draws := TracedDraws(seed_in_force)):
+            yield draws
 
 
 class _Repeats:
@@ -192,9 +215,16 @@ def _arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[s
     return defaults | dict(zip((item.name for item in declared), args, strict=False)) | kwargs
 
 
-def _seed_torch(seed: int) -> None:
-    """`torch.manual_seed` is slow, as it queues a call for each kind of device."""
-    torch.default_generator.manual_seed(seed)
+def _run_seeded(seed: int, op: Any, args: tuple[Any, ...], kwargs: Any) -> tuple[Any, bool]:
+    """The result, and whether it drew at all. The generators stay as they were."""
+    generators = [torch.default_generator]
     for accelerator in (torch.cuda, torch.xpu):
-        if accelerator.is_initialized():
-            accelerator.manual_seed_all(seed)
+        generators += accelerator.default_generators if accelerator.is_initialized() else ()
+    usual = [generator.get_state() for generator in generators]
+    seeded = [generator.manual_seed(seed).get_state() for generator in generators]
+    try:
+        result = op(*args, **kwargs)
+        return result, not all(map(torch.equal, seeded, (g.get_state() for g in generators)))
+    finally:
+        for generator, state in zip(generators, usual, strict=True):
+            generator.set_state(state)

@@ -200,7 +200,11 @@ def _open(value: Any, is_thorough: bool) -> _Container | None:
         parts = {".__reduce__()": state}
     elif not parts and not is_thorough:
         return None
-    return _Container(Structure(f"a {kind}", ("attributes",)), parts)
+    # A project may rename its own class. One of torch's, such as a distribution, means something.
+    classes = [
+        base.__name__ for base in type(value).__mro__ if base.__module__.startswith("torch.")
+    ]
+    return _Container(Structure(f"a {kind}", ("attributes", *classes)), parts)
 
 
 def _open_mapping(value: Mapping[Any, Any]) -> _Container:

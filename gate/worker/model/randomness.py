@@ -1,5 +1,6 @@
 """Makes both sides draw the same random numbers, or none."""
 
+import inspect
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +9,14 @@ import numpy
 import torch
 from torch import nn
 from torch.nn.modules.dropout import _DropoutNd
+
+from ...records import Word
+
+
+class Mode(Word):
+    TRAINING = "training"
+    EVALUATION = "evaluation"
+    FROZEN = "frozen"  # in evaluation mode, inside a model that is not
 
 
 def seed_all(seed: int = 0) -> None:
@@ -33,6 +42,26 @@ def generators_kept() -> Iterator[None]:
     finally:
         random.setstate(python_state)
         numpy.random.set_state(numpy_state)
+
+
+def modes_that_matter(modules: Mapping[str, nn.Module]) -> dict[str, Mode]:
+    """Of the modules that compute otherwise in training mode."""
+
+    def has_two_modes(module: nn.Module) -> bool:
+        if isinstance(module, _DropoutNd):
+            return module.p > 0
+        if type(module).__module__.startswith("torch."):
+            return bool(getattr(module, "track_running_stats", 0) or getattr(module, "dropout", 0))
+        code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+        return bool(code and "training" in code.co_names)
+
+    is_outermost_training = any(module.training for module in list(modules.values())[:1])
+    other = Mode.FROZEN if is_outermost_training else Mode.EVALUATION
+    return {
+        path: Mode.TRAINING if module.training else other
+        for path, module in modules.items()
+        if has_two_modes(module)
+    }
 
 
 def dropout_rates(modules: Mapping[str, nn.Module]) -> dict[str, float]:

@@ -105,8 +105,9 @@ class Trial:
             raise
         if given:
             is_blind = self.copies.constants and not may_fill(self.case)
-            results = None if is_blind else fingerprint.of_results(self._expected, copy, self.case)
-            self.record(fingerprint=replace(given, results=results))
+            draws = self.reference.generator_states
+            results = fingerprint.of_results(self._expected, copy, self.case, draws)
+            self.record(fingerprint=replace(given, results=None if is_blind else results))
         self._expected = [s for s in self._expected if s.role is not Role.STATE]
         is_spoiled = fill and nan_failure(self._expected, self.case)
         return not (is_spoiled or self.copies.were_weights_written())

@@ -34,6 +34,7 @@ class Workload:
         self.model = copy.model if candidate is None else candidate
         self.first_calls_seconds = 0.0
         self.mutates_inputs = self.draws_random_numbers = False
+        self.generator_states: list[list[bytes]] = []  # after each of the first calls
         self.is_eager = candidate is None
         self.records_state = False  # which no backend has to keep as eager does
         # Then neither the order of a dict nor a wide run may change the outputs' seeded gradients.
@@ -69,7 +70,7 @@ class Workload:
         live = recorder.record(Role.OUTPUT, moment, {"output": output})
         # A backend on an accelerator may reuse its outputs by design, as CUDA graphs do.
         if not recorder.resized and (self.is_eager or self.copy.hardware.device.type == "cpu"):
-            self._earlier.hold(live, recorder.snapshots[-1].leaves)
+            self._earlier.hold(output, live, recorder.snapshots[-1].leaves)
         recorder.record(Role.INPUT, after, sample.by_name)
         recorder.record(Role.ALIASING, moment, _aliasing(output, sample))
         recorder.record(Role.BUFFER, after, _buffers(self.copy.model))
@@ -167,7 +168,8 @@ class Workload:
         yield
         self.copy.hardware.wait()
         self.first_calls_seconds += working_seconds() - start
-        self.draws_random_numbers |= generator != generator_state()
+        self.generator_states.append(generator_state())
+        self.draws_random_numbers |= generator != self.generator_states[-1]
         self.mutates_inputs |= inputs != _versions(sample)
 
 

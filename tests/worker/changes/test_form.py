@@ -1,5 +1,6 @@
 """Every leaf is seen, and form is broken when a caller would notice."""
 
+import copy
 import dataclasses
 import threading
 from collections import OrderedDict, namedtuple
@@ -8,8 +9,10 @@ import pytest
 import torch
 from comparing import change, passes
 from small_models import ending, keeping
+from torch import nn
+from torch.distributions import Laplace, Normal
 
-from gate.records import OutputRule
+from gate.records import Generation, OutputRule
 from gate.worker.process.failures import CaseFailed
 from trials import run_trial
 
@@ -40,6 +43,8 @@ def test_what_no_caller_would_notice_passes(base, head, mode):
         (lambda y: (y,), lambda y: (y, None), "is a tuple of 2 now"),
         (Output, lambda y: {"mean": y}, "is a dict of 1 now, but a Output"),
         (Output, lambda y: Renamed(y, y), "`output.extra` in call 1 is a tensor now"),
+        (lambda y: Normal(y, 1), lambda y: Laplace(y, 1), "is a Laplace now, but a Normal"),
+        (lambda y: {"y": y}, lambda y, kept={}: (kept.update(y=y), kept)[1], "overwrites"),
         (lambda y: y, lambda y: y.detach().numpy(), "is a numpy array now, but a tensor"),
     ],
 )
@@ -74,3 +79,29 @@ def test_a_leaf_that_cannot_be_read_is_missing_evidence_until_it_is_left_out(unr
 def test_an_ignored_output_does_not_reach_the_gradients():
     sides = (ending(lambda y, k=k: {"y": y, "debug": k * y}) for k in (1, 2))
     assert passes(change(*sides, outputs=(OutputRule("debug", ignore=True),)))
+
+
+@pytest.mark.parametrize(("layer", "breaches"), [(nn.Dropout(), 1), (nn.Tanh(), 0)])
+def test_a_lost_call_of_eval_blocks_where_the_mode_matters(layer, breaches):
+    def factory(is_training):
+        return lambda: (nn.Sequential(copy.copy(layer)).train(is_training), torch.ones(2))
+
+    found = change(factory(False), factory(True))
+    assert found.breaches == ("the factory now leaves `0` in training mode",) * breaches
+
+
+def test_a_setting_that_chooses_other_tokens_is_a_breach():
+    hf = pytest.importorskip("transformers")
+
+    def factory(penalty):
+        def build():
+            model = hf.GPT2LMHeadModel(hf.GPT2Config(vocab_size=50, n_embd=8, n_layer=1, n_head=1))
+            model.generation_config.repetition_penalty = penalty
+            return model, {"input_ids": torch.ones(1, 2).long()}
+
+        return build
+
+    found = change(
+        factory(1.1), factory(1.2), mode="generation", generation=Generation(new_tokens=2)
+    )
+    assert found.breaches == ("the generation setting `repetition_penalty` went from 1.1 to 1.2",)

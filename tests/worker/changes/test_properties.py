@@ -158,7 +158,7 @@ STEPS = {
     "residual": (
         lambda layer, x: x + layer(x).tanh(),
         lambda layer, x: 2 * (2 * layer(x)).float().sigmoid().sub(0.5).to(x.dtype) + x,
-        lambda layer, x: x + layer(x).tanh().detach(),
+        lambda layer, x: x + (layer(x).tanh() + layer(x).tanh().detach()) / 2,
     ),
     "gate": (
         lambda layer, x: functional.silu(layer(x)),

@@ -62,8 +62,15 @@ def same(y):
             {},
             "has an error of",
         ),
-        (lambda y: y.argsort(), lambda y: only_natively(torch.neg)(y).argsort(), {}, "no tie"),
-        (lambda y: y.argmax(-1), lambda y: (y + 99).bfloat16().argmax(-1), {}, "no tie"),
+        (lambda y: y.argsort(), lambda y: only_natively(torch.neg)(y).argsort(), {}, " tie"),
+        (lambda y: y.argmax(-1), lambda y: (y + 99).bfloat16().argmax(-1), {}, " tie"),
+        (
+            lambda y: (y + 7).float().sigmoid().argmax(-1),
+            lambda y: (y + 7).sigmoid().argmax(-1),
+            BFLOAT16,
+            "more than ties explain",
+        ),
+        (lambda y: (-20 * y).sigmoid(), lambda y: 1 - (20 * y).sigmoid(), {}, "underflows"),
         (torch.tanh, with_rounded_gradient, TRAINING, "gradient `weight` in call 1 has an error"),
         (same, lambda y: y / 2 + y.detach() / 2, {}, "gradient `weight` in a backward pass"),
         (
@@ -236,6 +243,13 @@ def noisy(first, second):
         ),
         (dropout, lambda y: checkpoint(dropout, y, use_reentrant=False), True),
         (noisy(lambda y, a, b: y * a + b, 1), noisy(lambda y, a, b: y * a + b, -1), True),
+        (dropout, lambda y: y * (0.7 + torch.rand_like(y)).floor() / 0.7, True),
+        (
+            dropout,
+            lambda y: checkpoint(dropout, y, use_reentrant=False, preserve_rng_state=False),
+            False,
+        ),
+        (dropout, torch.random.fork_rng([])(dropout), False),
         (dropout, same, False),
         (dropout, lambda y: dropout(y, 0.31), False),
         (dropout, nn.Dropout1d(0.3), False),
@@ -272,3 +286,25 @@ def counting(step):
 @pytest.mark.parametrize("now", [0, 2])
 def test_state_outside_the_checkpoint_counts(factory, now):
     assert change(factory(1), factory(now)).difference.startswith("state `")
+
+
+def test_an_inputs_gradient_and_a_later_samples_branch_count_in_inference():
+    def factory(sign, cuts):
+        def model(x, scale):
+            y = torch.lerp(x.detach(), x, sign) * weight
+            return y * (scale.detach() if cuts and len(x) > 1 else scale)
+
+        weight = nn.Parameter(torch.tensor(2.0))
+        return lambda: (
+            model,
+            [
+                (torch.ones(n, requires_grad=True), torch.ones(1, requires_grad=True))
+                for n in (1, 2)
+            ],
+        )
+
+    assert (
+        "gradient `input args[0] of sample 1`"
+        in change(factory(1, False), factory(-1, False)).difference
+    )
+    assert "`input args[1] of sample 2`" in change(factory(1, False), factory(1, True)).breaches[0]

@@ -184,12 +184,17 @@ PIXELS = torch.arange(64.0).view(8, 8)
 @pytest.mark.parametrize(
     ("base", "head", "cause"),
     [
-        (lambda: torch.rand(8, 8), lambda: torch.rand(8, 8) * 2 - 1, "`args[0]` has mean"),
-        (lambda: PIXELS / 255, lambda: PIXELS / 256, "`args[0]` has mean"),
+        (lambda: torch.rand(8, 8), lambda: torch.rand(8, 8) * 2 - 1, "`x` has mean"),
+        (lambda: PIXELS / 255, lambda: PIXELS / 256, "`x` has mean"),
         (lambda: PIXELS, lambda: PIXELS.T, "other values, of the same mean"),
         (lambda: PIXELS, lambda: PIXELS[:4], "has shape (4, 8) now, but (8, 8)"),
-        (lambda: (PIXELS, 2.0), lambda: (PIXELS, 3.0), "`args[1]` is 3.0 now"),
-        (lambda: (PIXELS, 2.0), lambda: (PIXELS,), "`args[1]` is gone"),
+        (lambda: (PIXELS, 2.0), lambda: (PIXELS, 3.0), "`scale` is 3.0 now"),
+        (lambda: (PIXELS, 2.0), lambda: (PIXELS,), "`scale` is gone"),
+        (
+            lambda: ((noise := torch.randn(8, 8)) + PIXELS, noise),
+            lambda: (torch.randn(8, 8) + PIXELS, torch.randn(8, 8)),
+            "`scale` and the other inputs share 0 random draws now, but 1",
+        ),
         (lambda: PIXELS / 255, lambda: PIXELS * (1 / 255), ""),
         (lambda: (PIXELS,), lambda: {"x": PIXELS}, ""),
         (lambda: [(PIXELS,)], lambda: [(torch.rand(2, 8),), (PIXELS,)], ""),
@@ -231,3 +236,20 @@ def test_another_initialisation_blocks_against_stored_outputs_too(tmp_path):
     assert against_stored(factory(0.02, "ba"), stored, new).has_other_weights
     found = against_stored(factory(0.021, "ba"), stored, new)
     assert "`a.weight` is drawn otherwise" in found.change.cause
+
+
+def test_a_hook_that_spoils_a_checkpoint_shows_though_the_factory_loads_none():
+    def transpose(model, state, *_):
+        state["a.weight"] = state["a.weight"].T
+
+    spoiling = two(lambda model: model.register_load_state_dict_pre_hook(transpose))
+    assert change(two(), spoiling).answer is Results.CHANGED
+
+
+def test_a_model_may_resize_what_we_have_looked_at():
+    def tail(module, y, x):
+        module.last.resize_(x.shape).copy_(x)
+        return y
+
+    factory = keeping(tail, lambda module: module.register_buffer("last", torch.rand(1)))
+    assert change(factory, factory).answer is Results.IDENTICAL
