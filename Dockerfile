@@ -17,9 +17,8 @@ ARG PACKAGE_INDEX=
 COPY image/constraints.txt image/environments.sh native/requirements.txt /opt/image/
 RUN sh /opt/image/environments.sh
 
-COPY pyproject.toml README.md LICENSE _torchgate_launcher.py /opt/source/
+COPY pyproject.toml README.md LICENSE /opt/source/
 COPY gate /opt/source/gate
-COPY torchgate /opt/source/torchgate
 RUN /opt/torchgate/bin/pip install ${PACKAGE_INDEX:+--index-url "$PACKAGE_INDEX"} \
       --no-cache-dir --no-deps --no-build-isolation /opt/source \
  && ln -s /opt/torchgate/bin/torchgate /usr/local/bin/torchgate

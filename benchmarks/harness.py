@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import psutil
 
-from gate.engine.plan import Plan
-from gate.records import Measurement
-from gate.repo.base import Side
-from gate.repo.installed import SourceTree
-from gate.store.project import Criteria
+from torchgate.engine.plan import Plan
+from torchgate.records import Measurement
+from torchgate.repo.base import Side
+from torchgate.repo.installed import SourceTree
+from torchgate.store.project import Criteria
 
 TORCHGATE = Path(sys.executable).with_name("torchgate")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}

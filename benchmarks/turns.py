@@ -10,11 +10,11 @@ from contextlib import closing
 
 from harness import plan_of
 
-from gate.engine.models.timer import Timer
-from gate.engine.plan import Options
-from gate.engine.runner import open_runner
-from gate.engine.workers.environment import variables_for
-from gate.store.project import Project
+from torchgate.engine.models.timer import Timer
+from torchgate.engine.plan import Options
+from torchgate.engine.runner import open_runner
+from torchgate.engine.workers.environment import variables_for
+from torchgate.store.project import Project
 
 
 def against_plain(folder, arguments, turns, series=""):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from gate.github.inputs import INPUTS, OUTPUTS
+from torchgate.github.inputs import INPUTS, OUTPUTS
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/action.md"

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from gate.spec import keys
-from gate.spec.keys import backends, correctness, scripts
+from torchgate.spec import keys
+from torchgate.spec.keys import backends, correctness, scripts
 
 PAGE = Path(__file__).with_name("spec.md")
 MARK = "<!-- The rest of this page is written by `make docs`. -->"

@@ -1,6 +1,6 @@
 """torchgate: a CI gate for PyTorch models. `commands/run.py` is the place to start reading.
 
-Imports inside the package are relative, because workers load it under another name.
+This folder is installed under the name `torchgate`, so imports inside it are relative.
 """
 
 import importlib

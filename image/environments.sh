@@ -21,7 +21,7 @@ with_torch() {
 }
 
 python3 -m venv /opt/torchgate
-install torchgate --requirement /opt/image/requirements.txt hatchling
+install torchgate --requirement /opt/image/requirements.txt setuptools
 
 with_torch cpu 2.13.0 "$TORCH_INDEX" onnx onnxruntime onnxscript
 with_torch xla 2.9.0 "$XLA_TORCH_INDEX" torch_xla

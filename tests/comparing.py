@@ -4,16 +4,16 @@ import gc
 import tempfile
 from pathlib import Path
 
-from gate.records import Results
-from gate.worker.changes.compare import compare_with_base
-from gate.worker.changes.origins import find_origins
-from gate.worker.changes.record import record
-from gate.worker.changes.runs import Runs
-from gate.worker.changes.stored import compare_and_save
-from gate.worker.devices import Hardware
-from gate.worker.model.copies import Copies
-from gate.worker.tasks.trial import Trial
 from support import make_case
+from torchgate.records import Results
+from torchgate.worker.changes.compare import compare_with_base
+from torchgate.worker.changes.origins import find_origins
+from torchgate.worker.changes.record import record
+from torchgate.worker.changes.runs import Runs
+from torchgate.worker.changes.stored import compare_and_save
+from torchgate.worker.devices import Hardware
+from torchgate.worker.model.copies import Copies
+from torchgate.worker.tasks.trial import Trial
 
 gc.freeze()  # as a worker does, or each collection would walk all of torch
 

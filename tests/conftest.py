@@ -6,9 +6,9 @@ import pytest
 import warm_python
 from hypothesis import settings
 
-from gate.engine.workers.environment import variables_for
 from github_server import GitHub
 from support import XLA_PYTHON, Project
+from torchgate.engine.workers.environment import variables_for
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["gate"]):
+with atheris.instrument_imports(include=["torchgate"]):
     import test_parsers
 
-    from gate.engine.scripts.output import MetricReader
-    from gate.errors import GateError
+    from torchgate.engine.scripts.output import MetricReader
+    from torchgate.errors import GateError
 
 
 def read_metrics(path):

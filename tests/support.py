@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gate import records
-from gate.judge import Evidence
-from gate.judge.suite import conclude
+from torchgate import records
+from torchgate.judge import Evidence
+from torchgate.judge.suite import conclude
 
 TORCHGATE = str(Path(sys.executable).with_name("torchgate"))
 REPOSITORY = Path(__file__).parent.parent

@@ -8,16 +8,16 @@ import click
 import pytest
 import yaml
 
-import gate
-from gate.cli import torchgate
-from gate.github.inputs import INPUTS
-from gate.records import Kind, Status
-from gate.spec import keys, load_spec
+import torchgate
 from support import REPOSITORY
+from torchgate.cli import torchgate as command
+from torchgate.github.inputs import INPUTS
+from torchgate.records import Kind, Status
+from torchgate.spec import keys, load_spec
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-CONTEXT = click.Context(torchgate)
-COMMANDS = {name: torchgate.get_command(CONTEXT, name) for name in torchgate.list_commands(CONTEXT)}
+CONTEXT = click.Context(command)
+COMMANDS = {name: command.get_command(CONTEXT, name) for name in command.list_commands(CONTEXT)}
 
 
 def blocks(language):
@@ -94,7 +94,7 @@ def test_each_piece_of_python_runs(block, project, monkeypatch):
 def test_everything_public_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     flags = {flag for command in COMMANDS.values() for flag in flags_of(command) if flag[1] == "-"}
-    words = [*gate.__all__, *flags, *(f"torchgate {name}" for name in COMMANDS)]
+    words = [*torchgate.__all__, *flags, *(f"torchgate {name}" for name in COMMANDS)]
     words += [f"`{word}`" for word in (*Status, *Kind)]
     assert [word for word in words if word not in text] == []
-    assert all(getattr(gate, name) for name in gate.__all__)
+    assert all(getattr(torchgate, name) for name in torchgate.__all__)

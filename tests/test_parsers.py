@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate import limits
-from gate.compat.checks import check_tables
-from gate.compat.checks.records import COLUMN_OF, Subject, TableCheck
-from gate.errors import GateError
-from gate.judge import judge_case
-from gate.records import Invocation
-from gate.spec import load_spec
-from gate.store.baseline import read_baseline
-from gate.store.reports import REPORTS
-from gate.store.results import read_results, render_results
 from support import make_duel, make_evidence, make_row, make_run
+from torchgate import limits
+from torchgate.compat.checks import check_tables
+from torchgate.compat.checks.records import COLUMN_OF, Subject, TableCheck
+from torchgate.errors import GateError
+from torchgate.judge import judge_case
+from torchgate.records import Invocation
+from torchgate.spec import load_spec
+from torchgate.store.baseline import read_baseline
+from torchgate.store.reports import REPORTS
+from torchgate.store.results import read_results, render_results
 
 SPEC = """\
 version: 1

@@ -4,12 +4,12 @@ import functools
 
 import torch
 
-from gate.worker.backends.base import Candidate
-from gate.worker.backends.converted import Converted
-from gate.worker.devices import Hardware
-from gate.worker.process.failures import describe
-from gate.worker.tasks.trial import Trial
 from support import make_case
+from torchgate.worker.backends.base import Candidate
+from torchgate.worker.backends.converted import Converted
+from torchgate.worker.devices import Hardware
+from torchgate.worker.process.failures import describe
+from torchgate.worker.tasks.trial import Trial
 
 
 def run_trial(factory, convert=None, **settings):

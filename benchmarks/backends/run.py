@@ -6,7 +6,7 @@ from pathlib import Path
 from harness import heading, row, run_parts, scratch_project
 from turns import against_plain
 
-from gate.protocol import artifact_folder
+from torchgate.protocol import artifact_folder
 
 HERE = Path(__file__).resolve().parent
 DEVICES = {

@@ -12,8 +12,8 @@ from pathlib import Path
 import yaml
 from harness import TORCHGATE, heading, row, run_parts, scratch_project
 
-from gate.report.html import render_html
-from gate.store.results import read_results
+from torchgate.report.html import render_html
+from torchgate.store.results import read_results
 
 HERE = Path(__file__).resolve().parent
 CORPUS = HERE.parent / "correctness/faults.yaml"

@@ -17,7 +17,7 @@ import torch
 import yaml
 from harness import TORCHGATE, heading, row, run_parts
 
-import gate
+import torchgate
 
 HERE = Path(__file__).parent
 PLANTED_IN = ("bert", "llama", "resnet")
@@ -73,7 +73,7 @@ def build(name, dtype):
 
 def is_caught(backend, size, training, name, dtype=torch.float32):
     wrong = functools.partial(backend, size=size)
-    result = gate.check_tolerance(name, *build(name, dtype), wrong, training=training)
+    result = torchgate.check_tolerance(name, *build(name, dtype), wrong, training=training)
     assert result.status in ("pass", "fail_accuracy"), result
     return not result
 
@@ -119,11 +119,11 @@ def smallest_caught(backend, training, name, dtype):
 
 def compare_large(gigabytes):
     """Seconds and further GB to compare a close pair, then a wrong one, then `max_diff` it."""
-    from gate.spec import load_spec
-    from gate.worker.correctness.exact import Names
-    from gate.worker.correctness.rules import Rules
-    from gate.worker.correctness.tolerance import Tolerance
-    from gate.worker.model.snapshot import Role, Snapshot
+    from torchgate.spec import load_spec
+    from torchgate.worker.correctness.exact import Names
+    from torchgate.worker.correctness.rules import Rules
+    from torchgate.worker.correctness.tolerance import Tolerance
+    from torchgate.worker.model.snapshot import Role, Snapshot
 
     def snapshots(tensor):
         return [Snapshot(Role.OUTPUT, "", {"output": tensor})]
@@ -137,7 +137,9 @@ def compare_large(gigabytes):
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     assert comparison.failure(snapshots(actual)) is None
     actual[-1] += 1
-    assert comparison.failure(snapshots(actual)) and gate.max_diff(expected, actual)["abs"] > 0.9
+    assert (
+        comparison.failure(snapshots(actual)) and torchgate.max_diff(expected, actual)["abs"] > 0.9
+    )
     grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     return time.perf_counter() - start, grown * 1024 / 1e9
 
@@ -145,7 +147,7 @@ def compare_large(gigabytes):
 def memory():
     import multiprocessing
 
-    from gate.engine.workers.environment import variables_for
+    from torchgate.engine.workers.environment import variables_for
 
     os.environ.update(variables_for(threads=1))  # a worker's allocator settings
     heading("Outputs compared", "Seconds", "Seconds per GB, against the first", "Further memory")

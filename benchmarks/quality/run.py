@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy
 from harness import heading, plan_of, row, run_parts, scratch_project
 
-from gate.engine.models.scorer import Scorer
-from gate.judge import judge_case, next_sampling
-from gate.protocol import Reply
-from gate.records import Measurement, Verdict
-from gate.stats import risks
-from gate.store.project import Project
+from torchgate.engine.models.scorer import Scorer
+from torchgate.judge import judge_case, next_sampling
+from torchgate.protocol import Reply
+from torchgate.records import Measurement, Verdict
+from torchgate.stats import risks
+from torchgate.store.project import Project
 
 DROP, TRIALS, EXAMPLES = 0.01, 1000, 50_000
 

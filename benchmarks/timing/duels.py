@@ -8,10 +8,10 @@ from pathlib import Path
 
 from harness import ONE_THREAD, plan_of, scratch_project
 
-from gate.engine.plan import Options
-from gate.engine.runner import open_runner
-from gate.repo.base import check_out
-from gate.store.project import Project
+from torchgate.engine.plan import Options
+from torchgate.engine.runner import open_runner
+from torchgate.repo.base import check_out
+from torchgate.store.project import Project
 
 MODELS = ("tiny", "transformer", "convnet")
 SOURCE = Path(__file__).with_name("models.py").read_text()

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import peers
 
-from gate.judge import judge_case, next_sampling
-from gate.records import Sampling
-from gate.stats import LOOKS
+from torchgate.judge import judge_case, next_sampling
+from torchgate.records import Sampling
+from torchgate.stats import LOOKS
 
 
 def scaled(pair, scale):

@@ -16,9 +16,9 @@ import replay
 from duels import MODELS, duels, noise, write_spec
 from harness import heading, plan_of, row, run_parts, scratch_project
 
-from gate.judge import judge_case
-from gate.records import Change, Measurement, Sampling, Verdict, codec
-from gate.stats import LOOKS, typical_ratio
+from torchgate.judge import judge_case
+from torchgate.records import Change, Measurement, Sampling, Verdict, codec
+from torchgate.stats import LOOKS, typical_ratio
 
 RECORDING = Path(__file__).with_name("pairs.json")
 CONDITIONS = list(itertools.product((1, 2), ("quiet", "busy")))  # threads and noise

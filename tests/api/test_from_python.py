@@ -7,9 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-import gate
 import torchgate
-from gate.worker.model.sample_files import load_samples
+from torchgate.worker.model.sample_files import load_samples
 
 MODELS = """
     import torch
@@ -42,11 +41,6 @@ def python(project, *words):
         [sys.executable, *words], cwd=project.folder, capture_output=True, text=True
     )
     return done.returncode, done.stdout + done.stderr
-
-
-def test_torchgate_offers_all_that_gate_does():
-    assert torchgate.__all__ == gate.__all__ and torchgate.__version__ == gate.__version__
-    assert all(getattr(torchgate, name) is getattr(gate, name) for name in gate.__all__)
 
 
 def test_it_leaves_a_users_own_gate_alone(project):

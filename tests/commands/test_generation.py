@@ -6,9 +6,9 @@ import pytest
 import tokenizers
 import transformers
 
-from gate.errors import InvalidFileError
-from gate.spec import load_spec
 from support import REPOSITORY
+from torchgate.errors import InvalidFileError
+from torchgate.spec import load_spec
 
 CLOCKED = """
     import time

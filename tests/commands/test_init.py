@@ -6,10 +6,10 @@ import pytest
 import transformers
 import yaml
 
-from gate.errors import InvalidFileError
-from gate.spec import load_spec
-from gate.spec.editing import with_model
 from support import REPOSITORY, XLA_PYTHON, needs_xla
+from torchgate.errors import InvalidFileError
+from torchgate.spec import load_spec
+from torchgate.spec.editing import with_model
 
 NETS = """
     import torch

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gate.system import masking
+from torchgate.system import masking
 
 SECRET = "s3cr3t<&>/value_of-a-rather-long-token"
 MODELS = """

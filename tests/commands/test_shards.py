@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gate.judge.shards import split
+from torchgate.judge.shards import split
 
 SPEC = """
     version: 1

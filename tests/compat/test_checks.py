@@ -5,9 +5,9 @@ import io
 import pandas
 import pytest
 
-from gate.judge import judge_case
-from gate.store.baseline import Baseline
 from support import make_evidence
+from torchgate.judge import judge_case
+from torchgate.store.baseline import Baseline
 
 PERF = """\
 dev,name,batch_size,speedup,abs_latency,compilation_latency,compression_ratio,eager_peak_mem,dynamo_peak_mem

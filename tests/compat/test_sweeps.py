@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import gate
-from gate.engine.scripts.output import MetricReader
+import torchgate
 from support import is_running, wait_until
+from torchgate.engine.scripts.output import MetricReader
 
 SCRIPT = """
     import argparse, os, signal, subprocess, sys, time
@@ -100,8 +100,8 @@ def test_a_sweep_that_cannot_work_says_why(sweep, words, exit_code, cause):
 
 def test_configurations():
     given = Namespace(a="1,2", b="x,y", c=5, d="gone")
-    assert gate.multi_run(given) and not gate.multi_run({"a": "1", "b": 2})
-    configs = gate.make_configs(
+    assert torchgate.multi_run(given) and not torchgate.multi_run({"a": "1", "b": 2})
+    configs = torchgate.make_configs(
         given, ["d"], {"c": 6}, ["a"], lambda config: (config["a"], config["b"]) != ("2", "y")
     )
     assert [tuple(c.values()) for c in configs] == [("x", 6, "1"), ("x", 6, "2"), ("y", 6, "1")]
@@ -109,11 +109,11 @@ def test_configurations():
 
 def test_the_python_api(sweep, project, monkeypatch):
     monkeypatch.chdir(project.folder)
-    configs, sizes = gate.make_configs({"batch": "1,2,13"}), []
-    with pytest.raises(gate.BenchmarkError, match="unlucky"):
-        gate.run_benchmark("bench", configs, temp_output_data="partial.csv")
+    configs, sizes = torchgate.make_configs({"batch": "1,2,13"}), []
+    with pytest.raises(torchgate.BenchmarkError, match="unlucky"):
+        torchgate.run_benchmark("bench", configs, temp_output_data="partial.csv")
     assert len(project.rows("partial.csv")) == 3
-    rows = gate.run_benchmark(
+    rows = torchgate.run_benchmark(
         "bench",
         configs,
         stop_if_exception=False,
@@ -125,9 +125,9 @@ def test_the_python_api(sweep, project, monkeypatch):
         (3, 2, 0),
         (19.5, 13, 0),
     ]
-    assert sizes == [1, 2] and gate.get_machine().items() <= rows[0].items()
-    assert gate.make_dataframe_from_benchmark_data(rows, string_limit=4)["OUTPUT"][0] == "warm"
-    assert "OUTPUT" not in gate.make_dataframe_from_benchmark_data(rows, detailed=False)
+    assert sizes == [1, 2] and torchgate.get_machine().items() <= rows[0].items()
+    assert torchgate.make_dataframe_from_benchmark_data(rows, string_limit=4)["OUTPUT"][0] == "warm"
+    assert "OUTPUT" not in torchgate.make_dataframe_from_benchmark_data(rows, detailed=False)
 
 
 @given(st.lists(st.binary(max_size=30)), st.integers(1, 40))

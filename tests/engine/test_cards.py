@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from gate.engine import schedule
-from gate.engine.cards import Cards, describe_disturbance
-from gate.engine.machine import MachineLock
-from gate.spec import load_spec
 from support import make_case
+from torchgate.engine import schedule
+from torchgate.engine.cards import Cards, describe_disturbance
+from torchgate.engine.machine import MachineLock
+from torchgate.spec import load_spec
 
 FOUR = [[str(number), f"GPU-{number}abc", "H100"] for number in range(4)]
 

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from gate.commands.run import run_gate
-from gate.engine.models import sampler
-from gate.engine.workers import memory_guard
-from gate.records import Invocation
-from gate.report.console import Console
 from support import Project, is_running
+from torchgate.commands.run import run_gate
+from torchgate.engine.models import sampler
+from torchgate.engine.workers import memory_guard
+from torchgate.records import Invocation
+from torchgate.report.console import Console
 
 MODELS = """
     import importlib, json, os, time

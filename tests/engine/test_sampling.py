@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gate.engine.models.interleave import Stopwatch, time_interleaved
+from torchgate.engine.models.interleave import Stopwatch, time_interleaved
 
 MODELS = """
     import os, torch

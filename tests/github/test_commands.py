@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from gate.github.commands import Annotation, annotate, set_outputs
+from torchgate.github.commands import Annotation, annotate, set_outputs
 
 
 def test_annotations_keep_the_first_within_the_limits_and_count_the_rest(capsys):

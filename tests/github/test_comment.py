@@ -2,11 +2,11 @@ import time
 
 import pytest
 
-from gate.github import api as client
-from gate.github.api import Api, ApiError
-from gate.github.comment import Stamp, Thread, pull_requests_of
-from gate.github.event import Event
 from github_server import DESCRIPTION, TOKEN, GitHub, check_against_description
+from torchgate.github import api as client
+from torchgate.github.api import Api, ApiError
+from torchgate.github.comment import Stamp, Thread, pull_requests_of
+from torchgate.github.event import Event
 
 
 @pytest.fixture(autouse=True)

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gate.github.inputs import INPUTS
 from support import REPOSITORY
+from torchgate.github.inputs import INPUTS
 
 TOOLS = Path(sys.executable).parent
 WORKFLOWS = [*REPOSITORY.glob(".github/workflows/*"), *REPOSITORY.glob("examples/workflows/*")]

@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from gate.judge import judge_case, next_sampling
-from gate.records import (
+from support import make_case, make_duel, make_evidence, make_row, make_run
+from torchgate.judge import judge_case, next_sampling
+from torchgate.records import (
     Compilation,
     Device,
     FailOn,
@@ -14,7 +15,6 @@ from gate.records import (
     Timing,
     Verdict,
 )
-from support import make_case, make_duel, make_evidence, make_row, make_run
 
 
 def judge(*arguments, **keywords):

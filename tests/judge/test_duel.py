@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from gate.diagnose.symptoms import full_duel
-from gate.judge import decide, judge_case, next_sampling
-from gate.records import (
+from support import make_case, make_duel, make_evidence, make_row
+from torchgate.diagnose.symptoms import full_duel
+from torchgate.judge import decide, judge_case, next_sampling
+from torchgate.records import (
     Allowance,
     Change,
     Compilation,
@@ -20,7 +21,6 @@ from gate.records import (
     Timing,
     Verdict,
 )
-from support import make_case, make_duel, make_evidence, make_row
 
 NOISY = [0.9, 1.0, 1.1, 1.25]
 

@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from gate.judge import decide, judge_case, judge_orphan, next_sampling, worst_first
-from gate.records import Check, Decision, Device, Effect, Failure, Kind, Status, Verdict
-from gate.stats import LOOKS
 from support import make_case, make_evidence, make_row, make_run
+from torchgate.judge import decide, judge_case, judge_orphan, next_sampling, worst_first
+from torchgate.records import Check, Decision, Device, Effect, Failure, Kind, Status, Verdict
+from torchgate.stats import LOOKS
 
 
 def judge(*arguments, **keywords):

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from gate.judge import decide, judge_case
-from gate.records import Decision, Failure, KnownFailure, Status, Verdict
 from support import make_case, make_evidence, make_run
+from torchgate.judge import decide, judge_case
+from torchgate.records import Decision, Failure, KnownFailure, Status, Verdict
 
 KNOWN = KnownFailure("upstream bug", Status.FAIL_ACCURACY, ("`gain`",), "<2.14", "2030-06-01")
 FAILURE = Failure(Status.FAIL_ACCURACY, "gradient `gain` is off")

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from gate.judge import judge_case
-from gate.judge.loosening import enforce, in_baseline, in_run, in_spec
-from gate.records import (
+from support import make_case, make_duel, make_evidence, make_row
+from torchgate.judge import judge_case
+from torchgate.judge.loosening import enforce, in_baseline, in_run, in_spec
+from torchgate.records import (
     Backend,
     Check,
     DType,
@@ -15,7 +16,6 @@ from gate.records import (
     Thresholds,
     Verdict,
 )
-from support import make_case, make_duel, make_evidence, make_row
 
 STRICT = Thresholds(speedup=1.2, flops=0.0, latency_ms=10)
 

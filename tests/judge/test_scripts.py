@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from gate.judge import judge_case, next_sampling
-from gate.records import Allowance, Duel, MetricRule, Verdict
 from support import make_case, make_evidence, make_row
+from torchgate.judge import judge_case, next_sampling
+from torchgate.records import Allowance, Duel, MetricRule, Verdict
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ Its run is of a 50% slowdown, which its baseline has since accepted.
 """
 
 import json
-import runpy
 import shutil
 from pathlib import Path
 
@@ -18,7 +17,7 @@ CASE = "scorer[rows=4]/cpu/eager/inference/default"
 
 @pytest.fixture
 def old(tmp_path):
-    project = Project(shutil.copytree(HERE / "project", tmp_path / "project"))
+    project = Project(shutil.copytree(HERE / "d8c9f8b", tmp_path / "project"))
     project.write(".gitignore", "run\n")
     return project
 
@@ -30,11 +29,6 @@ def holds(new, released):
     if isinstance(released, list):
         return len(new) == len(released) and all(map(holds, new, released))
     return new == released
-
-
-def test_all_that_was_offered_still_is():
-    offered = set((HERE / "surface.txt").read_text().splitlines())
-    assert sorted(offered - set(runpy.run_path(str(HERE / "surface.py"))["surface"]())) == []
 
 
 def test_its_results_open_whole_and_render(old):

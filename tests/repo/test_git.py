@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from gate.errors import GitError
-from gate.repo.git import Repository
 from support import Project
+from torchgate.errors import GitError
+from torchgate.repo.git import Repository
 
 
 @pytest.fixture

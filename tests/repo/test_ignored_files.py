@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from gate.repo.copying import Copier
-from gate.repo.git import Repository
-from gate.repo.ignored import noting_writes
-from gate.repo.tree import lay_out
+from torchgate.repo.copying import Copier
+from torchgate.repo.git import Repository
+from torchgate.repo.ignored import noting_writes
+from torchgate.repo.tree import lay_out
 
 MODELS = """
     import os, torch

@@ -2,10 +2,10 @@
 
 from xml.etree import ElementTree
 
-from gate.judge import judge_case
-from gate.records import Failure, Status
-from gate.report.junit import render_junit
 from support import make_case, make_evidence, make_run
+from torchgate.judge import judge_case
+from torchgate.records import Failure, Status
+from torchgate.report.junit import render_junit
 
 HOSTILE = 'a<b>&"]]>\x00\x1b[31m\uffff'
 

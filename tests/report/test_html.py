@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from gate.judge import judge_case
-from gate.records import Failure, OutputError, Revision, Status
-from gate.report.html import render_html
 from support import make_case, make_duel, make_evidence, make_run
+from torchgate.judge import judge_case
+from torchgate.records import Failure, OutputError, Revision, Status
+from torchgate.report.html import render_html
 
 BROWSER = Path(sys.executable).with_name("chromium")
 pytestmark = pytest.mark.skipif(not BROWSER.exists(), reason="no Chromium: `make test` finds one")

@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from gate.judge import judge_case, judge_orphan
-from gate.records import CiRun, Failure, Invocation, Loosening, Run, Status, codec
-from gate.report.console import Console
-from gate.report.escaping import prose
-from gate.report.markdown import render_comment, render_summary
-from gate.report.wording import command
 from support import make_case, make_duel, make_evidence, make_row, make_run
+from torchgate.judge import judge_case, judge_orphan
+from torchgate.records import CiRun, Failure, Invocation, Loosening, Run, Status, codec
+from torchgate.report.console import Console
+from torchgate.report.escaping import prose
+from torchgate.report.markdown import render_comment, render_summary
+from torchgate.report.wording import command
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 HOSTILE = "a|b` <img src=x> [c](d) **e** @team #1 http://a.b www.c.d ##[error]f ``` </details>"

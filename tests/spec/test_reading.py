@@ -7,9 +7,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gate.errors import GateError, InvalidFileError
-from gate.records import Thresholds
-from gate.spec import json_schema, load_spec
+from torchgate.errors import GateError, InvalidFileError
+from torchgate.records import Thresholds
+from torchgate.spec import json_schema, load_spec
 
 FULL = """\
 version: 1

@@ -9,7 +9,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gate.stats import (
+from torchgate.stats import (
     LOOKS,
     Change,
     answer,

@@ -3,7 +3,7 @@
 import numpy
 import pytest
 
-from gate.stats.scores import examples_needed, is_clear, is_worse, loss, next_look, pair
+from torchgate.stats.scores import examples_needed, is_clear, is_worse, loss, next_look, pair
 
 
 def blocks(chance, lost, gained, most=6000):

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gate.errors import GateError, InvalidFileError
-from gate.judge import judge_case
-from gate.store.baseline import Baseline, read_baseline
 from support import MACHINE, make_case, make_evidence
+from torchgate.errors import GateError, InvalidFileError
+from torchgate.judge import judge_case
+from torchgate.store.baseline import Baseline, read_baseline
 
 CLEAN = """\
 id,machine,name,accuracy,speedup,dynamo_peak_mem,graph_breaks

@@ -7,13 +7,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gate.records import ANY_DTYPE, OutputRule
-from gate.worker.correctness.closeness import discrepancy
-from gate.worker.correctness.exact import Names
-from gate.worker.correctness.rules import Rules
-from gate.worker.correctness.tolerance import Tolerance
-from gate.worker.model.snapshot import Recorder, Role
 from support import make_case
+from torchgate.records import ANY_DTYPE, OutputRule
+from torchgate.worker.correctness.closeness import discrepancy
+from torchgate.worker.correctness.exact import Names
+from torchgate.worker.correctness.rules import Rules
+from torchgate.worker.correctness.tolerance import Tolerance
+from torchgate.worker.model.snapshot import Recorder, Role
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 

@@ -6,15 +6,15 @@ import pytest
 import torch
 from torch import nn
 
-from gate.records import DType
-from gate.worker.devices import Hardware
-from gate.worker.model.copies import Copies
-from gate.worker.model.samples import copy_samples, parse_samples
-from gate.worker.model.snapshot import Role
-from gate.worker.process.failures import CaseFailed
-from gate.worker.workloads.base import Workload
-from gate.worker.workloads.training import Training
 from support import make_case
+from torchgate.records import DType
+from torchgate.worker.devices import Hardware
+from torchgate.worker.model.copies import Copies
+from torchgate.worker.model.samples import copy_samples, parse_samples
+from torchgate.worker.model.snapshot import Role
+from torchgate.worker.process.failures import CaseFailed
+from torchgate.worker.workloads.base import Workload
+from torchgate.worker.workloads.training import Training
 
 
 def copies_of(factory, case):

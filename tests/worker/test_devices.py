@@ -7,13 +7,13 @@ import pytest
 import torch
 from torch import nn
 
-from gate.worker.backends.onnxruntime import run_in_place
-from gate.worker.measure.memory import peak_bytes
+from torchgate.worker.backends.onnxruntime import run_in_place
+from torchgate.worker.measure.memory import peak_bytes
 from trials import run_trial
 
 TF32 = """
 import torch
-from gate.worker.devices.accelerator import allow_tf32
+from torchgate.worker.devices.accelerator import allow_tf32
 backends = torch.backends
 for allowed in (False, True, False):
     backends.fp32_precision = "ieee" if allowed else "tf32"

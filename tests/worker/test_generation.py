@@ -9,8 +9,8 @@ import pytest
 import torch
 from torch import nn
 
-from gate.records import DType, Generation, Status
 from support import REPOSITORY
+from torchgate.records import DType, Generation, Status
 from trials import run_trial
 
 Decoder = runpy.run_path(str(Path(__file__).with_name("decoder.py")))["Decoder"]

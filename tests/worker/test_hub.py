@@ -2,9 +2,9 @@
 
 import pytest
 
-from gate.records import Hub
-from gate.worker.model import hub
-from gate.worker.process.failures import CaseFailed
+from torchgate.records import Hub
+from torchgate.worker.model import hub
+from torchgate.worker.process.failures import CaseFailed
 
 transformers = pytest.importorskip("transformers")
 

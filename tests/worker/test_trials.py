@@ -11,11 +11,11 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from gate.records import Backend, Dimension, DType, OutputRule, Status, Training
-from gate.worker.devices import Hardware
-from gate.worker.model.sample_files import load_samples
-from gate.worker.tasks.trial import Trial
 from support import make_case
+from torchgate.records import Backend, Dimension, DType, OutputRule, Status, Training
+from torchgate.worker.devices import Hardware
+from torchgate.worker.model.sample_files import load_samples
+from torchgate.worker.tasks.trial import Trial
 from trials import run_trial
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)

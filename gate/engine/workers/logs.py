@@ -20,7 +20,7 @@ FLOOD = Failure(
 _FOLDER = "logs"
 _TAIL_LINES, _TAIL_BYTES = 20, 8000
 # What the stack dump of a crash or a hang says about us and Python, rather than the model.
-_CLUTTER = re.compile(r'  File ".*/gate/worker/.*", line \d+ in |Extension modules: ')
+_CLUTTER = re.compile(r'  File ".*gate/worker/.*", line \d+ in |Extension modules: ')
 _PROGRESS_BAR = re.compile(r"\d%\|[^|]*\| *[\d.]+\w?/.*\]\W*\w?$|(it/s|s/it)\]$")
 
 

@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable
-from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,11 +30,6 @@ def load_function(reference: str, folder: Path) -> Callable[..., Any]:
 def _search_first(roots: list[Path]) -> None:
     entries = [str(root) for root in roots if root.is_dir()]
     sys.path[:] = dict.fromkeys(entries + sys.path)
-    # A folder without `__init__.py` loses to any installed package of its name, such as ours.
-    spec = PathFinder.find_spec("gate", entries)
-    if spec and spec.origin is None and "gate" not in sys.modules:
-        spec.submodule_search_locations = [str(Path(entry, "gate")) for entry in entries]
-        sys.modules["gate"] = importlib.util.module_from_spec(spec)
 
 
 def _import_file(file: Path, roots: list[Path]) -> ModuleType:

@@ -7,8 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-# The user's project may have a `gate` of its own, so ours leaves that name free.
-PACKAGE = "_torchgate"
+PACKAGE = "torchgate"
 OLDEST_PYTHON = (3, 10)
 OLDEST_TORCH = (2, 9)
 
@@ -32,6 +31,7 @@ def check_versions() -> None:
 
 
 def import_package(folder: Path) -> None:
+    """Imports torchgate by its path, since the workers' Python need not have it installed."""
     spec = importlib.util.spec_from_file_location(PACKAGE, folder / "__init__.py")
     assert spec and spec.loader
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)

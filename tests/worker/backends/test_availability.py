@@ -2,8 +2,8 @@
 
 import pytest
 
-from gate.errors import InvalidFileError
-from gate.spec import load_spec
+from torchgate.errors import InvalidFileError
+from torchgate.spec import load_spec
 
 SPEC = """
     version: 1

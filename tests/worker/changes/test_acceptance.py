@@ -9,7 +9,7 @@ from comparing import change
 from small_models import keeping
 from torch import nn
 
-from gate.judge.rules.results import covers, signature_of
+from torchgate.judge.rules.results import covers, signature_of
 
 
 def model(

@@ -7,8 +7,8 @@ import torch
 from comparing import change
 from torch import nn
 
-from gate.records import DType, Results
 from support import REPOSITORY
+from torchgate.records import DType, Results
 
 X = torch.linspace(-2, 2, 256).reshape(16, 16).sin()
 

@@ -12,8 +12,8 @@ from small_models import ending, keeping
 from torch import nn
 from torch.distributions import Laplace, Normal
 
-from gate.records import Generation, OutputRule
-from gate.worker.process.failures import CaseFailed
+from torchgate.records import Generation, OutputRule
+from torchgate.worker.process.failures import CaseFailed
 from trials import run_trial
 
 Moments, Swapped = namedtuple("Moments", "mean spread"), namedtuple("Moments", "spread mean")

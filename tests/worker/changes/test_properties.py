@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-from gate.records import DType
+from torchgate.records import DType
 from trials import run_trial
 
 

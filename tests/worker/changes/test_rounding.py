@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from gate.records import Demand, DType, Results
+from torchgate.records import Demand, DType, Results
 
 BFLOAT16, TRAINING = {"dtype": DType.BFLOAT16}, {"mode": "training"}
 

@@ -11,7 +11,7 @@ from comparing import against_stored, change, passes
 from small_models import Two, keeping, two
 from torch import nn
 
-from gate.records import Demand, Results
+from torchgate.records import Demand, Results
 
 CHECKPOINT = {key: value.detach() for key, value in Two().state_dict().items()}
 needs_torchao = pytest.mark.skipif(not importlib.util.find_spec("torchao"), reason="no torchao")

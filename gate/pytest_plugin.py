@@ -1,10 +1,6 @@
 """`pytest --torchgate SPEC`. Every pytest run loads this file, so it holds only the options."""
 
-import importlib
-
 import pytest
-
-from . import _gate
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -15,7 +11,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("torchgate") is not None:
-        tests = importlib.import_module(f"{_gate().__name__}.api.pytest_cases")
-        config.pluginmanager.register(tests.SpecTests(config))
+        from .api.pytest_cases import SpecTests
+
+        config.pluginmanager.register(SpecTests(config))
     elif config.getoption("torchgate_base") is not None:
         raise pytest.UsageError("`--torchgate-base` needs `--torchgate SPEC`.")
