@@ -14,7 +14,7 @@ import torch._inductor.config
 
 from ..catalog.workloads import INFERENCE, TRAINING
 from ..protocol import Stage
-from ..records import ANY_DTYPE, Backend, Case, Device, Measurement, Status
+from ..records import ANY_DTYPE, Backend, Device, Measurement, ModelCase, Status
 from ..report.pytorch_csv import TOLERANCE, render_figures
 from ..system.files import write_text
 from ..worker import devices
@@ -68,7 +68,7 @@ def check_tolerance(
         return ToleranceResult(name, dev, Status.SKIPPED.value)
     if isinstance(example_inputs, list) and any(map(torch.is_tensor, example_inputs)):
         example_inputs = tuple(example_inputs)
-    case = Case.outside_a_spec(
+    case = ModelCase.outside_a_spec(
         name,
         device=Device(
             dev,
@@ -84,7 +84,7 @@ def check_tolerance(
     found = _try(case, lambda: (model, example_inputs), optimize_ctx)
     message = found.failure.cause if found.failure else ""
     figures = vars(found.discrepancy) if found.discrepancy else {}
-    doubts = (*found.warnings, *(omission.cause for omission in found.omissions))
+    doubts = (*found.warnings, *(gap.cause for gap in found.gaps))
     for doubt in (doubt for doubt in doubts if doubt != UNCHANGED):  # an identity may be meant
         warnings.warn(f"{name}: {doubt}", stacklevel=2)
     status = found.status.value
@@ -96,7 +96,9 @@ def write_tolerance_csv(path: str | os.PathLike[str], results: Iterable[Toleranc
     write_text(Path(path), render_figures(TOLERANCE, map(vars, results)))
 
 
-def _try(case: Case, factory: Callable[[], Any], optimize: Callable[[Any], Any]) -> Measurement:
+def _try(
+    case: ModelCase, factory: Callable[[], Any], optimize: Callable[[Any], Any]
+) -> Measurement:
     trial = Trial(case, checked=True, announce=lambda stage: None)
     backend = functools.partial(
         Converted, folder=Path(), convert=lambda model, samples: optimize(model)

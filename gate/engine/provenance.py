@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..protocol import Usage
-from ..records import Duel, Measurement, Omission
+from ..records import Duel, Gap, Measurement
 from .workers.launch import Launch
 
 _REINSTALL = "Install the project in editable mode, or install it again before the gate runs."
@@ -18,8 +18,8 @@ def with_usage(found: Measurement, head: Launch, usage: Usage | None) -> Measure
     passing = (str(Path(head.job.cache).parents[1]), f"{tempfile.gettempdir()}/torchinductor_")
     found = replace(found, reads=tuple(f for f in usage.files if not f.startswith(passing)))
     if head.code and (stale := head.code.stale_copy(usage.packages)):
-        omission = Omission(f"it did not run this tree's code: {stale}", _REINSTALL, since=1)
-        found = replace(found, omissions=tuple({*found.omissions, omission}))
+        gap = Gap(f"it did not run this tree's code: {stale}", _REINSTALL, since=1)
+        found = replace(found, gaps=tuple({*found.gaps, gap}))
     return found
 
 

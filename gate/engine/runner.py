@@ -206,7 +206,7 @@ def _unchanged(plan: Plan, head: Launch, base: Launch | None) -> Measurement | N
     found, usage = with_usage(report.measurement, head, report.usage), report.usage
     if (
         found.failure
-        or found.omissions
+        or found.gaps
         or not usage
         or not plan.changes.is_untouched(case, found, usage)
     ):

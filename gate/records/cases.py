@@ -223,3 +223,6 @@ class Case:
     def is_own_reference(self) -> bool:
         """Whether the candidate is the reference again, so that a speedup means nothing."""
         return self.backend.use == "eager" and not self.device.base_device
+
+
+ModelCase = Case

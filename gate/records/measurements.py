@@ -35,7 +35,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Omission:
+class Gap:
     """Something that was asked for, but not done. It always reaches the verdict."""
 
     cause: str
@@ -216,7 +216,7 @@ class Measurement(Observation):
     similarities: tuple[Similarity, ...] = ()
     is_lossy: bool = False  # its outputs are beyond the tolerance, and left to `quality`
     quality: PairedScores | None = None
-    omissions: tuple[Omission, ...] = ()
+    gaps: tuple[Gap, ...] = ()
     reads: tuple[str, ...] = field(default=(), metadata=NEVER_WRITTEN)  # the files that it used
 
     @property

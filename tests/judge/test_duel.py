@@ -12,8 +12,8 @@ from torchgate.records import (
     Decision,
     Effect,
     FailOn,
+    Gap,
     Kind,
-    Omission,
     Operator,
     Results,
     ResultsChange,
@@ -177,7 +177,7 @@ def test_an_allowance_is_at_most_the_threshold_past_the_estimate():
 
 @pytest.mark.parametrize(("version", "verdict"), [(1, Verdict.PASS), (2, Verdict.ERROR)])
 def test_whatever_a_worker_omits_reaches_the_verdict(version, verdict):
-    for lack in ({"omissions": (Omission("a", "b"),)}, {"duel": make_duel(obstacle="why")}):
+    for lack in ({"gaps": (Gap("a", "b"),)}, {"duel": make_duel(obstacle="why")}):
         result = judge(case=make_case(version=version), **lack)
         assert result.verdict is verdict
         assert ("`version: 2`" in result.findings[0].message) == (version == 1)

@@ -10,8 +10,8 @@ from ..evidence import Evidence
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
-    for omission in evidence.measurement.omissions:
-        yield _missing(omission.cause, omission.remedy, since=omission.since)
+    for gap in evidence.measurement.gaps:
+        yield _missing(gap.cause, gap.remedy, since=gap.since)
     yield from _comparison_with_base(evidence)
     if Check.PERFORMANCE in evidence.case.checks and not evidence.measurement.printed:
         yield from _figures(evidence)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...records import Case, Compilation
+from ...records import Compilation, ModelCase
 from ..model.copies import Copy, Model
 from ..model.snapshot import Role
 
@@ -16,7 +16,7 @@ class Candidate:
     shares_generator = True  # whether it can draw the very random numbers that eager does
     unseen: tuple[Role, ...] = ()
 
-    def __init__(self, copy: Copy, case: Case, folder: Path) -> None:
+    def __init__(self, copy: Copy, case: ModelCase, folder: Path) -> None:
         """`folder` is for an exported model. It lasts as long as the case."""
         self.call: Model = copy.model
         self.weights: object = copy.model  # what holds its tensors, or None if torch can't see them
@@ -26,7 +26,7 @@ class Candidate:
         """Runs in the fork server, so it must start no thread and touch no device."""
 
     @staticmethod
-    def require(case: Case) -> None:
+    def require(case: ModelCase) -> None:
         """Raises CaseFailed, with what to install, unless the backend is there."""
 
     def compilation(self, seconds: float) -> Compilation | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...records import Case, Compilation, Operator, Status
+from ...records import Compilation, ModelCase, Operator, Status
 from ..model.copies import Copy, Model
 from ..model.factories import find_factory
 from ..model.shapes import dynamic_axes
@@ -21,7 +21,7 @@ _TORCH_NAMES = {"dynamo": "eager"}
 
 
 class Compiled(Candidate):
-    def __init__(self, copy: Copy, case: Case, folder: Path) -> None:
+    def __init__(self, copy: Copy, case: ModelCase, folder: Path) -> None:
         self._graph_runs = self._calls = 0
         self._first_eager_call: int | None = None
         self._captured: Counter[str] = Counter()
@@ -47,7 +47,7 @@ class Compiled(Candidate):
         self.weights = None if self._on_cuda and is_replayed else copy.model
 
     @staticmethod
-    def require(case: Case) -> None:
+    def require(case: ModelCase) -> None:
         name = _TORCH_NAMES.get(case.backend.use, case.backend.use)
         if name in torch._dynamo.list_backends(exclude_tags=()):
             return

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch import nn
 
-from ...records import Case, Compilation, Status
+from ...records import Compilation, ModelCase, Status
 from ..model.copies import Copy, Model
 from ..model.digests import checksum
 from ..model.loading import load_function
@@ -16,7 +16,9 @@ from .base import Candidate
 
 
 class Converted(Candidate):
-    def __init__(self, copy: Copy, case: Case, folder: Path, convert: Model | None = None) -> None:
+    def __init__(
+        self, copy: Copy, case: ModelCase, folder: Path, convert: Model | None = None
+    ) -> None:
         had_weights = bool(find_state(copy.model).tensors)
         dynamo.start_counting()
         convert = convert or load_function(case.backend.use, Path.cwd())

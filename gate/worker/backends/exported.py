@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...records import Case, Compilation, Status
+from ...records import Compilation, ModelCase, Status
 from ..model.copies import Copy
 from ..model.leaves import Flattened, leaves, tensors_in
 from ..model.samples import Sample
@@ -27,7 +27,7 @@ class Flat(nn.Module):
     Exporters refuse containers that they don't know, such as a cache, so they get to see none.
     """
 
-    def __init__(self, copy: Copy, case: Case) -> None:
+    def __init__(self, copy: Copy, case: ModelCase) -> None:
         super().__init__()
         inputs = named_inputs(copy.model, copy.samples[0])
         tensors = [tensor for tensor, _ in inputs.values()]
@@ -80,7 +80,7 @@ class Exported(Candidate):
     shares_generator = False
     unseen: tuple[Role, ...] = (Role.BUFFER, Role.ALIASING)
 
-    def __init__(self, copy: Copy, case: Case, folder: Path) -> None:
+    def __init__(self, copy: Copy, case: ModelCase, folder: Path) -> None:
         _check_signatures(copy, case)
         self.case, self.flat = case, Flat(copy, case)
         self.weights = None
@@ -123,7 +123,7 @@ class Exported(Candidate):
         return Flattened(self._layout, outputs) if self._layout else outputs
 
 
-def _check_signatures(copy: Copy, case: Case) -> None:
+def _check_signatures(copy: Copy, case: ModelCase) -> None:
     """A compiled artifact doesn't check its inputs, and would read out of bounds."""
     free = {(id(axis.tensor), axis.number) for axis in dynamic_axes(copy, case.dynamic)}
 

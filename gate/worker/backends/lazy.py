@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from ...records import Case, Compilation, Status
+from ...records import Compilation, ModelCase, Status
 from ..model.copies import Copy
 from ..process.failures import CaseFailed
 from .base import Candidate
 
 
 class Lazy(Candidate):
-    def __init__(self, copy: Copy, case: Case, folder: Path) -> None:
+    def __init__(self, copy: Copy, case: ModelCase, folder: Path) -> None:
         super().__init__(copy, case, folder)
         self._hardware = copy.hardware
         self._programs_before = copy.hardware.compilations()

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from ...records import Case, Status
+from ...records import ModelCase, Status
 from ...units import count, some
 from ..model.leaves import Flattened
 from ..model.snapshot import SIDE_EFFECTS
@@ -27,7 +27,7 @@ class OnnxRuntime(Exported):
     _binds = False
 
     @staticmethod
-    def require(case: Case) -> None:
+    def require(case: ModelCase) -> None:
         packages = ["onnxruntime"]
         if not case.onnx_file:
             packages += ["onnx"] if _is_traced(case) else ["onnx", "onnxscript"]
@@ -171,7 +171,7 @@ def run_in_place(session: Any, feed: dict[str, torch.Tensor], outputs: list[str]
     ]
 
 
-def _is_traced(case: Case) -> bool:
+def _is_traced(case: ModelCase) -> bool:
     return case.backend.options.get("exporter") == "torchscript"
 
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from ...records import Case, Status
+from ...records import ModelCase, Status
 from ..process.failures import CaseFailed
 
 
@@ -14,7 +14,7 @@ def preload() -> None:
     cpu_vec_isa.pick_vec_isa()  # builds and runs a probe per instruction set
 
 
-def require(case: Case) -> None:
+def require(case: ModelCase) -> None:
     from torch._inductor import cpp_builder, exc
 
     try:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ...records import Case
+from ...records import ModelCase
 from ..correctness.rules import Rules
 from ..model.blind_spots import generator_for
 from ..model.copies import Copy
@@ -23,7 +23,7 @@ _MAX_SAMPLES = 4  # whose gradients add up, as each may take another branch
 _MAX_WHOLE = 2**16  # elements of a gradient that is kept whole
 
 
-def observe_backward(copy: Copy, case: Case) -> Recording:
+def observe_backward(copy: Copy, case: ModelCase) -> Recording:
     """The model stays in evaluation mode. Each gradient is dropped as soon as it is noted."""
     side, rules, samples = Workload(copy, case), Rules(case), copy.samples[:_MAX_SAMPLES]
     side.has_gradients = True

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...catalog.workloads import TRAINING
 from ...protocol import Stage
-from ...records import Case, Fingerprint
+from ...records import Fingerprint, ModelCase
 from ...system.files import digest
 from ..model.copies import Copies, Copy
 from ..model.digests import digest_of
@@ -46,7 +46,7 @@ def before_running(copy: Copy, copies: Copies) -> Fingerprint:
     return Fingerprint(weights[:16], digest(inputs)[:16], None)
 
 
-def of_results(recording: Recording, copy: Copy, case: Case, draws: object = None) -> str:
+def of_results(recording: Recording, copy: Copy, case: ModelCase, draws: object = None) -> str:
     """`draws` shows how far the calls moved the random generator on."""
     known: dict[int, str] = {}
     parts = []
@@ -62,7 +62,7 @@ def of_results(recording: Recording, copy: Copy, case: Case, draws: object = Non
 def with_further_pass(
     found: Fingerprint,
     copies: Copies,
-    case: Case,
+    case: ModelCase,
     announce: Callable[[Stage], None],
     has_backward: bool,
 ) -> Fingerprint:

@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 from torch import nn
 
-from ...records import Case
+from ...records import ModelCase
 from ...system.files import digest
 from ..model.copies import call_factory, samples_of
 from ..model.digests import checksum
@@ -110,7 +110,7 @@ class _Build:
     arguments: tuple[str, ...]
 
 
-def find_origins(factory: Callable[..., Any], case: Case) -> Origins:
+def find_origins(factory: Callable[..., Any], case: ModelCase) -> Origins:
     usual = _build(factory, case, by_recipe=False)
     recipe = _build(factory, case, by_recipe=True)
     weights = {
@@ -148,7 +148,7 @@ def summarise(value: object, is_sketched: bool = True) -> Values:
     )
 
 
-def _build(factory: Callable[..., Any], case: Case, by_recipe: bool) -> _Build:
+def _build(factory: Callable[..., Any], case: ModelCase, by_recipe: bool) -> _Build:
     gc.collect()  # an earlier build, which may be large
     seed_all()
     loaded: dict[int, object] = {}

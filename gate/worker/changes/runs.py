@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ...catalog.workloads import INFERENCE, TRAINING
 from ...protocol import Stage
-from ...records import Case
+from ...records import ModelCase
 from ..correctness import nan_failure
 from ..correctness.closeness import distance
 from ..correctness.rules import Rules
@@ -47,7 +47,7 @@ class Run:
 @dataclass
 class Runs:
     factory: Callable[..., Any]
-    case: Case
+    case: ModelCase
     copies: Copies
     # Names each stage, so that a crash in one of our own making isn't blamed on the model.
     announce: Callable[[Stage], None] = lambda stage: None
@@ -135,13 +135,13 @@ class Runs:
         return copy
 
     @staticmethod
-    def side(copy: Copy, case: Case) -> Workload:
+    def side(copy: Copy, case: ModelCase) -> Workload:
         side = workload(copy, case)
         side.records_state = side.is_against_base = True
         return side
 
     @staticmethod
-    def forward_only(copy: Copy, case: Case) -> Workload:
+    def forward_only(copy: Copy, case: ModelCase) -> Workload:
         return Workload(copy, case) if case.mode == TRAINING else workload(copy, case)
 
     @contextmanager
@@ -160,7 +160,7 @@ class Runs:
     def _run(
         self,
         make_copy: Callable[[], Copy],
-        case: Case,
+        case: ModelCase,
         leader: Recording | None,
         running: Callable[[Copy, bool], AbstractContextManager[None]],
     ) -> Run:
@@ -193,11 +193,11 @@ class Runs:
         return has_any and sum(tensor.numel() for tensor in tensors) < _MAX_WIDE_BUILD
 
 
-def takes_backward(copy: Copy, case: Case) -> bool:
+def takes_backward(copy: Copy, case: ModelCase) -> bool:
     return case.mode == INFERENCE and bool(trainable(copy.model) or trainable(copy.samples))
 
 
-def compared(recording: Recording, case: Case, saved: set[str]) -> Recording:
+def compared(recording: Recording, case: ModelCase, saved: set[str]) -> Recording:
     """Without what the spec ignores. Buffers outside the checkpoint are part of the state."""
     rules = Rules(case, unseen=(Role.ALIASING,))
 

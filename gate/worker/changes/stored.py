@@ -22,7 +22,7 @@ from typing import Any
 import numpy
 import torch
 
-from ...records import Case, Failure, Status, StoredOutputs, codec
+from ...records import Failure, ModelCase, Status, StoredOutputs, codec
 from ...system.files import write_bytes
 from ..correctness.closeness import MASK_CEILING, typical_size
 from ..correctness.exact import Names
@@ -55,7 +55,7 @@ _RUNS = ("calls", "float64", "portable")
 
 
 def compare_and_save(
-    factory: Callable[..., Any], copies: Copies, case: Case, stored: Path, new: Path
+    factory: Callable[..., Any], copies: Copies, case: ModelCase, stored: Path, new: Path
 ) -> StoredOutputs:
     # What a backend may lose to quantising, eager may not lose against itself.
     case = replace(case, outputs=tuple(rule for rule in case.outputs if rule.is_elementwise))
@@ -104,7 +104,7 @@ def compare_and_save(
 
 
 class _Eager:
-    def __init__(self, copies: Copies, case: Case, recipes: dict[str, Values]) -> None:
+    def __init__(self, copies: Copies, case: ModelCase, recipes: dict[str, Values]) -> None:
         self._copies, self._case, self._recipes = copies, case, recipes
         self._native = self._observe(copies.reference(as_built=True))
         self._slack: list[Snapshot] | None = None
@@ -167,7 +167,7 @@ class _Eager:
         return [s for s in workload(copy, self._case).observe() if s.role is Role.OUTPUT]
 
 
-def _recipes(factory: Callable[..., Any], case: Case) -> dict[str, Values]:
+def _recipes(factory: Callable[..., Any], case: ModelCase) -> dict[str, Values]:
     """Of the weights and inputs that other random numbers would change."""
 
     def build(building: AbstractContextManager[object]) -> dict[str, torch.Tensor]:

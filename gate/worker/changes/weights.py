@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ...catalog.workloads import GENERATION
-from ...records import Case
+from ...records import ModelCase
 from ..model.copies import Copy, Model, call_factory
 from ..model.leaves import is_wrapper, leaves, tensors_in
 from ..model.precision import widened
@@ -78,7 +78,7 @@ def parameter_names(model: Model) -> list[str]:
     return []
 
 
-def generation_settings(model: Model, case: Case) -> dict[str, str]:
+def generation_settings(model: Model, case: ModelCase) -> dict[str, str]:
     """Those of a transformers model that aren't the library's defaults."""
     config = getattr(model, "generation_config", None) if case.mode == GENERATION else None
     settings = config.to_diff_dict() if hasattr(config, "to_diff_dict") and config else {}
@@ -129,7 +129,7 @@ def ties(model: Model) -> list[list[str]]:
     return [keys for keys in groups.values() if len(keys) > 1]
 
 
-def in_order_of_use(copy: Copy, case: Case, names: list[str]) -> list[str]:
+def in_order_of_use(copy: Copy, case: ModelCase, names: list[str]) -> list[str]:
     """Sorts weights by when a call first reads them, which no renaming changes. Uses up `copy`."""
     weights = named_weights(copy.model)
     side, watcher = workload(copy, case), _FirstUses()
@@ -145,7 +145,7 @@ def in_order_of_use(copy: Copy, case: Case, names: list[str]) -> list[str]:
 
 
 def wide_tables(
-    factory: Callable[..., Any], case: Case, precision: torch.dtype
+    factory: Callable[..., Any], case: ModelCase, precision: torch.dtype
 ) -> dict[str, torch.Tensor]:
     """What the model works out as it is built, such as rotary angles, with less rounding."""
     with suppress(Exception), widened(precision):

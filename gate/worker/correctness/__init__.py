@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ...records import Case, Discrepancy, Failure, Omission, OutputError, Status
+from ...records import Discrepancy, Failure, Gap, ModelCase, OutputError, Status
 from ...units import some
 from ..model.copies import Copies
 from ..model.leaves import Opaque, is_inexact
@@ -93,12 +93,12 @@ class Checker:
         if drowned := self.comparison.drowned:
             yield f"eager's own rounding is about as large as the values of {some(drowned)}"
 
-    def omissions(self) -> Iterator[Omission]:
+    def gaps(self) -> Iterator[Gap]:
         outputs = self._leaves(Role.OUTPUT)
         if unread := {path: leaf for _, path, leaf in outputs if isinstance(leaf, Opaque)}:
             path, leaf = next(iter(unread.items()))
             pattern = json.dumps(path.removeprefix("output").lstrip(".") or "*")
-            yield Omission(
+            yield Gap(
                 f"{some(unread)} can't be compared, as nothing inside {leaf} can be read",
                 f"Return its values, or leave it out: `outputs: {{{pattern}: {{ignore: true}}}}`.",
             )
@@ -109,9 +109,7 @@ class Checker:
                 "Give it samples or weights that lead to other results, or return an earlier tensor"
                 " too."
             )
-            yield Omission(
-                "nothing but zeros was compared, which any fault could hide behind", remedy
-            )
+            yield Gap("nothing but zeros was compared, which any fault could hide behind", remedy)
 
     def notes(self) -> Iterator[str]:
         if ignored := [rule.pattern for rule in self._case.outputs if rule.ignore]:
@@ -172,7 +170,7 @@ class Checker:
         return None
 
 
-def nan_failure(snapshots: list[Snapshot], case: Case) -> Failure | None:
+def nan_failure(snapshots: list[Snapshot], case: ModelCase) -> Failure | None:
     """A NaN among the results is no evidence, even when both sides have it."""
     rules = Rules(case)
     for snapshot in snapshots:

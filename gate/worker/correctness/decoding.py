@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import torch
 
-from ...records import ANY_DTYPE, Case, Failure, Status
+from ...records import ANY_DTYPE, Failure, ModelCase, Status
 from ..model.copies import Copies
 from ..model.precision import widened
 from ..model.snapshot import Role
@@ -27,7 +27,7 @@ from .trace import Call, find_culprit, first_tensor, tracing
 _DOUBT, _RESOLUTION = 2e-5, 1e-6  # in float32, and in float64
 
 
-def check(copies: Copies, case: Case, warn: Callable[[str], None]) -> Failure | None:
+def check(copies: Copies, case: ModelCase, warn: Callable[[str], None]) -> Failure | None:
     """Returns the first disagreement."""
     rules, doubts = Rules(case), None
     is_set = bool(case.tolerance.keys() & {ANY_DTYPE, case.dtype, "float32"})
@@ -52,7 +52,11 @@ def check(copies: Copies, case: Case, warn: Callable[[str], None]) -> Failure | 
 
 class _Side:
     def __init__(
-        self, copies: Copies, case: Case, precision: torch.dtype | None, warn: Callable[[str], None]
+        self,
+        copies: Copies,
+        case: ModelCase,
+        precision: torch.dtype | None,
+        warn: Callable[[str], None],
     ) -> None:
         self._case, self._precision, self._warn = case, precision, warn
         plain = replace(case, autocast=None) if precision else case

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ...protocol import Order, Reply
-from ...records import Case, DType, Status
+from ...records import DType, ModelCase, Status
 from ...system.files import digest
 from ..model.digests import checksum
 from ..model.leaves import leaves
@@ -25,7 +25,7 @@ _SECONDS_PER_ORDER = 10  # so that no `timeout` ends a long evaluation
 
 
 class Examples:
-    def __init__(self, case: Case, nested: Callable[[object], object]) -> None:
+    def __init__(self, case: ModelCase, nested: Callable[[object], object]) -> None:
         """`nested` is the candidate's."""
         self._case, self._nested = case, nested
         self._batches: Iterator[tuple[Sample, Any]] | None = None

@@ -7,7 +7,7 @@ import torch
 
 from ...catalog.backends import BACKENDS
 from ...globs import expression
-from ...records import ANY_DTYPE, Case, DType, OutputRule
+from ...records import ANY_DTYPE, DType, ModelCase, OutputRule
 from ..model.snapshot import Role
 
 # Relative to an element's size plus its tensor's typical size.
@@ -29,7 +29,7 @@ def matches(rule: OutputRule, path: str) -> bool:
 
 @dataclass(frozen=True)
 class Rules:
-    case: Case
+    case: ModelCase
     unseen: tuple[Role, ...] = ()  # what the candidate's backend or device doesn't show
 
     @property

@@ -18,7 +18,7 @@ import torch
 from torch import nn
 
 from ...catalog.workloads import GENERATION, TRAINING
-from ...records import Case, DType, Status
+from ...records import DType, ModelCase, Status
 from ..devices import Hardware, open_base
 from ..process.clock import imports_discounted, loading_seconds
 from ..process.failures import CaseFailed, headline
@@ -45,7 +45,11 @@ class Copy:
 
 class Copies:
     def __init__(
-        self, factory: Callable[..., Any], case: Case, hardware: Hardware, may_share: bool = True
+        self,
+        factory: Callable[..., Any],
+        case: ModelCase,
+        hardware: Hardware,
+        may_share: bool = True,
     ) -> None:
         self.fill = Fill.NOTHING  # which of a copy's constants get seeded values
         self.keeps_dropout = False
@@ -232,7 +236,7 @@ class Copies:
         return None
 
 
-def call_factory(factory: Callable[..., Any], case: Case) -> tuple[Model, object]:
+def call_factory(factory: Callable[..., Any], case: ModelCase) -> tuple[Model, object]:
     result = factory(**copy.deepcopy(case.params))
     if case.samples and callable(result):
         result = result, None
@@ -243,7 +247,7 @@ def call_factory(factory: Callable[..., Any], case: Case) -> tuple[Model, object
     return result[0], result[1]
 
 
-def _materialise(model: Model, case: Case, samples: object) -> None:
+def _materialise(model: Model, case: ModelCase, samples: object) -> None:
     """A lazy module draws its weights in its first call. Until then they can't be compared."""
     state = find_state(model)
     if not any(map(nn.parameter.is_lazy, state.tensors.values())):
@@ -259,7 +263,7 @@ def _materialise(model: Model, case: Case, samples: object) -> None:
         module.training = was_training
 
 
-def samples_of(case: Case, given: object) -> list[Sample]:
+def samples_of(case: ModelCase, given: object) -> list[Sample]:
     recorded = [sample for file in case.samples for sample in load_samples(Path(file))]
     return recorded or copy_samples(parse_samples(given))
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...records import Case
+from ...records import ModelCase
 from . import hub
 from .loading import load_function
 
 
-def find_factory(case: Case) -> Callable[..., Any]:
+def find_factory(case: ModelCase) -> Callable[..., Any]:
     if case.hub:
         return functools.partial(hub.build, case)
     return load_function(case.factory, Path.cwd())

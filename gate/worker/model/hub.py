@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ...catalog.workloads import GENERATION
-from ...records import Case, Hub, Input, Status
+from ...records import Hub, Input, ModelCase, Status
 from ..process.failures import CaseFailed, pip_install
 
 _FEW_LAYERS = 2
@@ -26,7 +26,7 @@ def require(hub: Hub) -> None:
         raise CaseFailed(Status.UNAVAILABLE, cause)
 
 
-def build(case: Case, **shapes: int) -> tuple[torch.nn.Module, object]:
+def build(case: ModelCase, **shapes: int) -> tuple[torch.nn.Module, object]:
     assert case.hub
     model, inputs = load(case.hub, case.mode == GENERATION, **shapes)
     if case.generation.prompts:
@@ -85,7 +85,7 @@ def _class_of(library: Any, config: Any, generates: bool) -> Any:
     raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause)
 
 
-def _tokenised(case: Case, inputs: list[Input], batch: int) -> list[dict[str, torch.Tensor]]:
+def _tokenised(case: ModelCase, inputs: list[Input], batch: int) -> list[dict[str, torch.Tensor]]:
     assert case.hub
     if not (names := {item.name for item in inputs}) <= {"input_ids", "attention_mask"}:
         cause = f"the model's prompt is no text, but `{inputs[0].name}`. Remove `prompts`"

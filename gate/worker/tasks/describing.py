@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from ...catalog.workloads import GENERATION
-from ...records import Case, Description, Input, Status
+from ...records import Description, Input, ModelCase, Status
 from ..devices import Hardware
 from ..model import hub
 from ..model.copies import Copy, Model
@@ -26,7 +26,7 @@ _BATCH, _LENGTH = 2, 16
 _SIDES = (32, 28, 64, 224)
 
 
-def describe_model(case: Case) -> Description:
+def describe_model(case: ModelCase) -> Description:
     """The case's `params` hold the `arguments` to call it with, and any `inputs` given."""
     if case.hub:
         model, inputs = hub.load(case.hub)
@@ -58,7 +58,7 @@ def describe_model(case: Case) -> Description:
     return replace(named, inputs=tuple(inputs), generates=generates)
 
 
-def _module_of(case: Case) -> str:
+def _module_of(case: ModelCase) -> str:
     source = case.factory.rpartition(":")[0]
     if not source.endswith(".py"):
         return source
@@ -72,7 +72,7 @@ def _required(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.default is p.empty and p.kind not in kinds]
 
 
-def _generates(model: Model, samples: object, case: Case) -> bool:
+def _generates(model: Model, samples: object, case: ModelCase) -> bool:
     with suppress(Exception):
         copy = Copy(model, parse_samples(samples)[:1], {}, Hardware(case.device))
         return bool(workload(copy, replace(case, mode=GENERATION)).observe())

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from ...catalog.workloads import GENERATION, INFERENCE
-from ...records import Case, Description, Submodule
+from ...records import Description, ModelCase, Submodule
 from ..backends.dynamo import place
 from ..devices import open_base
 from ..model.copies import Copies, Model
@@ -64,7 +64,7 @@ def focus(work: Assignment) -> None:
     work.factory = lambda **_: (module, calls)
 
 
-def _watch(copies: Copies, case: Case) -> tuple[dict[str, Submodule], list[Sample]]:
+def _watch(copies: Copies, case: ModelCase) -> tuple[dict[str, Submodule], list[Sample]]:
     copy = copies.reference()
     parts: dict[str, Submodule] = {}
     calls: list[Sample] = []

@@ -9,7 +9,7 @@ import torch
 
 from ...catalog.workloads import WORKLOADS
 from ...protocol import Stage
-from ...records import Case, Check, Measurement, Omission
+from ...records import Check, Gap, Measurement, ModelCase
 from .. import workloads
 from ..backends.base import Candidate
 from ..changes import fingerprint
@@ -35,7 +35,7 @@ _OTHER_GENERATOR = (
 )
 UNCHANGED = "the converter returned the model unchanged, so eager was compared with itself"
 
-Build = Callable[[Copy, Case], Candidate]
+Build = Callable[[Copy, ModelCase], Candidate]
 
 
 class Trial:
@@ -48,7 +48,7 @@ class Trial:
 
     def __init__(
         self,
-        case: Case,
+        case: ModelCase,
         checked: bool,
         announce: Callable[[Stage], None],
         fingerprinted: bool = False,
@@ -181,14 +181,14 @@ class Trial:
             failure = replace(failure, remedy=_OTHER_GENERATOR)
         self.record(failure=failure, discrepancy=checker.discrepancy(actual))
         self.record(errors=checker.worst_errors(), warnings=tuple(dict.fromkeys(warnings)))
-        omissions = list(checker.omissions())
-        if self.candidate.is_unchanged and _expects_loss(self.case) and self.case.version > 1:
-            omissions.append(Omission(UNCHANGED, "Check that it finds the layers to convert."))
+        gaps = list(checker.gaps())
+        if self.candidate.is_unchanged and _expects_loss(self.case):
+            gaps.append(Gap(UNCHANGED, "Check that it finds the layers to convert."))
         elif self.candidate.is_unchanged:
             self.record(warnings=(*warnings, UNCHANGED))
         comparison = checker.comparison
         self.record(similarities=comparison.similarities, is_lossy=comparison.is_lossy)
-        self.record(omissions=() if failure else tuple(omissions))
+        self.record(gaps=() if failure else tuple(gaps))
         self.note(*checker.notes())
         return None if failure else checker
 
@@ -238,14 +238,14 @@ class Trial:
             self.side.run(self.side.prepare(1))
 
 
-def _is_converter(case: Case) -> bool:
+def _is_converter(case: ModelCase) -> bool:
     return ":" in case.backend.use
 
 
-def _expects_loss(case: Case) -> bool:
+def _expects_loss(case: ModelCase) -> bool:
     return bool(case.quality) or any(not rule.is_elementwise for rule in case.outputs)
 
 
-def may_fill(case: Case) -> bool:
+def may_fill(case: ModelCase) -> bool:
     """Not where the candidate may have its own weights, or is judged by what real ones do."""
-    return not (case.onnx_file or _expects_loss(case) or (_is_converter(case) and case.version < 2))
+    return not (case.onnx_file or _expects_loss(case))

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from ...protocol import Block
-from ...records import Case
+from ...records import ModelCase
 from ..model.blind_spots import visible_part
 from ..model.copies import Copy, Model
 from ..model.effects import EarlierOutputs, StateWatcher
@@ -29,7 +29,7 @@ class Workload:
     hides_masks = True
     first_calls = 3  # some faults need a second call to leave wrong state, and a third to read it
 
-    def __init__(self, copy: Copy, case: Case, candidate: Model | None = None) -> None:
+    def __init__(self, copy: Copy, case: ModelCase, candidate: Model | None = None) -> None:
         self.copy, self.case = copy, case
         self.model = copy.model if candidate is None else candidate
         self.first_calls_seconds = 0.0
@@ -47,7 +47,7 @@ class Workload:
         ]
 
     @staticmethod
-    def to_convert(copy: Copy, case: Case) -> Copy:
+    def to_convert(copy: Copy, case: ModelCase) -> Copy:
         """What a backend gets, to make the candidate of."""
         return copy
 
@@ -173,7 +173,7 @@ class Workload:
         self.mutates_inputs |= inputs != _versions(sample)
 
 
-def autocast(case: Case, copy: Copy) -> AbstractContextManager[object]:
+def autocast(case: ModelCase, copy: Copy) -> AbstractContextManager[object]:
     if not case.autocast:
         return nullcontext()
     return torch.autocast(copy.hardware.device.type, getattr(torch, case.autocast))

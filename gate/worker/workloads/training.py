@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ...records import Case, Status
+from ...records import ModelCase, Status
 from ..model.copies import Copy, Model
 from ..model.leaves import leaves
 from ..model.loading import load_function
@@ -26,7 +26,7 @@ LEARNING_RATE = 0.01
 class Training(Workload):
     has_gradients = True
 
-    def __init__(self, copy: Copy, case: Case, candidate: Model | None = None) -> None:
+    def __init__(self, copy: Copy, case: ModelCase, candidate: Model | None = None) -> None:
         self.parameters, settings = trainable(copy.model), case.training
         # A plain function still has a backward pass: that of its inputs.
         if not self.parameters and not trainable(copy.samples):

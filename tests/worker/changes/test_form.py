@@ -64,15 +64,15 @@ def test_an_output_that_the_next_call_overwrites_blocks_against_the_base_and_aga
 @pytest.mark.parametrize("unreadable", [lambda y: lambda: y, lambda y: threading.Lock()])
 def test_a_leaf_that_cannot_be_read_is_missing_evidence_until_it_is_left_out(unreadable):
     factory = ending(lambda y: {"y": y, "later": unreadable(y)})
-    [omission] = run_trial(factory).measurement.omissions
-    assert "`output.later` can't be compared" in omission.cause
-    assert '`outputs: {"later": {ignore: true}}`' in omission.remedy
+    [gap] = run_trial(factory).measurement.gaps
+    assert "`output.later` can't be compared" in gap.cause
+    assert '`outputs: {"later": {ignore: true}}`' in gap.remedy
     with pytest.raises(
         CaseFailed, match=r"`output\.later` in call 1 is a \w+, which can't be read"
     ):
         change(factory, factory)
     ignored = (OutputRule("later", ignore=True),)
-    assert not run_trial(factory, outputs=ignored).measurement.omissions
+    assert not run_trial(factory, outputs=ignored).measurement.gaps
     assert passes(change(factory, factory, outputs=ignored))
 
 

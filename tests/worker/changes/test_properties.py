@@ -130,7 +130,7 @@ def test_no_corrupted_leaf_passes_against_the_base_a_backend_or_stored_outputs(n
     sound, corrupted = returning(nest), returning(nest, index)
     assert passes(change(sound, sound)) and not passes(change(sound, corrupted))
     measurement = run_trial(sound).measurement
-    assert not measurement.failure and not measurement.omissions
+    assert not measurement.failure and not measurement.gaps
     assert run_trial(sound, lambda _: corrupted()[0]).measurement.failure
     with tempfile.TemporaryDirectory() as folder:
         stored, new = Path(folder, "stored.npz"), Path(folder, "new.npz")

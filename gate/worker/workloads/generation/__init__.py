@@ -10,7 +10,7 @@ import torch
 
 from ....catalog.backends import traits
 from ....protocol import Block
-from ....records import Case
+from ....records import ModelCase
 from ...backends import dynamo
 from ...model.copies import Copy, Model
 from ...model.loading import load_function
@@ -29,7 +29,7 @@ class Generation(Workload):
     first_calls = 2  # the second shows what the first left behind
     hides_masks = False
 
-    def __init__(self, copy: Copy, case: Case, candidate: Model | None = None) -> None:
+    def __init__(self, copy: Copy, case: ModelCase, candidate: Model | None = None) -> None:
         super().__init__(copy, case, candidate)
         self.steps = case.generation.new_tokens
         self.decoder = _decoder(copy.model, self.model, case)
@@ -43,7 +43,7 @@ class Generation(Workload):
         self.times_own_loop: bool | None = None
 
     @staticmethod
-    def to_convert(copy: Copy, case: Case) -> Copy:
+    def to_convert(copy: Copy, case: ModelCase) -> Copy:
         """A `step` may call any of the model's methods, so `torch.compile` takes all of it."""
         if not case.generation.step or not traits(case.backend.use).captures:
             return copy
@@ -138,7 +138,7 @@ def varied_tokens(logits: torch.Tensor, steps: int) -> torch.Tensor:
     return drawn.T.to(logits.device)
 
 
-def _decoder(model: Model, candidate: Model, case: Case) -> Decoder:
+def _decoder(model: Model, candidate: Model, case: ModelCase) -> Decoder:
     is_compiled = candidate is not model and traits(case.backend.use).captures
     if case.generation.step:
         if is_compiled:
@@ -153,7 +153,7 @@ def _decoder(model: Model, candidate: Model, case: Case) -> Decoder:
     return decoder
 
 
-def _bound_step(model: Model, case: Case) -> Model:
+def _bound_step(model: Model, case: ModelCase) -> Model:
     step = load_function(case.generation.step or "", Path.cwd())
     return lambda tokens, cache: step(model, tokens, cache)
 
