@@ -37,7 +37,7 @@ def change(base, head, has_first_signature=False, **settings):
 def against_stored(factory, stored, new):
     case = make_case(use="eager")
     return compare_and_save(
-        factory, Copies(factory, case, Hardware(case.device)), case, stored, new
+        factory, Copies.from_factory(factory, case, Hardware(case.device)), case, stored, new
     )
 
 
@@ -53,6 +53,6 @@ def fingerprint(factory, case):
 
 def _side(factory, case, needs_origins):
     origins = find_origins(factory, case) if needs_origins else None
-    copies = Copies(factory, case, Hardware(case.device))
+    copies = Copies.from_factory(factory, case, Hardware(case.device))
     copies.keeps_dropout = True
     return Runs(factory, case, copies, random=origins.random_weights if origins else ()), origins

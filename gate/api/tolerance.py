@@ -112,7 +112,7 @@ def _try(
     ):
         try:
             trial.enter(Stage.LOAD)
-            trial.run_reference(factory, devices.find(case.device)(case.device))
+            trial.run_reference(factory, devices.open_device(case.device))
             trial.run_candidate(backend)
             trial.check()
         except Exception as error:

@@ -18,7 +18,7 @@ from torchgate.worker.workloads.training import Training
 
 
 def copies_of(factory, case):
-    return Copies(factory, case, Hardware(case.device))
+    return Copies.from_factory(factory, case, Hardware(case.device))
 
 
 TOTAL = torch.zeros(2)

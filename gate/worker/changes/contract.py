@@ -8,7 +8,7 @@ from ...catalog.workloads import TRAINING
 from ...units import count, some
 from ..correctness.compare import matching_paths
 from ..model.copies import Copy
-from ..model.randomness import Mode
+from ..model.modes import Mode
 from ..model.snapshot import Recording, Role, Snapshot
 from .recipes import NAMES
 from .record import Manifest

@@ -18,9 +18,9 @@ from torch import nn
 
 from ...records import ModelCase
 from ...system.files import digest
-from ..model.copies import call_factory, samples_of
 from ..model.digests import checksum
 from ..model.draws import TracedDraws, building_by_recipe
+from ..model.factories import call_factory, samples_of
 from ..model.leaves import Structure, as_tensor, is_inexact, tensors_in
 from ..model.randomness import seed_all
 from ..model.samples import Sample, parse_samples

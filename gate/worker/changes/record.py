@@ -14,7 +14,7 @@ from ..correctness.compare import pairs
 from ..model.blind_spots import constants
 from ..model.copies import Copy
 from ..model.digests import digest_of
-from ..model.randomness import Mode
+from ..model.modes import Mode
 from ..model.snapshot import Recording, Role, Snapshot, are_equal
 from ..process.failures import headline
 from .exchange import Entry, NotPlain, Writer

@@ -30,9 +30,10 @@ from ..correctness.rules import Rules
 from ..correctness.ties import find_slack
 from ..correctness.tolerance import Tolerance
 from ..model.blind_spots import Fill, generator_for
-from ..model.copies import Copies, Copy, call_factory, samples_of
+from ..model.copies import Copies, Copy
 from ..model.digests import checksum, digest_of
 from ..model.draws import building_by_recipe
+from ..model.factories import call_factory, samples_of
 from ..model.leaves import Structure, is_inexact
 from ..model.precision import widened
 from ..model.randomness import seed_all

@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from ...catalog.workloads import GENERATION
 from ...records import ModelCase
-from ..model.copies import Copy, Model, call_factory
+from ..model.copies import Copy, Model
+from ..model.factories import call_factory
 from ..model.leaves import is_wrapper, leaves, tensors_in
 from ..model.precision import widened
 from ..model.randomness import seed_all

@@ -1,24 +1,12 @@
-"""Where a side runs. A new kind of device is a file and a table entry."""
+"""The devices that a model can run on. A new kind is a file, and an entry in `registry.py`.
 
-from dataclasses import replace
+base.py         `Hardware`: what every device provides, and the CPU
+accelerator.py  CUDA, and whatever else `torch.accelerator` serves
+xla.py          torch_xla's device
+registry.py     opens the device that a spec names
+"""
 
-from ...records import Device
-from .accelerator import Accelerator
 from .base import Hardware
-from .xla import Xla
+from .registry import open_base, open_device, preload
 
-__all__ = ["Hardware", "find", "open_base"]
-
-_DEVICES: dict[str, type[Hardware]] = {"cpu": Hardware, "xla": Xla}
-
-
-def find(device: Device) -> type[Hardware]:
-    return _DEVICES.get(device.name, Accelerator)
-
-
-def open_base(hardware: Hardware) -> Hardware:
-    """Where the reference of a candidate on `hardware` runs."""
-    if not (name := hardware.settings.base_device):
-        return hardware
-    device = replace(hardware.settings, name=name, base_device=None)
-    return find(device)(device)
+__all__ = ["Hardware", "open_base", "open_device", "preload"]

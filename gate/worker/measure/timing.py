@@ -12,6 +12,7 @@ from ..process import forking
 from ..process.channel import Channel
 from ..process.failures import describe
 from ..process.layout import move_tensors, shuffle_heap
+from ..process.threads import threads_apart
 from ..tasks.trial import Trial
 from ..workloads.base import Workload
 
@@ -58,7 +59,7 @@ def _fork(trial: Trial, side: Workload, order: Order, parents: Channel, descript
         channel, failure = Channel(socket.socket(fileno=descriptor)), None
         try:
             shuffle_heap()
-            with forking.threads_apart():
+            with threads_apart():
                 move_tensors((side.copy.model, trial.candidate.weights, side.copy.samples))
                 rough = _warm_up(side)
             channel.send(Message(reply=Reply((rough,))))
@@ -68,7 +69,7 @@ def _fork(trial: Trial, side: Workload, order: Order, parents: Channel, descript
         channel.send(Message(measurement=Measurement(failure=failure)))
 
     if order.iterations:
-        with forking.threads_apart():
+        with threads_apart():
             side.run(side.prepare(order.iterations))
     pid = forking.fork_warm(take_a_sample)
     os.close(descriptor)

@@ -1,127 +1,144 @@
-"""Takes away what would hide a fault: constant or equal weights, and masks that hide nothing."""
+"""Gives seeded values to the weights whose values would hide a fault.
+
+A new model has many of them. A zero hides the whole branch before it, a one hides whether it is
+applied at all, and two equal tensors hide which is used where. All of these are called *constants*
+here, and to *fill* one is to give it random values that depend only on its path in the model.
+"""
 
 import math
 import zlib
+from collections import defaultdict
 from enum import IntEnum
 
 import torch
 from torch import nn
 
 from .digests import checksum
-from .state import find_state, saved_buffers, storage_of
+from .state import State, find_state, saved_buffers, storage_of
 
-_TINY = 1e-4  # a layer scale starts at 1e-6, which hides as much as zero does
-_MAX_TWIN = 2**14  # elements. Biases and norms tell copied layers apart, at no cost in memory
+# A choice: a layer scale starts at 1e-6, which hides as much as zero does.
+_NEARLY_ZERO = 1e-4
+# A choice: only parameters of up to so many elements are checked for duplicates. Biases and norms
+# are enough to tell copied layers apart, and filling them costs next to no memory.
+_MAX_DUPLICATE_ELEMENTS = 2**14
+
+# These three are choices: large enough for a fault to show, and small enough for the model to stay
+# finite. Stored outputs depend on them.
+_FACTOR_RANGE = (1.02, 1.2)  # multiplies a constant that is neither zeros nor ones
+_VECTOR_OFFSET_RANGE = (0.01, 0.1)  # is added to a vector or a buffer of zeros or ones
+_MATRIX_GAIN = 0.3  # the noise added to a matrix has this deviation, over the root of its fan-in
 
 
 class Fill(IntEnum):
-    """Which tensors get seeded values. Each step includes those before it."""
+    """Which tensors get seeded values. Each level includes those before it."""
 
     NOTHING = 0
-    ZEROS_AND_ONES = 1  # among the parameters
-    PARAMETERS = 2  # all that are constant, or equal to another
-    BUFFERS = 3  # the constant ones in the checkpoint, such as running statistics
+    ZEROS_AND_ONES = 1  # the parameters that are all zeros or all ones
+    PARAMETERS = 2  # all parameters that are constant, or equal to another
+    BUFFERS = 3  # the constant buffers in the checkpoint, such as running statistics
 
 
 def generator_for(name: str) -> torch.Generator:
-    """By name, so that the order in which a model is built doesn't matter."""
+    """Returns a generator seeded by a name, so that the order of building doesn't matter."""
     return torch.Generator().manual_seed(zlib.crc32(name.encode(errors="replace")))
 
 
 def constants(model: object, fill: Fill) -> dict[str, torch.Tensor]:
-    """The tensors whose values would hide whether, and where, they are used."""
+    """Returns the model's tensors that get seeded values at the level `fill`, by path."""
+    if fill == Fill.NOTHING:
+        return {}
     state = find_state(model)
-    floats = {
+    parameters: dict[str, torch.Tensor] = {
         path: tensor
         for path, tensor in state.tensors.items()
-        if type(tensor) in (nn.Parameter, torch.Tensor) and storage_of(tensor) and tensor.numel()
-        if tensor.is_floating_point() and tensor.element_size() > 1
+        if type(tensor) is nn.Parameter and _is_fillable(tensor)
     }
-    parameters: dict[str, torch.Tensor] = {
-        p: t for p, t in floats.items() if type(t) is nn.Parameter
-    }
-    found = {path: t for path, t in parameters.items() if _is_zero_or_ones(t)}
+    found = {path: tensor for path, tensor in parameters.items() if _is_zeros_or_ones(tensor)}
     if fill >= Fill.PARAMETERS:
-        found |= {path: t for path, t in parameters.items() if _is_constant(t)}
-        found |= _twins(parameters)
+        found |= {path: tensor for path, tensor in parameters.items() if _is_constant(tensor)}
+        found |= _duplicates(parameters)
     if fill >= Fill.BUFFERS:
-        # One outside the checkpoint may be padding or scratch space, and a scalar may be a flag.
-        saved = saved_buffers(state)
-        found |= {
-            p: t for p, t in floats.items() if id(t) in saved and t.numel() > 1 and _is_constant(t)
-        }
-    return found if fill else {}
+        found |= _constant_buffers(state)
+    return found
 
 
 def fill_constants(model: object, fill: Fill) -> None:
-    """A vector keeps its sign, as it may be a variance or a scale."""
+    """Gives the model's constants their seeded values, in new memory."""
     for path, tensor in constants(model, fill).items():
-        noise, generator = torch.empty(tensor.shape, dtype=torch.float32), generator_for(path)
-        values = tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
-        if not _is_zero_or_ones(tensor):
-            values = values * noise.uniform_(1.02, 1.2, generator=generator).to(tensor.device)
-        else:
-            if tensor.dim() > 1 and type(tensor) is nn.Parameter:
-                noise.normal_(0, 0.3 * tensor[0].numel() ** -0.5, generator=generator)
-            else:
-                noise.uniform_(0.01, 0.1, generator=generator)
-            values = noise.to(tensor.device) + values.float().round()
+        values = _seeded_values(tensor, generator_for(path))
         tensor.data = torch.empty_like(tensor).copy_(values)
 
 
-def _first(tensor: torch.Tensor) -> float:
-    return float(tensor.detach()[(0,) * tensor.dim()])
+def _seeded_values(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Returns values near a tensor's own. A vector keeps its sign, as it may be a variance."""
+    noise = torch.empty(tensor.shape, dtype=torch.float32)
+    values = tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
+    if not _is_zeros_or_ones(tensor):
+        noise.uniform_(*_FACTOR_RANGE, generator=generator)
+        return values * noise.to(tensor.device)
+    if tensor.dim() > 1 and type(tensor) is nn.Parameter:
+        fan_in = tensor[0].numel()
+        noise.normal_(0, _MATRIX_GAIN * fan_in**-0.5, generator=generator)
+    else:
+        noise.uniform_(*_VECTOR_OFFSET_RANGE, generator=generator)
+    # Rounding turns values that are nearly zero into zeros.
+    return noise.to(tensor.device) + values.float().round()
+
+
+def _is_fillable(tensor: torch.Tensor) -> bool:
+    """Tells whether a tensor is a plain one that holds floats of at least 16 bits."""
+    if type(tensor) not in (nn.Parameter, torch.Tensor):
+        return False
+    if not storage_of(tensor) or not tensor.numel():
+        return False
+    return tensor.is_floating_point() and tensor.element_size() > 1
+
+
+def _constant_buffers(state: State) -> dict[str, torch.Tensor]:
+    # A buffer outside the checkpoint may be padding or scratch space, and a scalar may be a flag.
+    saved_ids = saved_buffers(state)
+    found = {}
+    for path, tensor in state.tensors.items():
+        is_eligible = id(tensor) in saved_ids and _is_fillable(tensor) and tensor.numel() > 1
+        if is_eligible and _is_constant(tensor):
+            found[path] = tensor
+    return found
+
+
+def _duplicates(parameters: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Returns the parameters that equal another without sharing its memory, as deep copies do."""
+    by_checksum: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+    for path, tensor in parameters.items():
+        if tensor.numel() <= _MAX_DUPLICATE_ELEMENTS:
+            by_checksum[checksum(tensor)][path] = tensor
+    found: dict[str, torch.Tensor] = {}
+    for group in by_checksum.values():
+        addresses = {tensor.data_ptr() for tensor in group.values()}
+        if len(group) > 1 and len(addresses) == len(group):
+            found |= group
+    return found
 
 
 def _is_constant(tensor: torch.Tensor) -> bool:
-    """A single element is, if it is one. Any other may well have been drawn."""
-    first, last = _first(tensor), float(tensor.detach()[(-1,) * tensor.dim()])
+    """Tells whether all elements have the same finite value."""
+    first = _first_element(tensor)
+    last = _last_element(tensor)
     if tensor.numel() == 1:
-        return first == 1
+        return first == 1  # a single element of any other value may well be random
+    # Comparing the two ends spares most tensors a full pass.
     return math.isfinite(first) and first == last and bool((tensor == first).all())
 
 
-def _is_zero_or_ones(tensor: torch.Tensor) -> bool:
-    if abs(first := _first(tensor)) < _TINY:
+def _is_zeros_or_ones(tensor: torch.Tensor) -> bool:
+    first = _first_element(tensor)
+    if abs(first) < _NEARLY_ZERO:
         return bool((tensor == first).all())
     return first == 1 and tensor.numel() > 1 and _is_constant(tensor)
 
 
-def _twins(parameters: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Those that equal another without being tied to it, as in layers that were deep-copied."""
-    groups: dict[object, dict[str, torch.Tensor]] = {}
-    for path, tensor in parameters.items():
-        if tensor.numel() <= _MAX_TWIN:
-            groups.setdefault(checksum(tensor), {})[path] = tensor
-    return {
-        path: tensor
-        for group in groups.values()
-        if 1 < len(group) == len({tensor.data_ptr() for tensor in group.values()})
-        for path, tensor in group.items()
-    }
+def _first_element(tensor: torch.Tensor) -> float:
+    return float(tensor.detach()[(0,) * tensor.dim()])
 
 
-def hide_part(mask: torch.Tensor) -> bool:
-    """Of the last row's middle, if the mask hides nothing. Padding at either end would not do:
-    a causal model never looks at the right, and has nothing else to look at on the left.
-    """
-    if (
-        mask.dim() != 2
-        or not mask.numel()
-        or (length := mask.size(1)) < 3
-        or not bool((mask == 1).all())
-    ):
-        return False
-    mask.data = mask.detach().clone()
-    mask.data[-1, length // 3 : length // 3 + max(1, length // 4)] = 0
-    return True
-
-
-def visible_part(tensor: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """What a model returns at a hidden position is its own business."""
-    batch, length = mask.shape
-    for axis in range(1, tensor.dim()) if tensor.dim() and len(tensor) == batch else ():
-        if tensor.size(axis) == length:
-            shape = [batch, *(length if a == axis else 1 for a in range(1, tensor.dim()))]
-            tensor = tensor.masked_fill(mask.cpu().reshape(shape) == 0, 0)
-    return tensor
+def _last_element(tensor: torch.Tensor) -> float:
+    return float(tensor.detach()[(-1,) * tensor.dim()])

@@ -1,7 +1,10 @@
-"""What calls leave behind: the state that a model keeps, and writes to earlier outputs."""
+"""What calls leave behind: the state that a model keeps, and writes to earlier outputs.
+
+A tensor's *version* is torch's count of the writes to it in place.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -10,95 +13,139 @@ from torch import nn
 from .digests import checksum
 from .leaves import Structure, from_numpy, raw_leaves
 from .snapshot import Recorder, Role, are_equal
-from .state import find_state, saved_buffers, storage_of
+from .state import State, find_state, saved_buffers, storage_of
 
-CHANGED, COUNTED = "changed", "counted"  # the labels of a tensor and a number that a call wrote
+# The labels of a snapshot's leaves.
+CHANGED = "changed"  # a tensor that is not as it was before the first call
+COUNTED = "counted"  # a number that is not as it was after the previous call
 
-_MAX_COPIED = 2**20  # elements. A larger tensor is watched by its version, and kept if that moves
-_MAX_HASHED_PARAMETER = 2**12  # elements
+# A choice, which bounds the cost of each call: a tensor of more elements is neither hashed nor
+# recorded until its version shows a write.
+_MAX_COPIED_ELEMENTS = 2**20
+# A choice: the same limit for hashing a parameter. It is lower since they make up most of a model.
+_MAX_HASHED_PARAMETER_ELEMENTS = 2**12
 
 
 class StateWatcher:
-    """Watches all that is not in a checkpoint's buffers. Make it before the first call."""
+    """Records a model's tensors and numbers after each call, but for its checkpoint's buffers."""
 
-    def __init__(self, model: object, with_parameters: bool) -> None:
-        self._model, self._with_parameters = model, with_parameters
-        self._first_marks = {path: _mark(tensor) for path, tensor in self._find()[0].items()}
+    def __init__(
+        self, model: object, first_signatures: dict[str, object], *, with_parameters: bool
+    ) -> None:
+        self._model = model
+        self._first_signatures = first_signatures
+        self._with_parameters = with_parameters
         self._last_numbers: dict[str, float] = {}
 
-    def record(self, recorder: Recorder, moment: str) -> None:
-        tensors, numbers = self._find()
-        changed = {p for p, tensor in tensors.items() if _mark(tensor) != self._first_marks.get(p)}
-        # A number that only the first call sets describes a cache, which later outputs test.
-        counted = [
-            p for p, number in numbers.items() if self._last_numbers.get(p, number) != number
-        ]
-        self._last_numbers = numbers
-        kept = {
-            path: tensor
-            for path, tensor in tensors.items()
-            if path in changed or (tensor.numel() <= _MAX_COPIED and not _is_parameter(tensor))
-        }
-        recorder.record(
-            Role.STATE,
-            moment,
-            kept | numbers,
-            dict.fromkeys(changed, CHANGED) | dict.fromkeys(counted, COUNTED),
-        )
+    @classmethod
+    def start(cls, model: object, *, with_parameters: bool) -> "StateWatcher":
+        """Notes the state of a model before its first call."""
+        tensors = _watched_tensors(find_state(model), with_parameters=with_parameters)
+        signatures = {path: _signature(tensor) for path, tensor in tensors.items()}
+        return cls(model, signatures, with_parameters=with_parameters)
 
-    def _find(self) -> tuple[dict[str, torch.Tensor], dict[str, float]]:
+    def record(self, recorder: Recorder, moment: str) -> None:
+        """Adds a snapshot of the state, in which what has changed is labelled."""
         state = find_state(self._model)
-        saved = saved_buffers(state)
-        tensors = {
-            path: tensor
-            for path, tensor in state.tensors.items()
-            if id(tensor) not in saved and storage_of(tensor)
-            if self._with_parameters or not _is_parameter(tensor)
-        }
-        numbers = {
-            f"{path}.{name}".lstrip("."): value
-            for path, module in state.modules.items()
-            if not type(module).__module__.startswith("torch.")
-            for name, value in vars(module).items()
-            if type(value) in (int, float)
-        }
-        return tensors, numbers
+        tensors = _watched_tensors(state, with_parameters=self._with_parameters)
+        numbers = _watched_numbers(state)
+
+        labels = {}
+        values: dict[str, object] = {}
+        for path, tensor in tensors.items():
+            if _signature(tensor) != self._first_signatures.get(path):
+                labels[path] = CHANGED
+                values[path] = tensor
+            elif tensor.numel() <= _MAX_COPIED_ELEMENTS and not _is_parameter(tensor):
+                values[path] = tensor
+        for path, number in numbers.items():
+            # A number that only the first call sets describes a cache, which later outputs test.
+            if self._last_numbers.get(path, number) != number:
+                labels[path] = COUNTED
+            values[path] = number
+        self._last_numbers = numbers
+        recorder.record(Role.STATE, moment, values, labels)
+
+
+class _HeldTensor(NamedTuple):
+    live: torch.Tensor  # on the output's own memory
+    recorded: torch.Tensor  # a copy of what it held when it was returned
+    version: int  # at that time
 
 
 class EarlierOutputs:
-    """Holds one call's outputs, as a caller would, to see whether the next call writes to them."""
+    """Holds one call's output, as a caller would, to see whether the next call writes to it."""
 
     def __init__(self) -> None:
-        self._held: dict[str, tuple[torch.Tensor, torch.Tensor, int]] = {}
         self._output: object = None
-        self._contents: dict[str, torch.Tensor] = {}
+        self._held: dict[str, _HeldTensor] = {}  # to see a write to a tensor
+        self._contents: dict[str, torch.Tensor] = {}  # to see that a container got another tensor
 
     def hold(self, output: object, live: Mapping[str, Any], frozen: Mapping[str, Any]) -> None:
-        self._held, self._output, self._contents = {}, output, _contents(output)
+        """Takes a call's output, with its leaves by path (`live`) and their copies (`frozen`)."""
+        self._output = output
         # Where a walk makes new tensors each time, it can't show that one was replaced.
-        again = _contents(output)
-        self._contents = {p: t for p, t in self._contents.items() if again.get(p) is t}
+        first_walk = _tensors_of(output)
+        second_walk = _tensors_of(output)
+        self._contents = {
+            path: tensor for path, tensor in first_walk.items() if second_walk.get(path) is tensor
+        }
+        self._held = {}
         for path, leaf in live.items():
             tensor = from_numpy(leaf) if isinstance(leaf, numpy.ndarray) else leaf
             if type(tensor) is torch.Tensor and storage_of(tensor) and not tensor.is_quantized:
-                self._held[path] = tensor.detach(), frozen[path], _version(tensor)
+                self._held[path] = _HeldTensor(tensor.detach(), frozen[path], _version(tensor))
 
     def refresh(self) -> None:
-        """Forgets those that something other than a call has written, such as an optimizer."""
-        self._held = {p: held for p, held in self._held.items() if _version(held[0]) == held[2]}
+        """Forgets the tensors that were written between calls, as by an optimizer."""
+        self._held = {
+            path: held for path, held in self._held.items() if _version(held.live) == held.version
+        }
 
     def overwritten(self) -> dict[str, object]:
-        written = [
-            path
-            for path, (tensor, frozen, version) in self._held.items()
-            if _version(tensor) != version or not are_equal(tensor.cpu(), frozen)
-        ]
-        contents = _contents(self._output)
-        replaced = [path for path, was in self._contents.items() if contents.get(path) is not was]
+        """Returns a marker for each path of the held output that was written or replaced since."""
+        written = [path for path, held in self._held.items() if _was_written(held)]
+        contents = _tensors_of(self._output)
+        replaced = [path for path, old in self._contents.items() if contents.get(path) is not old]
         return dict.fromkeys(written + replaced, Structure("overwritten"))
 
 
-def _contents(output: object) -> dict[str, torch.Tensor]:
+def _watched_tensors(state: State, *, with_parameters: bool) -> dict[str, torch.Tensor]:
+    saved_ids = saved_buffers(state)
+    watched = {}
+    for path, tensor in state.tensors.items():
+        if id(tensor) in saved_ids or not storage_of(tensor):
+            continue
+        if with_parameters or not _is_parameter(tensor):
+            watched[path] = tensor
+    return watched
+
+
+def _watched_numbers(state: State) -> dict[str, float]:
+    """Returns the numbers among the attributes of the modules that are not torch's own."""
+    numbers = {}
+    for path, module in state.modules.items():
+        if type(module).__module__.startswith("torch."):
+            continue
+        for name, value in vars(module).items():
+            if type(value) in (int, float):
+                numbers[f"{path}.{name}".lstrip(".")] = value
+    return numbers
+
+
+def _signature(tensor: torch.Tensor) -> object:
+    """Returns a value that changes when the tensor does."""
+    limit = _MAX_HASHED_PARAMETER_ELEMENTS if _is_parameter(tensor) else _MAX_COPIED_ELEMENTS
+    if tensor.numel() <= limit:
+        return checksum(tensor)  # unlike the version, it sees a write through `.data`
+    return tensor.data_ptr(), _version(tensor)
+
+
+def _was_written(held: _HeldTensor) -> bool:
+    return _version(held.live) != held.version or not are_equal(held.live.cpu(), held.recorded)
+
+
+def _tensors_of(output: object) -> dict[str, torch.Tensor]:
     found = raw_leaves(output, "output")
     return {path: leaf for path, leaf in found if isinstance(leaf, torch.Tensor)}
 
@@ -107,11 +154,5 @@ def _is_parameter(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, nn.Parameter) or (tensor.requires_grad and tensor.is_leaf)
 
 
-def _mark(tensor: torch.Tensor) -> object:
-    """Changes when the tensor does. Only a checksum sees a write through `.data`."""
-    most = _MAX_HASHED_PARAMETER if _is_parameter(tensor) else _MAX_COPIED
-    return checksum(tensor) if tensor.numel() <= most else (tensor.data_ptr(), _version(tensor))
-
-
 def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+    return 0 if tensor.is_inference() else tensor._version  # an inference tensor has none

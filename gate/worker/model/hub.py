@@ -1,10 +1,12 @@
-"""Models from transformers and timm, which need only an id. Both libraries are optional."""
+"""Builds a model of transformers or timm from its id alone, and makes up inputs for it.
+
+Both libraries are optional, so they are imported only when a case needs one.
+"""
 
 import copy
 import importlib
 import importlib.util
 import inspect
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,52 +16,61 @@ from ...catalog.workloads import GENERATION
 from ...records import Hub, Input, ModelCase, Status
 from ..process.failures import CaseFailed, pip_install
 
+# A choice: a model without pretrained weights is cut to the fewest layers that feed each other.
 _FEW_LAYERS = 2
-_DEPTHS = ("num_hidden_layers", "num_decoder_layers", "encoder_layers", "decoder_layers")
-_SAMPLES_PER_SECOND, _FRAMES, _CHOICES = 16_000, 100, 2
-_GENERATORS = ("AutoModelForSpeechSeq2Seq", "AutoModelForSeq2SeqLM", "AutoModelForCausalLM")
+# Choices: these sizes of inputs are small, so that a call is quick.
+_DEFAULT_TOKENS = 32
+_TRIAL_TOKENS = 8  # in the call that shows whether a model with fewer layers works
+_AUDIO_FRAMES = 100
+_CHOICES = 2  # of a multiple-choice question
+# One second at 16 kHz, the rate that most speech models take.
+_AUDIO_SAMPLES = 16_000
+# The usual ImageNet input, for a config that gives no size.
+_DEFAULT_IMAGE_SIZE = 224
+_DEFAULT_CHANNELS = 3
+
+# The names that transformers' configs have for a number of layers.
+_LAYER_COUNTS = ("num_hidden_layers", "num_decoder_layers", "encoder_layers", "decoder_layers")
+# transformers' classes that generate. The first that knows a config is taken.
+_GENERATING_CLASSES = ("AutoModelForSpeechSeq2Seq", "AutoModelForSeq2SeqLM", "AutoModelForCausalLM")
 
 
 def require(hub: Hub) -> None:
+    """Raises `CaseFailed` if the model's library is not installed."""
     if not importlib.util.find_spec(hub.library):
         cause = f"`{hub.library}` can't be imported. Run {pip_install(hub.library)}"
         raise CaseFailed(Status.UNAVAILABLE, cause)
 
 
 def build(case: ModelCase, **shapes: int) -> tuple[torch.nn.Module, object]:
+    """Returns `(model, samples)`, as a factory does. `shapes` are the case's parameters."""
     assert case.hub
-    model, inputs = load(case.hub, case.mode == GENERATION, **shapes)
+    model, inputs = load(case.hub, generates=case.mode == GENERATION, **shapes)
     if case.generation.prompts:
-        return model, _tokenised(case, inputs, shapes.get("batch_size", 1))
+        return model, _tokenised_prompts(case, inputs, shapes.get("batch_size", 1))
     return model, make_call(inputs, model)
 
 
 def load(
     hub: Hub,
+    *,
     generates: bool = False,
     batch_size: int = 1,
-    length: int = 32,
+    length: int = _DEFAULT_TOKENS,
     image_size: int | None = None,
 ) -> tuple[torch.nn.Module, list[Input]]:
-    library = importlib.import_module(hub.library)
+    """Returns a model, and a description of each input that it takes."""
     if hub.library == "timm":
-        model = library.create_model(hub.id.removeprefix("timm/"), pretrained=hub.pretrained)
-        channels, *size = model.pretrained_cfg["input_size"]
-        shape = (batch_size, channels, *([image_size] * 2 if image_size else size))
-        return model, [Input("x", shape)]
-    library.logging.set_verbosity_error()
-    library.logging.disable_progress_bar()
-    config = library.AutoConfig.from_pretrained(hub.id, revision=hub.revision)
-    kind = _class_of(library, config, generates)
-    if hub.pretrained:
-        model = kind.from_pretrained(hub.id, revision=hub.revision)
-    else:
-        model = _with_few_layers(getattr(kind, "from_config", kind), config)
+        return _load_from_timm(hub, batch_size, image_size)
+    model = _load_from_transformers(hub, generates=generates)
     inputs = _inputs_of(model, batch_size, length, image_size)
-    return model, [item for item in inputs if not generates or item.name != "decoder_input_ids"]
+    if generates:  # a decoder that generates makes its own input
+        inputs = [item for item in inputs if item.name != "decoder_input_ids"]
+    return model, inputs
 
 
 def make_call(inputs: list[Input], model: Any) -> dict[str, torch.Tensor]:
+    """Returns random keyword arguments for one call of the model."""
     call = {item.name: make_tensor(item) for item in inputs}
     if "decoder_input_ids" in call and type(model).__name__.endswith("SequenceClassification"):
         call["input_ids"][:, -1] = model.config.eos_token_id  # where it reads its answer
@@ -67,90 +78,153 @@ def make_call(inputs: list[Input], model: Any) -> dict[str, torch.Tensor]:
 
 
 def make_tensor(item: Input) -> torch.Tensor:
+    """Returns random floats, random whole numbers below `item.below`, or a mask of ones."""
     if item.below is None:
         return torch.randn(item.shape)
-    return (
-        torch.randint(item.below, item.shape) if item.below > 1 else torch.ones(item.shape).long()
-    )
+    if item.below > 1:
+        return torch.randint(item.below, item.shape)
+    return torch.ones(item.shape).long()
 
 
-def _class_of(library: Any, config: Any, generates: bool) -> Any:
-    named = getattr(library, (config.architectures or [""])[0], None)
-    if not generates or (named and named.can_generate()):
-        return named or library.AutoModel
-    for name in _GENERATORS:
-        if type(config) in (kind := getattr(library, name))._model_mapping:
-            return kind
+def _load_from_timm(
+    hub: Hub, batch_size: int, image_size: int | None
+) -> tuple[torch.nn.Module, list[Input]]:
+    timm = importlib.import_module(hub.library)
+    model = timm.create_model(hub.id.removeprefix("timm/"), pretrained=hub.pretrained)
+    channels, *sides = model.pretrained_cfg["input_size"]
+    if image_size:
+        sides = [image_size, image_size]
+    return model, [Input("x", (batch_size, channels, *sides))]
+
+
+def _load_from_transformers(hub: Hub, *, generates: bool) -> Any:
+    transformers = importlib.import_module(hub.library)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    config = transformers.AutoConfig.from_pretrained(hub.id, revision=hub.revision)
+    model_class = _model_class(transformers, config, generates=generates)
+    if hub.pretrained:
+        return model_class.from_pretrained(hub.id, revision=hub.revision)
+    # An `AutoModel` is built by `from_config`, and any other class by its constructor.
+    construct = getattr(model_class, "from_config", model_class)
+    return _build_with_few_layers(construct, config)
+
+
+def _model_class(transformers: Any, config: Any, *, generates: bool) -> Any:
+    """Returns the class that the config names, or else a generic one that does what is needed."""
+    architecture = config.architectures[0] if config.architectures else ""
+    named_class = getattr(transformers, architecture, None)
+    if not generates:
+        return named_class or transformers.AutoModel
+    if named_class and named_class.can_generate():
+        return named_class
+    for name in _GENERATING_CLASSES:
+        auto_class = getattr(transformers, name)
+        if type(config) in auto_class._model_mapping:
+            return auto_class
     cause = f"transformers has no `{config.model_type}` model that generates. Use another `mode`"
     raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause)
 
 
-def _tokenised(case: ModelCase, inputs: list[Input], batch: int) -> list[dict[str, torch.Tensor]]:
+def _tokenised_prompts(
+    case: ModelCase, inputs: list[Input], batch_size: int
+) -> list[dict[str, torch.Tensor]]:
+    """Returns one call's keyword arguments for each of the spec's prompts."""
     assert case.hub
-    if not (names := {item.name for item in inputs}) <= {"input_ids", "attention_mask"}:
+    names = {item.name for item in inputs}
+    if not names <= {"input_ids", "attention_mask"}:
         cause = f"the model's prompt is no text, but `{inputs[0].name}`. Remove `prompts`"
         raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause)
-    tokenizers = importlib.import_module("transformers").AutoTokenizer
-    tokenizer = tokenizers.from_pretrained(case.hub.id, revision=case.hub.revision)
-    calls = (tokenizer([text] * batch, return_tensors="pt") for text in case.generation.prompts)
-    return [{name: call[name] for name in sorted(names & call.keys())} for call in calls]
+    transformers = importlib.import_module("transformers")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(case.hub.id, revision=case.hub.revision)
+    calls = []
+    for prompt in case.generation.prompts:
+        encoded = tokenizer([prompt] * batch_size, return_tensors="pt")
+        calls.append({name: encoded[name] for name in sorted(names & encoded.keys())})
+    return calls
 
 
-def _with_few_layers(kind: Any, config: Any) -> Any:
-    """Or with all of them, where other settings name the layers that would be gone."""
+def _build_with_few_layers(construct: Any, config: Any) -> Any:
+    """Builds a model with few layers, or with all of them if the smaller one doesn't run.
+
+    That happens where other settings name the layers that would be gone.
+    """
     with suppress(Exception), torch.no_grad():
-        _shrink(small := copy.deepcopy(config))
-        model = kind(small).eval()
-        with torch.random.fork_rng([]):
-            model(**make_call(_inputs_of(model, 1, 8, None), model))
+        small_config = copy.deepcopy(config)
+        _cut_layers(small_config)
+        model = construct(small_config).eval()
+        with torch.random.fork_rng([]):  # the trial must not shift the samples' random values
+            inputs = _inputs_of(model, batch_size=1, length=_TRIAL_TOKENS, image_size=None)
+            model(**make_call(inputs, model))
         return model
-    return kind(config)
+    return construct(config)
 
 
-def _shrink(config: Any) -> None:
-    for name in _DEPTHS:
-        if type(layers := getattr(config, name, None)) is int:
+def _cut_layers(config: Any) -> None:
+    for name in _LAYER_COUNTS:
+        layers = getattr(config, name, None)
+        if type(layers) is int:
             setattr(config, name, min(layers, _FEW_LAYERS))
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:_FEW_LAYERS]
-    if getattr(config, "depths", None):
+    if getattr(config, "depths", None):  # the number of blocks in each stage
         config.depths = [1] * len(config.depths)
     for name in getattr(config, "sub_configs", ()):
-        if part := getattr(config, name, None):
-            _shrink(part)
+        sub_config = getattr(config, name, None)
+        if sub_config:
+            _cut_layers(sub_config)
 
 
-def _inputs_of(model: Any, batch: int, length: int, image_size: int | None) -> list[Input]:
-    config, takes = model.config, inspect.signature(model.forward).parameters
-    inputs = [item for item in _signals(config, batch, image_size) if item.name in takes][:1]
+def _inputs_of(model: Any, batch_size: int, length: int, image_size: int | None) -> list[Input]:
+    """Infers a transformers model's inputs from its config and the parameters of its `forward`."""
+    config = model.config
+    parameters = inspect.signature(model.forward).parameters
+    media = [_image_input(config, batch_size, image_size), *_audio_inputs(config, batch_size)]
+    accepted_media = [item for item in media if item.name in parameters]
+    inputs = accepted_media[:1]
+
     vocabulary = getattr(config.get_text_config(), "vocab_size", None)
-    choices = [_CHOICES] * type(model).__name__.endswith("MultipleChoice")
-    if "input_ids" in takes:
-        inputs.append(Input("input_ids", (batch, *choices, length), vocabulary))
-        if "attention_mask" in takes:
-            inputs.append(Input("attention_mask", (batch, *choices, length), 1))
-    if "decoder_input_ids" in takes:
-        inputs.append(Input("decoder_input_ids", (batch, length), vocabulary))
+    text_shape: tuple[int, ...] = (batch_size, length)
+    if type(model).__name__.endswith("MultipleChoice"):
+        text_shape = (batch_size, _CHOICES, length)
+    if "input_ids" in parameters:
+        inputs.append(Input("input_ids", text_shape, below=vocabulary))
+        if "attention_mask" in parameters:
+            inputs.append(Input("attention_mask", text_shape, below=1))
+    if "decoder_input_ids" in parameters:
+        inputs.append(Input("decoder_input_ids", (batch_size, length), below=vocabulary))
     if not inputs:
         cause = f"there is no telling which inputs a {type(model).__name__} takes"
         raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, f"{cause}. Write a `factory`")
     return inputs
 
 
-def _signals(config: Any, batch: int, image_size: int | None) -> Iterator[Input]:
-    """The images, video or sound that a model with these settings may take."""
+def _image_input(config: Any, batch_size: int, image_size: int | None) -> Input:
+    """Returns the images or video that a model with this config would take, if it takes any."""
     vision = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
-    size = image_size or getattr(vision, "image_size", None) or 224
-    sizes = size if isinstance(size, list | tuple) else (size, size)
-    frames = [vision.num_frames] if getattr(vision, "num_frames", None) else []
-    yield Input("pixel_values", (batch, *frames, getattr(vision, "num_channels", 3), *sizes))
+    size = image_size or getattr(vision, "image_size", None) or _DEFAULT_IMAGE_SIZE
+    sides = size if isinstance(size, list | tuple) else (size, size)
+    channels = getattr(vision, "num_channels", _DEFAULT_CHANNELS)
+    if getattr(vision, "num_frames", None):
+        return Input("pixel_values", (batch_size, vision.num_frames, channels, *sides))
+    return Input("pixel_values", (batch_size, channels, *sides))
+
+
+def _audio_inputs(config: Any, batch_size: int) -> list[Input]:
+    """Returns the forms of sound that a model with this config may take, the likeliest first."""
+    inputs = []
     bands = getattr(config, "num_mel_bins", None)
     if bands and hasattr(config, "max_source_positions"):
-        yield Input("input_features", (batch, bands, 2 * config.max_source_positions))
+        frames = 2 * config.max_source_positions  # Whisper's encoder halves their number
+        inputs.append(Input("input_features", (batch_size, bands, frames)))
     for name in ("feature_projection_input_dim", "input_feat_per_channel"):
         if hasattr(config, name):
-            yield Input("input_features", (batch, _FRAMES, getattr(config, name)))
+            features = getattr(config, name)
+            inputs.append(Input("input_features", (batch_size, _AUDIO_FRAMES, features)))
     if bands and hasattr(config, "time_stride"):  # a spectrogram
-        yield Input("input_values", (batch, config.max_length, bands))
-    channels = [config.audio_channels] if hasattr(config, "audio_channels") else []
-    yield Input("input_values", (batch, *channels, _SAMPLES_PER_SECOND))
+        inputs.append(Input("input_values", (batch_size, config.max_length, bands)))
+    if hasattr(config, "audio_channels"):
+        inputs.append(Input("input_values", (batch_size, config.audio_channels, _AUDIO_SAMPLES)))
+    else:
+        inputs.append(Input("input_values", (batch_size, _AUDIO_SAMPLES)))
+    return inputs

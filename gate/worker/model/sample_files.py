@@ -1,4 +1,7 @@
-"""Recorded samples. No format here can run code as it loads."""
+"""Loads recorded samples from `.npz`, `.safetensors` and `torch.save` files.
+
+None of them can run code as it loads.
+"""
 
 import json
 import re
@@ -13,6 +16,8 @@ from ..process.failures import CaseFailed, headline
 from .leaves import from_numpy
 from .samples import Sample, parse_samples
 
+# These two come from the safetensors format.
+_SAFETENSORS_PREFIX_BYTES = 8
 _SAFETENSORS_DTYPES = {
     "BOOL": torch.bool,
     "U8": torch.uint8,
@@ -31,43 +36,60 @@ _SAFETENSORS_DTYPES = {
 
 
 def load_samples(file: Path) -> list[Sample]:
+    """Returns the samples in a file, or raises `CaseFailed` with the reason why it can't."""
     try:
-        if file.suffix == ".npz":
-            with numpy.load(file, allow_pickle=False) as arrays:
-                return [_call({name: from_numpy(array) for name, array in arrays.items()})]
-        if file.suffix == ".safetensors":
-            return [_call(_read_safetensors(file))]
-        return parse_samples(torch.load(file, map_location="cpu", weights_only=True))
+        return _read(file)
     except (CaseFailed, MemoryError):
         raise
     except Exception as error:
-        is_pickle = "weights_only" in str(error)
-        problem = (
-            "it holds more than tensors and plain containers" if is_pickle else headline(error)
-        )
+        if "weights_only" in str(error):  # torch refused to unpickle an object
+            problem = "it holds more than tensors and plain containers"
+        else:
+            problem = headline(error)
         cause = f"can't load the samples in `{file}`: {problem}. Save the tensors again"
         raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause) from error
 
 
-def _call(tensors: dict[str, Any]) -> Sample:
-    """Names such as `0` and `arr_0` are positions, and the others keywords."""
-    matches = {name: re.fullmatch(r"(?:arr_)?(\d+)", name) for name in tensors}
-    positional = {int(match[1]): tensors[name] for name, match in matches.items() if match}
-    keywords = {name: tensors[name] for name, match in matches.items() if not match}
-    return Sample(tuple(positional[position] for position in sorted(positional)), keywords)
+def _read(file: Path) -> list[Sample]:
+    if file.suffix == ".npz":
+        with numpy.load(file, allow_pickle=False) as arrays:
+            tensors = {name: from_numpy(array) for name, array in arrays.items()}
+        return [_as_sample(tensors)]
+    if file.suffix == ".safetensors":
+        return [_as_sample(_read_safetensors(file))]
+    return parse_samples(torch.load(file, map_location="cpu", weights_only=True))
+
+
+def _as_sample(tensors: dict[str, Any]) -> Sample:
+    """Makes one call of named tensors. Names such as `0` and `arr_0` are positions."""
+    by_position = {}
+    keywords = {}
+    for name, tensor in tensors.items():
+        match = re.fullmatch(r"(?:arr_)?(\d+)", name)
+        if match:
+            by_position[int(match[1])] = tensor
+        else:
+            keywords[name] = tensor
+    args = tuple(by_position[position] for position in sorted(by_position))
+    return Sample(args, keywords)
 
 
 def _read_safetensors(file: Path) -> dict[str, torch.Tensor]:
-    """Read here, because the user's environment need not have the library."""
+    """Reads the format without its library, which the user's environment need not have.
+
+    A file holds the length of its header, that header in JSON, and then the tensors' bytes.
+    """
     data = file.read_bytes()
-    start = 8 + int.from_bytes(data[:8], "little")
-    header = json.loads(data[8:start])
+    header_length = int.from_bytes(data[:_SAFETENSORS_PREFIX_BYTES], "little")
+    header_end = _SAFETENSORS_PREFIX_BYTES + header_length
+    header = json.loads(data[_SAFETENSORS_PREFIX_BYTES:header_end])
     header.pop("__metadata__", None)
     tensors = {}
     for name, entry in header.items():
-        begin, end = (start + offset for offset in entry["data_offsets"])
+        begin, end = (header_end + offset for offset in entry["data_offsets"])
         dtype = _SAFETENSORS_DTYPES[entry["dtype"]]
         raw = bytearray(data[begin:end])
+        # `frombuffer` refuses an empty buffer.
         flat = torch.frombuffer(raw, dtype=dtype) if raw else torch.empty(0, dtype=dtype)
         tensors[name] = flat.reshape(entry["shape"]).clone()
     return tensors

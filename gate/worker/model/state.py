@@ -1,4 +1,7 @@
-"""Finds the tensors and modules that a model can reach, through closures and globals too."""
+"""Finds the tensors and modules that a model can reach, through closures and globals too.
+
+A model may be any callable, so `parameters()` and `buffers()` would not be enough.
+"""
 
 import functools
 import inspect
@@ -15,16 +18,23 @@ import torch
 from torch import nn
 
 _CONTAINERS = (list, tuple, dict, deque)
+# The attributes in which an `nn.Module` keeps what it has registered. Paths leave them out.
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 @dataclass(frozen=True)
 class State:
+    """What can be reached from an object, by dotted paths such as `layers.0.weight`."""
+
     tensors: dict[str, torch.Tensor] = field(default_factory=dict)
     modules: dict[str, nn.Module] = field(default_factory=dict)
 
 
 def find_state(root: object) -> State:
-    """Everything by its shortest path, in the same order for objects of the same build."""
+    """Searches breadth first, so that each tensor and module is found by its shortest path.
+
+    Two builds of one model give the same order.
+    """
     state = State()
     seen: dict[int, object] = {}  # holds the objects too, so that no id is reused
     queue: deque[tuple[str, object]] = deque([("", root)])
@@ -34,38 +44,46 @@ def find_state(root: object) -> State:
             continue
         seen[id(value)] = value
         if isinstance(value, torch.Tensor):
-            state.tensors[_unique(path, state.tensors)] = value
+            state.tensors[_unique_path(path, state.tensors)] = value
             continue
         if isinstance(value, nn.Module):
-            state.modules[_unique(path, state.modules)] = value
-        queue.extend((f"{path}.{name}".strip("."), part) for name, part in _parts(value))
+            state.modules[_unique_path(path, state.modules)] = value
+        for name, part in _parts(value):
+            queue.append((f"{path}.{name}".strip("."), part))
     return state
 
 
 def saved_buffers(state: State) -> set[int]:
-    """The ids of the buffers that a checkpoint holds."""
-    return {
-        id(buffer)
-        for module in state.modules.values()
-        for name, buffer in module.named_buffers(recurse=False)
-        if name not in module._non_persistent_buffers_set
-    }
+    """Returns the ids of the buffers that a checkpoint holds."""
+    ids = set()
+    for module in state.modules.values():
+        for name, buffer in module.named_buffers(recurse=False):
+            if name not in module._non_persistent_buffers_set:
+                ids.add(id(buffer))
+    return ids
 
 
 def held_tensors(root: object) -> Iterator[torch.Tensor]:
-    """Also the weights that a quantised layer has packed, or has wrapped in a tensor subclass."""
+    """Yields the tensors that hold an object's memory.
+
+    These include the weights that a quantised layer has packed, or wrapped in a tensor subclass.
+    """
     state = find_state(root)
     for tensor in state.tensors.values():
-        inner = getattr(tensor, "__tensor_flatten__", lambda: [()])()[0]
-        yield from held_tensors([getattr(tensor, name) for name in inner]) if inner else [tensor]
+        inner_tensors = _inner_tensors(tensor)
+        if inner_tensors:
+            yield from held_tensors(inner_tensors)
+        else:
+            yield tensor
     for module in state.modules.values():
-        for packed in (v for v in vars(module).values() if isinstance(v, torch.ScriptObject)):
-            with suppress(AttributeError, RuntimeError):
-                yield from held_tensors(packed.__getstate__())
+        for value in vars(module).values():
+            if isinstance(value, torch.ScriptObject):  # such as packed weights
+                with suppress(AttributeError, RuntimeError):
+                    yield from held_tensors(value.__getstate__())
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    """None for tensors without plain memory of their own: sparse, lazy or wrapped ones."""
+    """Returns a tensor's storage, or None if it has no plain memory: sparse, lazy or wrapped."""
     if nn.parameter.is_lazy(tensor):
         return None
     try:
@@ -76,78 +94,112 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
 
 
 def attributes(value: object) -> dict[str, Any]:
-    # By their descriptors, which also have a private slot's mangled name.
-    slots = (
-        name
-        for kind in type(value).__mro__
-        if "__slots__" in vars(kind)
-        for name, member in vars(kind).items()
-        if isinstance(member, MemberDescriptorType)
-    )
-    named = {name: getattr(value, name, None) for name in slots}
-    return named | dict(getattr(value, "__dict__", {}))
+    """Returns an object's own attributes: those in its `__slots__` and in its `__dict__`."""
+    in_slots = {}
+    for base in type(value).__mro__:
+        if "__slots__" not in vars(base):
+            continue
+        # By their descriptors, which also have a private slot's mangled name.
+        for name, member in vars(base).items():
+            if isinstance(member, MemberDescriptorType):
+                in_slots[name] = getattr(value, name, None)
+    return in_slots | dict(getattr(value, "__dict__", {}))
 
 
-def _unique(path: str, taken: dict[str, Any]) -> str:
+def _inner_tensors(tensor: torch.Tensor) -> list[object]:
+    """Returns the tensors that a tensor subclass says it is made of."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return []
+    names = tensor.__tensor_flatten__()[0]
+    return [getattr(tensor, name) for name in names]
+
+
+def _unique_path(path: str, taken: dict[str, Any]) -> str:
     return f"{path}#{len(taken)}" if path in taken else path
 
 
 def _parts(value: Any) -> Iterator[tuple[object, object]]:
+    """Yields what a value refers to, each with its name. An empty name adds nothing to a path."""
     if isinstance(value, FunctionType):
-        yield from _variables(value)
+        yield from _closure_variables(value)
+        yield "defaults", value.__defaults__
+        yield "", value.__kwdefaults__
+        yield from _global_variables(value)
     elif isinstance(value, MethodType):
-        yield from (("", value.__self__), ("", value.__func__))
+        yield "", value.__self__
+        yield "", value.__func__
     elif isinstance(value, functools.partial):
-        yield from (("", value.func), ("args", value.args), ("", value.keywords))
+        yield "", value.func
+        yield "args", value.args
+        yield "", value.keywords
     elif isinstance(value, dict):
         yield from dict.items(value)  # not a subclass's own, which may load things lazily
     elif isinstance(value, _CONTAINERS):
         yield from enumerate(value)
     else:
-        for name, part in attributes(value).items():
-            if name in ("_parameters", "_buffers", "_modules") and isinstance(part, dict):
-                yield from part.items()
-            else:
-                yield name, part
-        if callable(value) and not type(value).__module__.startswith("torch."):
-            methods = vars(type(value)).values()
-            yield from (("", method) for method in methods if inspect.isfunction(method))
+        yield from _object_parts(value)
 
 
-def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
+def _object_parts(value: object) -> Iterator[tuple[object, object]]:
+    for name, part in attributes(value).items():
+        if name in _MODULE_TABLES and isinstance(part, dict):
+            yield from part.items()
+        else:
+            yield name, part
+    if callable(value) and not type(value).__module__.startswith("torch."):
+        # Its methods may use tensors in closures and globals.
+        for member in vars(type(value)).values():
+            if inspect.isfunction(member):
+                yield "", member
+
+
+def _closure_variables(function: FunctionType) -> Iterator[tuple[str, object]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             yield name, cell.cell_contents
         except ValueError:  # not assigned yet
             continue
-    yield from (("defaults", function.__defaults__), ("", function.__kwdefaults__))
-    names = list(dict.fromkeys(_names(function.__code__)))
+
+
+def _global_variables(function: FunctionType) -> Iterator[tuple[str, object]]:
+    """Yields the globals that a function names, also as attributes of the project's modules."""
+    names = list(dict.fromkeys(_names_used(function.__code__)))
     scopes = [function.__globals__]
-    for scope in scopes:
-        for name in filter(scope.__contains__, names):
+    for scope in scopes:  # the list grows on the way
+        for name in names:
+            if name not in scope:
+                continue
             value = scope[name]
             if isinstance(value, ModuleType):
-                if _is_users(value.__name__) and all(vars(value) is not seen for seen in scopes):
+                is_listed = any(vars(value) is listed for listed in scopes)
+                if _is_project_module(value.__name__) and not is_listed:
                     scopes.append(vars(value))
-            elif (  # libraries lead to all of Python, so follow only data and the project's own
-                isinstance(value, (torch.Tensor, nn.Module, *_CONTAINERS))
-                or (home := getattr(value, "__module__", "")) == function.__module__
-                or _is_users(home)
-            ):
+            elif _is_worth_following(value, function):
                 yield name, value
 
 
-def _is_users(module_name: object) -> bool:
-    if not isinstance(module_name, str) or module_name.split(".")[0] in sys.stdlib_module_names:
+def _is_worth_following(value: object, function: FunctionType) -> bool:
+    """Admits only data, and code near the function, since libraries lead to all of Python."""
+    if isinstance(value, (torch.Tensor, nn.Module, *_CONTAINERS)):
+        return True
+    module_name = getattr(value, "__module__", "")
+    return module_name == function.__module__ or _is_project_module(module_name)
+
+
+def _is_project_module(name: object) -> bool:
+    """Tells whether a module is loaded, and is neither installed nor in the standard library."""
+    if not isinstance(name, str) or name.split(".")[0] in sys.stdlib_module_names:
         return False
-    module = sys.modules.get(module_name)
-    facts = vars(module) if module else {}
-    place = str(facts.get("__file__") or facts.get("__path__") or "")
-    return bool(place) and not re.search(r"\b(site|dist)-packages\b", place)
+    module = sys.modules.get(name)
+    if not module:
+        return False
+    location = str(vars(module).get("__file__") or vars(module).get("__path__") or "")
+    return bool(location) and not re.search(r"\b(site|dist)-packages\b", location)
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def _names_used(code: CodeType) -> Iterator[str]:
+    """Yields the names of the globals and attributes in some code, and in the code nested in it."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _names_used(constant)

@@ -1,4 +1,4 @@
-"""A worker's end of its connection to the controller."""
+"""A worker's end of its connection to the controller, the command's own process."""
 
 import socket
 from collections.abc import Iterator
@@ -8,16 +8,20 @@ from ...records import codec
 
 
 class Channel:
-    def __init__(self, line: socket.socket) -> None:
-        self._connection = line
+    def __init__(self, controller: socket.socket) -> None:
+        self._controller = controller
 
     def send(self, message: Message) -> None:
-        self._connection.sendall(codec.dumps(message).encode() + b"\n")
+        """Sends a message as one line of JSON."""
+        self._controller.sendall(codec.dumps(message).encode() + b"\n")
 
     def orders(self) -> Iterator[tuple[Order, list[int]]]:
-        """Each with the descriptors that came along."""
-        while (received := connection.receive(self._connection, Order))[0].action is not Action.END:
-            yield received
+        """Yields each order with the file descriptors that came along, until told to end."""
+        while True:
+            order, descriptors = connection.receive(self._controller, Order)
+            if order.action is Action.END:
+                return
+            yield order, descriptors
 
     def close(self) -> None:
-        self._connection.close()
+        self._controller.close()

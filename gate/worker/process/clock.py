@@ -1,4 +1,8 @@
-"""The time, less that for which this worker was frozen so that another could be timed."""
+"""Clocks that leave out what is not the worker's own work. Only their differences have meaning.
+
+The controller freezes a worker while another is timed, and keeps the total of those pauses in a
+file.
+"""
 
 import importlib
 import os
@@ -10,44 +14,56 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+# The environment variable with the path of that file.
 PAUSES = "TORCHGATE_PAUSES"
 
-_import_seconds = [0.0]
+_import_seconds = 0.0  # the total that `imports_discounted` has seen
 
 
 def working_seconds() -> float:
+    """Reads a clock that stands still while the worker is frozen."""
     while True:
-        paused, now = _paused(), time.perf_counter()
-        if _paused() == paused:  # or a pause fell between the two readings
+        paused = _paused_seconds()
+        now = time.perf_counter()
+        if _paused_seconds() == paused:  # otherwise a pause fell between the readings
             return now - paused
 
 
 def loading_seconds() -> float:
-    """Without the imports that `imports_discounted` saw."""
-    return working_seconds() - _import_seconds[0]
+    """Reads a clock that also stands still during the imports inside `imports_discounted`."""
+    return working_seconds() - _import_seconds
 
 
 @contextmanager
 def imports_discounted() -> Iterator[None]:
-    """Whether a library is there already depends on the server that a worker was forked from."""
+    """Keeps the main thread's imports out of `loading_seconds`.
+
+    Whether a library still has to be imported depends on the server that a worker was forked from,
+    and not on the model.
+    """
     machinery: Any = importlib._bootstrap
     find_and_load = machinery._find_and_load
 
-    def timed(name: str, *arguments: object) -> object:
+    def timed_find_and_load(name: str, *arguments: object) -> object:
+        global _import_seconds
         if name in sys.modules or threading.current_thread() is not threading.main_thread():
             return find_and_load(name, *arguments)
-        before, start = _import_seconds[0], working_seconds()
+        total_before = _import_seconds
+        start = working_seconds()
         try:
             return find_and_load(name, *arguments)
         finally:
-            _import_seconds[0] = before + working_seconds() - start
+            # This replaces what nested imports added, so that they aren't counted twice.
+            _import_seconds = total_before + working_seconds() - start
 
-    machinery._find_and_load = timed
+    machinery._find_and_load = timed_find_and_load
     try:
         yield
     finally:
         machinery._find_and_load = find_and_load
 
 
-def _paused() -> float:
-    return float(Path(os.environ[PAUSES]).read_text()) if PAUSES in os.environ else 0.0
+def _paused_seconds() -> float:
+    if PAUSES not in os.environ:
+        return 0.0
+    return float(Path(os.environ[PAUSES]).read_text())

@@ -1,4 +1,4 @@
-"""Turns whatever a worker raises into a failure."""
+"""Turns whatever a worker raises into a `Failure`: a status, and a cause that users can read."""
 
 import shlex
 import sys
@@ -9,13 +9,21 @@ from ...protocol import Stage
 from ...records import Failure, Status
 from ...system.masking import mask
 
-_OUT_OF_MEMORY = (
-    *("can't allocate memory", "not enough memory", "std::bad_alloc"),
-    *("out of memory", "_ALLOC_FAILED"),  # accelerators and their libraries
-    *("RESOURCE_EXHAUSTED", "Failed to allocate memory"),  # XLA and ONNX Runtime
+_WORKER_FOLDER = Path(__file__).parents[1]
+
+# What the message of an error contains when memory has run out.
+_OUT_OF_MEMORY_SIGNS = (
+    "can't allocate memory",
+    "not enough memory",
+    "std::bad_alloc",
+    "out of memory",  # accelerators
+    "_ALLOC_FAILED",  # their libraries
+    "RESOURCE_EXHAUSTED",  # XLA
+    "Failed to allocate memory",  # ONNX Runtime
 )
-_MAX_CAUSE = 500
-_REPEATED_CALLS = (
+# A choice: so many characters of an error's message fit in a report. The log has the rest.
+_MAX_MESSAGE_LENGTH = 500
+_REPEATED_CALLS_REMEDY = (
     "The first calls worked, but timing repeats them many times. If the model's state fills up, "
     "reset it in each call, or use `checks: correctness`."
 )
@@ -30,49 +38,56 @@ class CaseFailed(Exception):
 
 
 class FailedAt(Exception):
-    """Says with which inputs the error that caused it was raised."""
+    """Is raised `from` another error, to say in which call, such as "at the largest shapes"."""
 
 
 def describe(error: BaseException, stage: Stage) -> Failure:
+    """Returns the failure that an error means, given the stage of the work that raised it."""
     if isinstance(error, CaseFailed):
         return error.failure
-    place = ""
+    when = f"while {stage}"
     if isinstance(error, FailedAt) and error.__cause__:
-        place, error = f" {error}", error.__cause__
+        when += f" {error}"
+        error = error.__cause__
     if "No space left on device" in str(error):  # no fault of the model's
         cause = f"the disk is full (while {stage})"
         return Failure(Status.NOT_RUN, cause, remedy="Free some space, and use `--resume`.")
-    out_of_memory = (
-        isinstance(error, MemoryError)
-        or type(error).__name__ == "OutOfMemoryError"
-        or any(sign in str(error) for sign in _OUT_OF_MEMORY)
-    )
-    remedy = _REPEATED_CALLS if stage in (Stage.MEASURE, Stage.TIME) and not out_of_memory else ""
-    status = Status.OOM if out_of_memory else stage.failure_status
-    return Failure(status, f"{headline(error)} (while {stage}{place})", remedy=remedy, stage=stage)
+    cause = f"{headline(error)} ({when})"
+    if _is_out_of_memory(error):
+        return Failure(Status.OOM, cause, remedy="", stage=stage)
+    remedy = _REPEATED_CALLS_REMEDY if stage in (Stage.MEASURE, Stage.TIME) else ""
+    return Failure(stage.failure_status, cause, remedy=remedy, stage=stage)
 
 
 def print_traceback(error: BaseException) -> None:
-    """From the first frame that isn't ours. If all of them are, the bug is ours: show them."""
+    """Prints an error's traceback to the log, from the first frame that isn't the worker's."""
     if isinstance(error, FailedAt) and error.__cause__:
         error = error.__cause__
-    frames = error.__traceback__
-    while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(
-        Path(__file__).parents[1]
-    ):
-        frames = frames.tb_next
-    traceback.print_exception(
-        type(error), error, frames or error.__traceback__, file=sys.__stderr__
-    )
+    start = error.__traceback__
+    while start and Path(start.tb_frame.f_code.co_filename).is_relative_to(_WORKER_FOLDER):
+        start = start.tb_next
+    if start is None:  # all frames are ours, and so is the bug
+        start = error.__traceback__
+    traceback.print_exception(type(error), error, start, file=sys.__stderr__)
 
 
 def pip_install(packages: str) -> str:
+    """Returns the command that installs packages into this Python, quoted for a message."""
     return f"`{shlex.quote(sys.executable)} -m pip install {packages}`"
 
 
 def headline(error: BaseException) -> str:
+    """Returns an error's type and first paragraph on one line, with secrets masked."""
     # An exporter's own message is general advice, wrapped around the error that tells why.
     while type(error).__module__.startswith("torch.onnx") and error.__cause__:
         error = error.__cause__
-    paragraph = " ".join(mask(str(error)).strip().split("\n\n")[0].split())
-    return f"{type(error).__name__}: {paragraph[:_MAX_CAUSE]}".removesuffix(": ")
+    message = mask(str(error)).strip()
+    first_paragraph = message.split("\n\n")[0]
+    line = " ".join(first_paragraph.split())
+    return f"{type(error).__name__}: {line[:_MAX_MESSAGE_LENGTH]}".removesuffix(": ")
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return any(sign in str(error) for sign in _OUT_OF_MEMORY_SIGNS)

@@ -1,32 +1,29 @@
-"""Forks a process that has run a model, where that is safe."""
+"""Forks a process, and tells whether that is safe for one that has run a model.
 
-import ctypes
+A fork has only the thread that made it, and its parent's child processes are not its own.
+"""
+
 import gc
 import os
-import re
 import sys
-import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-
-import torch
+from collections.abc import Callable
+from contextlib import suppress
 
 from ...system.processes import reap_children
-
-_TASKS = Path("/proc/self/task")
-_OMP_PAUSE_HARD = 2
-_GRAIN_SIZE = 2**15  # the fewest elements that torch gives a thread
+from .threads import TASKS, Activity, activity_of_other_threads, end_openmp_threads
 
 
 def fork(child: Callable[[], None]) -> int:
+    """Runs `child` in a fork, which then exits. Returns the fork's process id."""
     gc.freeze()  # or each child's first collection would scan, and so copy, all of torch
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # of threads, which are idle
-        if pid := os.fork():
-            return pid
+        # Python warns of a fork beside other threads, but those are idle.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        pid = os.fork()
+    if pid != 0:
+        return pid
     exit_code = 1
     try:
         child()
@@ -38,80 +35,45 @@ def fork(child: Callable[[], None]) -> int:
 
 
 def fork_warm(child: Callable[[], None]) -> int:
-    """The child leads a process group, so that it can be frozen apart from its parent."""
+    """Forks a process that has run a model, and returns the fork's process id.
 
-    def lead() -> None:
+    The fork leads a process group, so that it can be frozen apart from its parent.
+    """
+
+    def run_in_own_group() -> None:
         os.setpgid(0, 0)
         child()
 
     reap_children()
-    _end_openmp_threads()
-    pid = fork(lead)
-    with suppress(OSError):  # whichever of the two is first
+    end_openmp_threads()  # or the fork would wait for its parent's pool for ever
+    pid = fork(run_in_own_group)
+    with suppress(OSError):  # both set the group, since either may run first
         os.setpgid(pid, 0)
     return pid
 
 
 def is_safe(iteration: Callable[[], object]) -> bool:
-    """Whether an iteration needs no thread or process that a fork would lack."""
+    """Tells whether an iteration needs no thread or process that a fork would not have.
+
+    If there are other threads, it runs one iteration to see whether they take part.
+    """
     if sys.platform != "linux":
         return False
     with suppress(OSError):
-        if any(file.read_text() for file in _TASKS.glob("*/children")):
+        if _has_child_processes():
             return False
-        if before := _other_threads():
+        before = _activity_outside_openmp()
+        if before:
             iteration()
-        return all(before.get(thread) == ran for thread, ran in _other_threads().items())
+        after = _activity_outside_openmp()
+        return all(before.get(thread) == activity for thread, activity in after.items())
     return False
 
 
-@contextmanager
-def threads_apart() -> Iterator[None]:
-    """Keeps torch's threads off each other's cores, where each would wait out the other's spin."""
-    cores, count = sorted(os.sched_getaffinity(0)), torch.get_num_threads()
-    if not 1 < count <= len(cores):
-        yield
-        return
-    before = set(_threads())
-    torch.zeros(count * _GRAIN_SIZE)  # starts OpenMP's pool, which a fork ends
-    team = [threading.get_native_id(), *set(_threads()) - before]
-    for rank, thread in enumerate(team):
-        _confine(thread, cores[rank % count :: count])
-    try:
-        yield
-    finally:
-        for thread in team:
-            _confine(thread, cores)
+def _has_child_processes() -> bool:
+    return any(file.read_text() for file in TASKS.glob("*/children"))
 
 
-def _confine(thread: int, cores: list[int]) -> None:
-    with suppress(OSError):  # it has ended
-        os.sched_setaffinity(thread, cores)
-
-
-def _threads() -> Iterator[int]:
-    return (int(task.name) for task in _TASKS.iterdir())
-
-
-def count_threads() -> int:
-    return len(list(_TASKS.glob("*"))) or threading.active_count()
-
-
-def _other_threads() -> dict[str, list[str]]:
-    """Each with how often it has been switched to, and its processor time."""
-    _end_openmp_threads()
-    others = (task for task in _TASKS.iterdir() if int(task.name) != threading.get_native_id())
-    return {
-        task.name: re.findall(r"ctxt_switches:\s+(\d+)", (task / "status").read_text())
-        + (task / "stat").read_text().rpartition(")")[2].split()[11:13]
-        for task in others
-    }
-
-
-def _end_openmp_threads() -> None:
-    """A fork would wait for its parent's pool for ever. The next parallel region starts another."""
-    if count_threads() > 1:
-        maps = Path("/proc/self/maps").read_text(errors="replace")
-        for library in set(re.findall(r"/\S*lib[gi]?omp[^/\s]*$", maps, re.MULTILINE)):
-            with suppress(OSError, AttributeError):
-                ctypes.CDLL(library).omp_pause_resource_all(_OMP_PAUSE_HARD)
+def _activity_outside_openmp() -> dict[int, Activity]:
+    end_openmp_threads()  # they don't count, since a fork starts its own
+    return activity_of_other_threads()

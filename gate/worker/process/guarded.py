@@ -21,7 +21,10 @@ def main(job_file: str, *command: str) -> None:
     sys.argv[:] = command[is_module:]
     sys.path.insert(0, str(Path.cwd() if is_module else Path(command[0]).resolve().parent))
     job = codec.loads(protocol.Job, Path(job_file).read_text())
-    guard, tracker = job.sources and sources.SourceGuard(job.sources), usage.Tracker()
+    guard, tracker = (
+        job.sources and sources.SourceGuard.install(job.sources),
+        usage.Tracker.install(),
+    )
 
     @atexit.register
     def report() -> None:

@@ -1,7 +1,8 @@
 """The fork server: imports torch once, then forks a fresh worker for each job.
 
 It runs no operator and touches no device, since neither threads nor devices survive a fork.
-Between it and each worker stands a supervisor, which ends whatever that worker leaves behind.
+Between it and each worker stands a *supervisor*, which ends whatever that worker leaves behind.
+The controller talks to a supervisor on its *lifeline*, and to a worker on its *channel*.
 """
 
 import faulthandler
@@ -26,88 +27,95 @@ from ...system.files import write_text
 from ..tasks import perform, preload
 from .channel import Channel
 from .clock import PAUSES
-from .forking import count_threads, fork
+from .forking import fork
+from .threads import count_threads
 
 
 def serve(descriptor: int) -> NoReturn:
+    """Answers the controller's requests on a socket, until that closes."""
     controller = socket.socket(fileno=descriptor)
     with suppress(EOFError, ConnectionError):  # the controller has finished, or was killed
         while True:
-            _answer(controller)
+            _answer_request(controller)
     os._exit(0)  # torch's own shutdown takes a second
 
 
 def work_afresh(job_file: str, channel: int) -> NoReturn:
+    """Does one job in a new Python, for a device that doesn't work in a fork."""
     _show_stack_on_signals()
-    _work(codec.loads(Job, Path(job_file).read_text()), channel)
+    job = codec.loads(Job, Path(job_file).read_text())
+    _work(job, channel)
     os._exit(0)
 
 
 def _work(job: Job, channel: int) -> None:
     gc.freeze()
-    gc.enable()
+    gc.enable()  # `boot.py` switched it off
     os.set_inheritable(channel, False)
     sys.dont_write_bytecode = True  # the user's tree stays as it is
     perform(job, Channel(socket.socket(fileno=channel)))
 
 
-def _answer(controller: socket.socket) -> None:
+def _answer_request(controller: socket.socket) -> None:
     request, descriptors = connection.receive(controller, Request)
     processes.reap_children()
-    (_start_library_server if request.imports else _start_supervisor)(
-        request, controller, *descriptors
-    )
+    if request.imports:
+        _start_library_server(request, controller, *descriptors)
+    else:
+        _start_supervisor(request.job, controller, *descriptors)
     for descriptor in descriptors:
         os.close(descriptor)
 
 
 def _start_library_server(request: Request, controller: socket.socket, descriptor: int) -> None:
-    """A further server, which pays for one factory's libraries once. If it can't, it just ends."""
+    """Forks a further server, which imports one factory's libraries once for all its workers.
 
-    def preloaded() -> None:
+    If it would not be safe to fork afterwards, that server just ends.
+    """
+
+    def import_and_serve() -> None:
         controller.close()
-        threads = count_threads()
+        threads_before = count_threads()
         for name in request.imports:
             with suppress(ImportError):  # some modules only exist under an alias
                 importlib.import_module(name)
-        contested = request.job.sources.packages if request.job.sources else ()
-        if count_threads() == threads and not any(map(sys.modules.__contains__, contested)):
+        if count_threads() == threads_before and not _has_imported_changed_code(request.job):
             serve(descriptor)
 
     preload(request.job)
-    fork(preloaded)
+    fork(import_and_serve)
+
+
+def _has_imported_changed_code(job: Job) -> bool:
+    """Tells whether a package is loaded that each commit's workers must take from their tree."""
+    if not job.sources:
+        return False
+    return any(package in sys.modules for package in job.sources.packages)
 
 
 def _start_supervisor(
-    request: Request, controller: socket.socket, lifeline: int, channel: int, log: int
+    job: Job, controller: socket.socket, lifeline: int, channel: int, log: int
 ) -> None:
-    job = request.job
-    preload(job)
-
     def supervise() -> None:
         controller.close()
         _supervise(job, socket.socket(fileno=lifeline), channel, log)
 
+    preload(job)
     fork(supervise)
 
 
 def _supervise(job: Job, lifeline: socket.socket, channel: int, log: int) -> None:
-    """Sleeps throughout, so that it takes no time from the worker."""
+    """Forks a worker, reports its start and its end, and kills it if the lifeline closes.
+
+    The supervisor sleeps throughout, so that it takes no time from the worker.
+    """
 
     def work() -> None:
         lifeline.close()
         _isolate(job, log)
         if not _has_survived_the_fork(job.case.device):
-            os.set_inheritable(channel, True)
-            write_text(file := Path(job.cache, f"{os.getpid()}.json"), codec.dumps(job))
-            os.execv(sys.executable, [sys.executable, sys.argv[0], str(file), str(channel)])
+            _restart_python(job, channel)
         _work(job, channel)
-
-    def kill_when_cut_off() -> None:
-        with suppress(OSError):
-            lifeline.recv(1)
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
 
     processes.adopt_orphans()
     pid = fork(work)
@@ -115,7 +123,7 @@ def _supervise(job: Job, lifeline: socket.socket, channel: int, log: int) -> Non
     with suppress(ConnectionError):
         try:
             connection.send(lifeline, Notice(pid=pid))
-            threading.Thread(target=kill_when_cut_off, daemon=True).start()
+            threading.Thread(target=_kill_when_cut_off, args=(pid, lifeline), daemon=True).start()
             _, status = os.waitpid(pid, 0)
         finally:
             processes.end_descendants(pid)
@@ -123,8 +131,24 @@ def _supervise(job: Job, lifeline: socket.socket, channel: int, log: int) -> Non
         connection.send(lifeline, Notice(exit_code=exit_code))
 
 
+def _kill_when_cut_off(pid: int, lifeline: socket.socket) -> None:
+    with suppress(OSError):
+        lifeline.recv(1)  # returns when the controller closes its end, or dies
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def _restart_python(job: Job, channel: int) -> NoReturn:
+    """Replaces this process with a new run of `boot.py`, which calls `work_afresh`."""
+    os.set_inheritable(channel, True)
+    job_file = Path(job.cache, f"{os.getpid()}.json")
+    write_text(job_file, codec.dumps(job))
+    boot_script = sys.argv[0]
+    os.execv(sys.executable, [sys.executable, boot_script, str(job_file), str(channel)])
+
+
 def _has_survived_the_fork(device: Device) -> bool:
-    """CUDA does, unless something has started its driver in the server."""
+    """Tells whether a device works in this fork. CUDA does, unless the server has started it."""
     if device.name != "cuda":
         return device.may_fork
     os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
@@ -137,9 +161,10 @@ def _has_survived_the_fork(device: Device) -> bool:
 
 
 def _isolate(job: Job, log: int) -> None:
+    """Gives a worker its own session, log, folder, compile cache and card."""
     os.setsid()
     processes.volunteer_for_oom_killer()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash leaves no core dump
     os.dup2(log, sys.stdout.fileno())
     os.dup2(log, sys.stderr.fileno())
     os.close(log)

@@ -52,6 +52,6 @@ def preload(job: Job) -> None:
     if not job.case.device.may_fork:
         return
     with suppress(Exception):  # the worker meets the same error, and reports it with its case
-        devices.find(job.case.device).preload()
+        devices.preload(job.case.device)
         if job.task.uses_backend:
             backends.find(job.case).preload()

@@ -23,8 +23,8 @@ class Assignment:
             job.case, job.task is Task.CHECK, lambda stage: self.send(stage=stage), is_first
         )
         self.trial.has_backward = job.has_backward
-        self.guard = SourceGuard(job.sources) if job.sources else None
-        self.tracker = Tracker()
+        self.guard = SourceGuard.install(job.sources) if job.sources else None
+        self.tracker = Tracker.install()
 
     def send(self, **news: Any) -> None:
         self.channel.send(Message(**news))
@@ -39,7 +39,7 @@ class Assignment:
 
     @functools.cached_property
     def hardware(self) -> devices.Hardware:
-        return devices.find(self.case.device)(self.case.device)
+        return devices.open_device(self.case.device)
 
     @functools.cached_property
     def factory(self) -> Callable[..., Any]:

@@ -23,7 +23,7 @@ def compare_with_base(work: Assignment) -> None:
 def _prepare(work: Assignment) -> tuple[Runs, Origins | None]:
     """The origins come first, so that only one build of a large model is ever held."""
     origins = None if work.job.has_same_weights else find_origins(work.factory, work.case)
-    copies = Copies(work.factory, work.case, open_base(work.hardware))
+    copies = Copies.from_factory(work.factory, work.case, open_base(work.hardware))
     copies.keeps_dropout = True
     runs = Runs(
         work.factory,

@@ -56,7 +56,11 @@ def time_again(work: Assignment) -> None:
 
 
 def load(work: Assignment) -> None:
-    work.trial.record(load_seconds=(Copies(work.factory, work.case, work.hardware, False).seconds,))
+    work.trial.record(
+        load_seconds=(
+            Copies.from_factory(work.factory, work.case, work.hardware, may_share=False).seconds,
+        )
+    )
 
 
 def trace(work: Assignment) -> None:

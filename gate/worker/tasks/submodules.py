@@ -30,7 +30,7 @@ INPUTS, MODEL, CONSTANTS = "inputs.pt", "model.pt", "constants.pt"
 def list_submodules(work: Assignment) -> None:
     """Saves the calls of the model or its `focus`, for a script to replay."""
     case, out = work.case, Path(work.job.out)
-    copies = Copies(work.factory, case, open_base(work.hardware))
+    copies = Copies.from_factory(work.factory, case, open_base(work.hardware))
     copies.fill = copies.fills[0 if may_fill(case) else -1]
     parts, calls = _watch(copies, case)
     whole = copies.reference()
@@ -52,7 +52,7 @@ def list_submodules(work: Assignment) -> None:
 def focus(work: Assignment) -> None:
     """Puts the case's `focus` in the model's place."""
     case = work.case
-    copies = Copies(work.factory, case, open_base(work.hardware))
+    copies = Copies.from_factory(work.factory, case, open_base(work.hardware))
     copies.fill = copies.fills[0 if may_fill(case) else -1]
     _, calls = _watch(copies, case)
     module = find_state(copies.reference().model).modules[case.focus or ""]

@@ -67,13 +67,13 @@ class Trial:
         self._compilations_in_warm_up = 0
 
     def run_reference(self, factory: Callable[..., Any], hardware: Hardware) -> None:
-        self.copies = Copies(factory, self.case, hardware)
+        self.copies = Copies.from_factory(factory, self.case, hardware)
         self.record(load_seconds=(self.copies.seconds,))
         fills = [*self.copies.fills] if may_fill(self.case) else [Fill.NOTHING]
         while not self._try_reference(fills[0]):
             if self.copies.were_weights_written():
                 del self.copies, self.reference
-                self.copies = Copies(factory, self.case, hardware, may_share=False)
+                self.copies = Copies.from_factory(factory, self.case, hardware, may_share=False)
             else:
                 fills.pop(0)
         if self.copies.fill and self._compared:
@@ -139,7 +139,7 @@ class Trial:
 
     def run_eager_alone(self, factory: Callable[..., Any], hardware: Hardware) -> None:
         """In place of the two steps above, to see which code the samples use."""
-        copies = Copies(factory, self.case, open_base(hardware))
+        copies = Copies.from_factory(factory, self.case, open_base(hardware))
         copy = copies.only()
         given, side = fingerprint.before_running(copy, copies), workload(copy, self.case)
         results = fingerprint.of_results(side.observe_all(), copy, self.case)

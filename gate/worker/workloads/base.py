@@ -9,10 +9,10 @@ import torch
 
 from ...protocol import Block
 from ...records import ModelCase
-from ..model.blind_spots import visible_part
 from ..model.copies import Copy, Model
 from ..model.effects import EarlierOutputs, StateWatcher
 from ..model.leaves import Structure, tensors_in
+from ..model.masks import visible_part
 from ..model.randomness import generator_state, seed_all
 from ..model.samples import Sample, copy_samples
 from ..model.shapes import boundaries, masked_calls
@@ -87,7 +87,9 @@ class Workload:
         """
         recorder = Recorder()
         if self.records_state:
-            self._state = StateWatcher(self.copy.model, with_parameters=not self.has_gradients)
+            self._state = StateWatcher.start(
+                self.copy.model, with_parameters=not self.has_gradients
+            )
         with self.context():
             for number, sample in enumerate(self._first_calls(), start=1):
                 with self._watch(sample, seed=number):
