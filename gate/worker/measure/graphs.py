@@ -1,16 +1,19 @@
-"""The graphs that the samples take. Each costs compile time in every process of the user's."""
+"""Counts the graphs that a backend compiles. Each costs compile time in every user's process."""
 
 from ...records import Count
 from ..tasks.trial import Trial
 
 
 def count_graphs(trial: Trial) -> Count | None:
+    """Counts the graphs of the first calls, or returns None if the backend captures none."""
     if not trial.first_graphs:
         return None
     return Count(trial.first_graphs, trial.candidate.failed_guards())
 
 
 def count_decoding_graphs(trial: Trial) -> Count | None:
-    """A user waits for each of them in the middle of an answer."""
-    graphs = getattr(trial.side, "decoding_graphs", None)
-    return Count(graphs) if graphs is not None and trial.first_graphs else None
+    """Counts the graphs compiled after a first token, for which a user waits in mid-answer."""
+    graphs = getattr(trial.side, "decoding_graphs", None)  # only generation has them
+    if graphs is None or not trial.first_graphs:
+        return None
+    return Count(graphs)

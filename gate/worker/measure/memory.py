@@ -1,4 +1,4 @@
-"""The most memory that tensors hold at once."""
+"""Measures peak memory: the most bytes that tensors hold at once while the model runs."""
 
 import gc
 
@@ -7,15 +7,27 @@ from ..workloads.base import Workload
 
 
 def peak_bytes(side: Workload, weights: object) -> int | None:
-    """Weights and inputs, plus the highest point of what one iteration allocates.
+    """Returns the bytes of the weights and inputs, plus the most that one iteration allocates.
 
-    None where the weights lie beyond torch's sight, or the device keeps no account.
+    `weights` is whatever holds the model's tensors, or None if torch can't see them. Then there
+    is no figure, nor is there on a device that keeps no account of its memory.
     """
     if weights is None:
         return None
     iteration = side.prepare(1)
-    storages = filter(None, map(storage_of, list(held_tensors((weights, iteration)))))
-    resident = sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+    held = _bytes_held_by((weights, iteration))
     gc.collect()  # so that no earlier garbage is freed in the middle
     allocated = side.copy.hardware.peak_allocation(lambda: side.run(iteration))
-    return None if allocated is None else resident + allocated
+    if allocated is None:
+        return None
+    return held + allocated
+
+
+def _bytes_held_by(root: object) -> int:
+    """Adds up the storage of all the tensors under `root`, counting shared memory once."""
+    tensors = list(held_tensors(root))  # all alive at once, so that no address is used twice
+    bytes_by_address = {}
+    for tensor in tensors:
+        if storage := storage_of(tensor):
+            bytes_by_address[storage.data_ptr()] = storage.nbytes()
+    return sum(bytes_by_address.values())
