@@ -1,16 +1,34 @@
-"""How far apart two nested outputs are."""
+"""Measures how far apart two nested outputs are.
+
+An output's leaves are the tensors, arrays and plain values inside its containers. Each has a path,
+such as `output[0].logits`, by which it is paired with a leaf of the other output.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..worker.correctness.closeness import chunks, distance
 from ..worker.model.leaves import Opaque, Structure, as_tensor, leaves
 
+# `rel` is |difference| / (|expected| + this), so that it stays finite at zero. The value is that of
+# `max_diff` in the package experimental_experiment, so that the figures agree.
 _RELATIVE_FLOOR = 1e-3
-_INCOMPARABLE = {"abs": math.inf, "rel": math.inf, "sum": math.inf, "n": math.inf}
+
+
+class _Errors(NamedTuple):
+    """The fields are the keys of the dict that `max_diff` returns."""
+
+    abs: float  # the largest absolute error
+    rel: float  # the largest relative error
+    sum: float  # of the absolute errors
+    n: float  # how many elements were compared
+
+
+_NO_ERRORS = _Errors(abs=0.0, rel=0.0, sum=0.0, n=0)
+_INCOMPARABLE = _Errors(abs=math.inf, rel=math.inf, sum=math.inf, n=math.inf)
 
 
 def max_diff(
@@ -23,62 +41,89 @@ def max_diff(
     begin: int = 0,
     end: int = -1,
 ) -> dict[str, float]:
-    """The largest `abs` and `rel` error, the `sum` of the errors, and the `n` elements compared.
+    """Returns the largest `abs` and `rel` error, the errors' `sum`, and the `n` elements compared.
 
     Structures or shapes that differ give inf, and so does a NaN or Inf on one side only. With
     `flatten`, leaves are paired in order, whatever holds them. `begin` and `end` select leaves;
     an `end` of -1 means all. `verbose` prints each leaf's figures, indented by `level`, under the
     lines of `debug_info`.
     """
-    wanted, found = _leaves(expected), _leaves(got)
-    if len(wanted) != len(found) or not (flatten or wanted.keys() == found.keys()):
-        figures = {"structure": _INCOMPARABLE}
+    expected_leaves = _leaves_by_path(expected)
+    got_leaves = _leaves_by_path(got)
+    if flatten and len(got_leaves) == len(expected_leaves):
+        got_leaves = dict(zip(expected_leaves, got_leaves.values(), strict=True))
+
+    if got_leaves.keys() == expected_leaves.keys():
+        stop = None if end == -1 else end
+        paths = list(expected_leaves)[begin:stop]
+        errors = {path: _leaf_errors(expected_leaves[path], got_leaves[path]) for path in paths}
     else:
-        others = found.values() if flatten else (found[path] for path in wanted)
-        pairs = list(zip(wanted, others, strict=True))[begin : None if end == -1 else end]
-        figures = {path: _leaf_difference(wanted[path], other) for path, other in pairs}
+        errors = {"structure": _INCOMPARABLE}
+
     if verbose:
-        for line in (*(debug_info or ()), *(f"{path}: {f}" for path, f in figures.items())):
-            print(f"{'  ' * level}[max_diff] {line}")
-    return _combined(figures.values())
+        lines = list(debug_info or ())
+        lines += [f"{path}: {figures._asdict()}" for path, figures in errors.items()]
+        indent = "  " * level
+        for line in lines:
+            print(f"{indent}[max_diff] {line}")
+    return _combine(errors.values())._asdict()
 
 
 def measure_discrepancies(expected: Sequence[Any], outputs: Sequence[Any]) -> dict[str, float]:
-    """The figures of `max_diff` over several calls, each of which is a tuple of outputs."""
+    """Returns the figures of `max_diff` over several calls, each of which is a tuple of outputs."""
     return max_diff(list(expected), list(outputs))
 
 
-def _leaves(value: Any) -> dict[str, Any]:
-    found = leaves(value, "output")
-    return {path: as_tensor(leaf) for path, leaf in found if type(leaf) is not Structure}
+def _leaves_by_path(output: Any) -> dict[str, Any]:
+    # The containers themselves are left out, so that a list and a tuple count as alike.
+    return {
+        path: as_tensor(leaf)
+        for path, leaf in leaves(output, "output")
+        if type(leaf) is not Structure
+    }
 
 
-def _leaf_difference(expected: Any, got: Any) -> dict[str, float]:
-    if not (isinstance(expected, torch.Tensor) and isinstance(got, torch.Tensor)):
-        is_same = type(expected) is type(got) and not isinstance(got, Opaque) and expected == got
-        return _combined([]) if is_same else _INCOMPARABLE
-    if expected.shape != got.shape:
-        return _INCOMPARABLE
-    return _combined(_chunk_difference(*pair) for pair in chunks(expected, got))
+def _leaf_errors(expected: Any, got: Any) -> _Errors:
+    if isinstance(expected, torch.Tensor) and isinstance(got, torch.Tensor):
+        if expected.shape != got.shape:
+            return _INCOMPARABLE
+        return _combine(_chunk_errors(*pair) for pair in chunks(expected, got))
+    # An opaque value can't be read, so nothing shows that it is equal.
+    if type(expected) is type(got) and not isinstance(got, Opaque) and expected == got:
+        return _NO_ERRORS
+    return _INCOMPARABLE
 
 
-def _chunk_difference(wanted: torch.Tensor, found: torch.Tensor) -> dict[str, float]:
-    wanted, found = wanted.cpu(), found.cpu()
-    is_same = (wanted == found) | (wanted.isnan() & found.isnan())
-    errors = distance(found, wanted)
-    relative = errors / (distance(wanted, wanted.new_zeros(())) + _RELATIVE_FLOOR)
-    errors, relative = (
-        e.nan_to_num(math.inf, math.inf).where(~is_same, 0) for e in (errors, relative)
+def _chunk_errors(expected: torch.Tensor, got: torch.Tensor) -> _Errors:
+    """Compares two flat pieces of tensors, small enough to work on in memory."""
+    expected = expected.cpu()
+    got = got.cpu()
+    is_same = (expected == got) | (expected.isnan() & got.isnan())
+    absolute = distance(got, expected)
+    magnitude = distance(expected, expected.new_zeros(()))
+    relative = absolute / (magnitude + _RELATIVE_FLOOR)
+    absolute = _resolve_nan(absolute, is_same)
+    relative = _resolve_nan(relative, is_same)
+    return _Errors(
+        abs=float(absolute.max()),
+        rel=float(relative.max()),
+        sum=float(absolute.sum()),
+        n=len(absolute),
     )
-    largest = {"abs": float(errors.max()), "rel": float(relative.max())}
-    return largest | {"sum": float(errors.sum()), "n": len(errors)}
 
 
-def _combined(parts: Iterable[dict[str, float]]) -> dict[str, float]:
-    total = {"abs": 0.0, "rel": 0.0, "sum": 0.0, "n": 0}
+def _resolve_nan(errors: torch.Tensor, is_same: torch.Tensor) -> torch.Tensor:
+    """Makes a NaN error zero where both sides have the same NaN or Inf, and infinite elsewhere."""
+    return errors.nan_to_num(nan=math.inf, posinf=math.inf).where(~is_same, 0)
+
+
+def _combine(parts: Iterable[_Errors]) -> _Errors:
+    total = _NO_ERRORS
     for part in parts:
-        total = {
-            key: max(value, part[key]) if key in ("abs", "rel") else value + part[key]
-            for key, value in total.items()
-        }
+        total = _Errors(
+            abs=max(total.abs, part.abs),
+            rel=max(total.rel, part.rel),
+            sum=total.sum + part.sum,
+            n=total.n + part.n,
+        )
     return total

@@ -1,7 +1,12 @@
-"""Checks that need no reference: finite outputs, and shapes within recorded ranges."""
+"""Checks that need no reference model: finite outputs, and shapes within recorded ranges.
+
+The functions and errors follow NVIDIA AITune's. A sample is one call's `(args, kwargs)`, and a
+tensor is known by its path, such as `args[0]` or `output.logits`.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import torch
@@ -15,6 +20,13 @@ from ..worker.process.failures import headline
 Call = tuple[Sequence[Any], Mapping[str, Any]]
 Shape = tuple[int, ...]
 ShapeRanges = dict[str, tuple[Shape, Shape]]  # by path: the smallest and the largest
+
+
+class _Boundary(IntEnum):
+    """One end of a range of shapes, as its index in that range."""
+
+    SMALLEST = 0
+    LARGEST = 1
 
 
 class CorrectnessValueError(ValueError):
@@ -38,7 +50,8 @@ class OutputSpec:
     @classmethod
     def from_samples(cls, data: Iterable[Call], infer: Callable[..., Any]) -> "OutputSpec":
         """Runs `infer`, which should be the trusted model, on each `(args, kwargs)`."""
-        return cls(_ranges([_outputs(infer, sample) for sample in _samples(data)]))
+        outputs = [_output_tensors(infer, sample) for sample in _parse_samples(data)]
+        return cls(_shape_ranges(outputs))
 
 
 @dataclass(frozen=True)
@@ -50,51 +63,58 @@ class GraphSpec:
 
     @classmethod
     def from_samples(cls, data: Iterable[Call], infer: Callable[..., Any]) -> "GraphSpec":
-        """Also runs `infer` at the two boundaries, which no one sample need reach on every axis."""
-        samples = _samples(data)
-        inputs = _ranges([tensors_in(sample.by_name) for sample in samples])
-        calls = samples + [_at_boundary(samples[0], inputs, end) for end in (0, 1)]
-        return cls(inputs, _ranges([_outputs(infer, sample) for sample in calls]))
+        """Runs `infer` on each `(args, kwargs)`, and at the smallest and largest input shapes.
+
+        Those take each axis at its extreme, which no single sample need do.
+        """
+        samples = _parse_samples(data)
+        input_ranges = _shape_ranges([tensors_in(sample.by_name) for sample in samples])
+        extremes = [_resize_to(boundary, samples[0], input_ranges) for boundary in _Boundary]
+        outputs = [_output_tensors(infer, sample) for sample in samples + extremes]
+        return cls(input_ranges, _shape_ranges(outputs))
 
 
 def check_inference_output_correctness(
     data: Iterable[Call], output_spec: OutputSpec, infer: Callable[..., Any], name: str
 ) -> None:
     """Runs each `(args, kwargs)`, and raises on any NaN, Inf or wrong shape in its outputs."""
-    for number, sample in enumerate(_samples(data), start=1):
-        outputs = _outputs(infer, sample)
+    for number, sample in enumerate(_parse_samples(data), start=1):
+        where = f"{name}, sample {number}"
+        outputs = _output_tensors(infer, sample)
         for path, tensor in outputs.items():
-            if count := sum(int((~values.isfinite()).sum()) for (values,) in chunks(tensor)):
+            if count := _count_non_finite(tensor):
                 raise CorrectnessValueError(
-                    f"{name}, sample {number}: `{path}` has {count} NaN or Inf of {tensor.numel()}"
+                    f"{where}: `{path}` has {count} NaN or Inf of {tensor.numel()}"
                 )
-        _check_shapes(outputs, output_spec.outputs, f"{name}, sample {number}")
+        _check_shapes(outputs, output_spec.outputs, where)
 
 
 def check_dynamic_shape_boundary_inference(
     sample: Call, graph_spec: GraphSpec, infer: Callable[..., Any], name: str
 ) -> None:
     """Runs the smallest and largest inputs. Only shapes count: resized values may be invalid."""
-    for end, extreme in enumerate(("smallest", "largest")):
-        boundary = _at_boundary(_samples([sample])[0], graph_spec.inputs, end)
-        inputs = tensors_in(boundary.by_name).items()
-        shapes = ", ".join(f"`{path}` {tuple(tensor.shape)}" for path, tensor in inputs)
-        place = f"{name}, at the {extreme} shapes ({shapes})"
+    [original] = _parse_samples([sample])
+    for boundary in _Boundary:
+        extreme = _resize_to(boundary, original, graph_spec.inputs)
+        inputs = tensors_in(extreme.by_name)
+        shapes = ", ".join(f"`{path}` {tuple(tensor.shape)}" for path, tensor in inputs.items())
+        where = f"{name}, at the {boundary.name.lower()} shapes ({shapes})"
         try:
-            outputs = _outputs(infer, boundary)
+            outputs = _output_tensors(infer, extreme)
         except Exception as error:
-            raise CorrectnessDynamicShapeError(f"{place}: {headline(error)}") from error
-        _check_shapes(outputs, graph_spec.outputs, place)
+            raise CorrectnessDynamicShapeError(f"{where}: {headline(error)}") from error
+        _check_shapes(outputs, graph_spec.outputs, where)
 
 
-def _samples(data: Iterable[Call]) -> list[Sample]:
+def _parse_samples(data: Iterable[Call]) -> list[Sample]:
     samples = [Sample(tuple(args), dict(kwargs)) for args, kwargs in data]
     if not samples:
         raise ValueError("there are no samples, so nothing would be checked")
     return samples
 
 
-def _outputs(infer: Callable[..., Any], sample: Sample) -> dict[str, torch.Tensor]:
+def _output_tensors(infer: Callable[..., Any], sample: Sample) -> dict[str, torch.Tensor]:
+    """Calls `infer` on a copy of the sample, and returns the output's tensors by path."""
     [copy] = copy_samples([sample])
     with torch.no_grad():
         output = infer(*copy.args, **copy.kwargs)
@@ -102,32 +122,58 @@ def _outputs(infer: Callable[..., Any], sample: Sample) -> dict[str, torch.Tenso
     return {path: leaf for path, leaf in found.items() if isinstance(leaf, torch.Tensor)}
 
 
-def _at_boundary(sample: Sample, ranges: ShapeRanges, end: int) -> Sample:
-    [boundary] = copy_samples([sample])
-    tensors = tensors_in(boundary.by_name)
+def _count_non_finite(tensor: torch.Tensor) -> int:
+    count = 0
+    for [values] in chunks(tensor):
+        is_non_finite = ~values.isfinite()
+        count += int(is_non_finite.sum())
+    return count
+
+
+def _resize_to(boundary: _Boundary, sample: Sample, ranges: ShapeRanges) -> Sample:
+    """Returns a copy of the sample, each tensor sliced or repeated to that end of its range."""
+    [copy] = copy_samples([sample])
+    tensors = tensors_in(copy.by_name)
     if tensors.keys() != ranges.keys():
         raise ValueError(f"the sample has the inputs {list(tensors)}, and the spec {list(ranges)}")
     for path, tensor in tensors.items():
-        for axis, size in enumerate(ranges[path][end]):
+        shape = ranges[path][boundary]
+        for axis, size in enumerate(shape):
             tensor.data = resized(tensor.data, axis, size)
-    return boundary
+    return copy
 
 
-def _ranges(calls: list[dict[str, torch.Tensor]]) -> ShapeRanges:
-    if len({frozenset((path, t.dim()) for path, t in call.items()) for call in calls}) > 1:
+def _shape_ranges(calls: list[dict[str, torch.Tensor]]) -> ShapeRanges:
+    """Returns the smallest and largest size of each tensor's axes, over all the calls."""
+    if any(_ranks(call) != _ranks(calls[0]) for call in calls):
         raise ValueError("the samples differ in their tensors or ranks. Make a spec for each kind")
-    sizes = {
-        path: list(zip(*(call[path].shape for call in calls), strict=True)) for path in calls[0]
-    }
-    return {path: (tuple(map(min, axes)), tuple(map(max, axes))) for path, axes in sizes.items()}
+    ranges = {}
+    for path in calls[0]:
+        shapes = [call[path].shape for call in calls]
+        sizes_by_axis = list(zip(*shapes, strict=True))
+        smallest = tuple(min(sizes) for sizes in sizes_by_axis)
+        largest = tuple(max(sizes) for sizes in sizes_by_axis)
+        ranges[path] = (smallest, largest)
+    return ranges
 
 
-def _check_shapes(outputs: dict[str, torch.Tensor], ranges: ShapeRanges, place: str) -> None:
+def _ranks(tensors: dict[str, torch.Tensor]) -> dict[str, int]:
+    return {path: tensor.dim() for path, tensor in tensors.items()}
+
+
+def _check_shapes(outputs: dict[str, torch.Tensor], ranges: ShapeRanges, where: str) -> None:
+    """Raises unless the outputs are exactly those of `ranges`, and each is within its range."""
     if outputs.keys() != ranges.keys():
-        raise CorrectnessTensorShapeError(f"{place}: has {list(outputs)}, not {list(ranges)}")
+        raise CorrectnessTensorShapeError(f"{where}: has {list(outputs)}, not {list(ranges)}")
     for path, (smallest, largest) in ranges.items():
         shape = tuple(outputs[path].shape)
-        axes = zip(smallest, shape, largest, strict=False)
-        if len(shape) != len(smallest) or not all(low <= size <= high for low, size, high in axes):
+        if not _is_between(smallest, shape, largest):
             wanted = smallest if smallest == largest else f"from {smallest} to {largest}"
-            raise CorrectnessTensorShapeError(f"{place}: `{path}` has shape {shape}, not {wanted}")
+            raise CorrectnessTensorShapeError(f"{where}: `{path}` has shape {shape}, not {wanted}")
+
+
+def _is_between(smallest: Shape, shape: Shape, largest: Shape) -> bool:
+    if len(shape) != len(smallest):
+        return False
+    axes = zip(smallest, shape, largest, strict=False)
+    return all(low <= size <= high for low, size, high in axes)

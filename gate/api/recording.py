@@ -1,4 +1,4 @@
-"""Real inputs, captured where the user's own code makes them."""
+"""Records a module's real inputs while the user's own code calls it, as a spec's `samples`."""
 
 import inspect
 import io
@@ -24,11 +24,13 @@ def record_samples(
     problems: list[TypeError] = []
 
     def record(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if len(recorded) + len(problems) < calls:
-            try:
-                recorded.append(_copied(_one_call(module, args, kwargs), "an argument"))
-            except TypeError as error:  # raised in the end, so that the user's own run goes on
-                problems.append(error)
+        if len(recorded) + len(problems) >= calls:
+            return
+        try:
+            sample = _as_sample(module, args, kwargs)
+            recorded.append(_plain_copy(sample, "an argument"))  # before the call can change it
+        except TypeError as error:  # raised in the end, so that the user's own run goes on
+            problems.append(error)
 
     with module.register_forward_pre_hook(record, with_kwargs=True, prepend=True):
         yield
@@ -36,29 +38,36 @@ def record_samples(
         raise problems[0]
     if not recorded:
         raise ValueError("nothing was recorded. Call the module itself, not its `forward`")
-    torch.save(recorded, content := io.BytesIO())
+    content = io.BytesIO()
+    torch.save(recorded, content)
     write_bytes(Path(path), content.getvalue())
 
 
-def _one_call(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-    """A sample is either a tuple or a dict."""
+def _as_sample(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """Returns a call's arguments as either a tuple or a dict, since a sample can't mix the two."""
     if not kwargs:
         return args
-    parameters = inspect.signature(module.forward).parameters.values()
-    names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    names = [
+        parameter.name
+        for parameter in inspect.signature(module.forward).parameters.values()
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+    ]
     if len(names) < len(args):
         raise TypeError("a call mixes keywords with arguments that have no name. Use one kind")
     return dict(zip(names, args, strict=False)) | kwargs
 
 
-def _copied(value: Any, name: str) -> Any:
-    """Before the call can change it, and in a form that loads without running code."""
+def _plain_copy(value: Any, name: str) -> Any:
+    """Copies a value to the CPU, in a form that loads without running code.
+
+    Raises TypeError, which calls the value `name`, if it has no such form.
+    """
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", copy=True)
     if isinstance(value, Mapping):
-        return {key: _copied(item, f"`{key}`") for key, item in value.items()}
+        return {key: _plain_copy(item, f"`{key}`") for key, item in value.items()}
     if type(value) in (tuple, list):
-        return type(value)(_copied(item, name) for item in value)
+        return type(value)(_plain_copy(item, name) for item in value)
     if value is None or type(value) in (bool, int, float, str, torch.dtype, torch.Size):
         return value
     raise TypeError(

@@ -1,4 +1,8 @@
-"""`torchgate sweep` as functions."""
+"""`torchgate sweep` as Python functions.
+
+A sweep runs a script once for each configuration of its arguments. Each run gives a row: a dict of
+that configuration, the metrics that the script printed, and facts about the run.
+"""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +13,8 @@ from ..compat.sweeps.configs import Config
 from ..compat.sweeps.runs import ERROR, INDEX, Row, Sweep
 from ..errors import BenchmarkError
 
-_LONG = 300
+# A choice: longer text, such as a script's output, would make a printed table unreadable.
+_MAX_BRIEF_LENGTH = 300
 
 
 def run_benchmark(
@@ -25,17 +30,22 @@ def run_benchmark(
     timeout: float = 600,
     missing: Mapping[str, Any] | None = None,
 ) -> list[Row]:
-    """A dict for each run from `start` on. After each, `summary` gets the DataFrame so far."""
+    """Runs the script for each configuration from index `start` on, and returns the rows.
+
+    After each run, the table so far is saved to `temp_output_data`, and `summary` is called with it
+    as a DataFrame. `dump_std` is a folder for each run's stdout and stderr. `dump` points
+    `ONNXRT_DUMP_PATH` into the folder `dump`. `missing` has defaults for metrics that a run didn't
+    print. With `stop_if_exception`, a run that fails raises `BenchmarkError`.
+    """
     if not configs:
         raise ValueError("there is no configuration, so nothing would run")
-    table, logs = (Path(name) if name else None for name in (temp_output_data, dump_std))
     sweep = Sweep(
         os.fspath(script_name),
         configs,
-        start,
-        timeout,
-        table=table,
-        logs=logs,
+        start=start,
+        timeout=timeout,
+        table=Path(temp_output_data) if temp_output_data else None,
+        logs=Path(dump_std) if dump_std else None,
         dump=Path("dump") if dump else None,
         missing=missing or {},
     )
@@ -44,9 +54,8 @@ def run_benchmark(
         rows.append(row)
         index = row[INDEX]
         if verbose:
-            print(
-                f"[{index + 1}/{len(configs)}] {configs[index]} {row[ERROR] or 'done'}", flush=True
-            )
+            outcome = row[ERROR] or "done"
+            print(f"[{index + 1}/{len(configs)}] {configs[index]} {outcome}", flush=True)
         if summary:
             summary(make_dataframe_from_benchmark_data(rows, detailed=False))
         if row[ERROR] and stop_if_exception:
@@ -57,14 +66,23 @@ def run_benchmark(
 def make_dataframe_from_benchmark_data(
     data: Sequence[Row], detailed: bool = True, string_limit: int = 2000
 ) -> Any:
-    """Needs pandas. Unless `detailed`, text of several lines or over 300 characters is left out."""
-    import pandas
+    """Returns the rows as a pandas DataFrame, with text cut to `string_limit` characters.
 
-    def cells(row: Row) -> Row:
-        return {
-            name: value[:string_limit] if isinstance(value, str) else value
-            for name, value in row.items()
-            if detailed or not isinstance(value, str) or ("\n" not in value and len(value) <= _LONG)
-        }
+    Unless `detailed`, text of several lines or of over 300 characters is left out.
+    """
+    import pandas  # slow to import
 
-    return pandas.DataFrame(list(map(cells, data)))
+    table = []
+    for row in data:
+        cells = {}
+        for name, value in row.items():
+            if not isinstance(value, str):
+                cells[name] = value
+            elif detailed or _is_brief(value):
+                cells[name] = value[:string_limit]
+        table.append(cells)
+    return pandas.DataFrame(table)
+
+
+def _is_brief(text: str) -> bool:
+    return "\n" not in text and len(text) <= _MAX_BRIEF_LENGTH
