@@ -8,19 +8,18 @@ from support import make_case
 from torchgate.worker.backends.base import Candidate
 from torchgate.worker.backends.converted import Converted
 from torchgate.worker.devices import Hardware
-from torchgate.worker.process.failures import describe
 from torchgate.worker.tasks.trial import Trial
 
 
 def run_trial(factory, convert=None, **settings):
     """Without `convert`, on the `eager` backend."""
     trial = Trial(make_case(**settings), checked=True, announce=lambda stage: None)
-    kind = functools.partial(Converted, convert=lambda m, _: convert(m)) if convert else Candidate
+    kind = functools.partial(Converted, converter=lambda m, _: convert(m)) if convert else Candidate
     try:
         with torch._inductor.config.patch(fallback_random=False):
             trial.run_reference(factory, Hardware(trial.case.device))
             trial.run_candidate(functools.partial(kind, folder=None))
             trial.check()
     except Exception as error:
-        trial.record(failure=describe(error, trial.stage))
+        trial.record_error(error)
     return trial

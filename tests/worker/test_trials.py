@@ -232,7 +232,8 @@ def test_a_pickle_or_a_damaged_sample_file_is_refused(tmp_path, name):
         numpy.savez(tmp_path / name, x=numpy.array([print], dtype=object))
     else:
         torch.save(nn.Identity(), tmp_path / name)
-    trial = Trial(make_case(samples=(str(tmp_path / name),)), True, lambda stage: None)
+    case = make_case(samples=(str(tmp_path / name),))
+    trial = Trial(case, checked=True, announce=lambda stage: None)
     with pytest.raises(Exception, match=f"can't load the samples in .*{name}"):
         trial.run_reference(lambda: torch.sin, CPU)
 

@@ -1,14 +1,10 @@
-"""Backends turn a copy of the model into the candidate. `catalog/backends.py` lists them."""
+"""Backends, which turn a copy of the model into the candidate. `catalog/backends.py` lists them.
 
-from typing import cast
+`base.py` is the interface. `compiled.py`, `converted.py` and `lazy.py` are a backend each, and so
+are `export.py`, `aotinductor.py` and `onnxruntime.py`, which share `exported.py` and `flat.py`.
+`dynamo.py` reads Dynamo's records. `cache.py` and `toolchain.py` are Inductor's cache and compiler.
+"""
 
-from ...catalog.backends import traits
-from ...records import ModelCase
-from ..lookup import find_code
-from .base import Candidate
+from .base import Candidate, find
 
-
-def find(case: ModelCase) -> type[Candidate]:
-    is_lazy = (case.backend.use, case.device.name) == ("eager", "xla")  # an unchanged model is
-    code = traits("lazy" if is_lazy else case.backend.use).code
-    return cast(type[Candidate], find_code("backends", code))
+__all__ = ["Candidate", "find"]

@@ -1,4 +1,4 @@
-"""AOTInductor: the exported program is compiled, packaged, and loaded from that package."""
+"""The `aotinductor` backend: the exported program is compiled, packaged, and loaded again."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,8 +18,9 @@ class AotInductor(Exported):
 
     def save(self, file: Path) -> None:
         options = dict(self.case.backend.options.get("options", {}))
+        program = self.flat.export()
         torch._inductor.aoti_compile_and_package(
-            self.flat.export(), package_path=str(file), inductor_configs=options
+            program, package_path=str(file), inductor_configs=options
         )
 
     def load(self, file: Path) -> None:

@@ -1,4 +1,8 @@
-"""`torch.compile` with any backend, counted so that a fall-back to eager can't hide."""
+"""The backends of `torch.compile`: Inductor, and any other that is registered with it.
+
+Dynamo falls back to eager without raising, and such a candidate would pass every check. So the
+real compiler is wrapped, to count the graphs that it compiles and each time that one of them runs.
+"""
 
 from collections import Counter
 from pathlib import Path
@@ -16,43 +20,26 @@ from . import dynamo, toolchain
 from .base import Candidate
 from .cache import one_at_a_time
 
-# Our `eager` compiles nothing, so Dynamo's backend of that name needs another.
+# Our `eager` compiles nothing, so Dynamo's backend of that name is `dynamo` in a spec.
 _TORCH_NAMES = {"dynamo": "eager"}
 
 
 class Compiled(Candidate):
     def __init__(self, copy: Copy, case: ModelCase, folder: Path) -> None:
-        self._graph_runs = self._calls = 0
-        self._first_eager_call: int | None = None
-        self._captured: Counter[str] = Counter()
+        super().__init__(copy, case, folder)
         self._on_cuda = copy.hardware.device.type == "cuda"
-        settings = case.backend.options
-        mode, options, dynamic = (settings.get(key) for key in ("mode", "options", "dynamic"))
-        self._compiler = self._make_compiler(case.backend.use, mode, options, dynamic)
-        for axis in dynamic_axes(copy, case.dynamic):
-            torch._dynamo.mark_dynamic(axis.tensor, axis.number)
-        for module in find_state(copy.model).modules.values():
-            module._compiled_call_impl = None  # undoes `.compile()`, whose graphs we can't count
-        dynamo.start_counting()
-        self._compiled = torch.compile(
-            copy.model,
-            backend=self._compile_graph,
-            fullgraph=settings.get("fullgraph", False),
-            dynamic=dynamic,
-        )
-        self.call = self._call
-        # A replayed CUDA graph allocates nothing, which would read as no memory at all.
-        config = getattr(self._compiler, "config", {})
-        is_replayed = case.backend.use == "cudagraphs" or config.get("triton.cudagraphs")
-        self.weights = None if self._on_cuda and is_replayed else copy.model
+        self._calls = 0
+        self._graph_runs = 0
+        self._first_eager_call: int | None = None  # the first that ran no graph, counted from 1
+        self._captured_operators: Counter[str] = Counter()
 
     @staticmethod
     def require(case: ModelCase) -> None:
-        name = _TORCH_NAMES.get(case.backend.use, case.backend.use)
-        if name in torch._dynamo.list_backends(exclude_tags=()):
+        name = _torch_name(case)
+        if _is_registered(name):
             return
-        find_factory(case)  # its imports may register one
-        if name not in torch._dynamo.list_backends(exclude_tags=()):
+        find_factory(case)  # its imports may register the backend
+        if not _is_registered(name):
             known = ", ".join(torch._dynamo.list_backends())
             cause = (
                 f"no backend `{name}` is registered with `torch.compile`, which has {known}. "
@@ -60,10 +47,35 @@ class Compiled(Candidate):
             )
             raise CaseFailed(Status.UNAVAILABLE, cause)
 
+    def convert(self) -> Model:
+        settings = self.case.backend.options
+        dynamic = settings.get("dynamic")
+        self._compiler = self._make_compiler(settings.get("mode"), settings.get("options"), dynamic)
+        for axis in dynamic_axes(self.copy, self.case.dynamic):
+            torch._dynamo.mark_dynamic(axis.tensor, axis.number)
+        for module in find_state(self.copy.model).modules.values():
+            module._compiled_call_impl = None  # undoes `.compile()`, whose graphs we can't count
+        dynamo.start_counting()
+        self._compiled = torch.compile(
+            self.copy.model,
+            backend=self._compile_graph,
+            fullgraph=settings.get("fullgraph", False),
+            dynamic=dynamic,
+        )
+        if self._on_cuda and self._uses_cuda_graphs():
+            # A replayed CUDA graph allocates nothing, which would read as no memory at all.
+            self.weights = None
+        return self._call
+
     def compilation(self, seconds: float) -> Compilation:
         breaks = dynamo.graph_breaks()
-        captured = tuple(Operator(name, calls) for name, calls in sorted(self._captured.items()))
-        return Compilation(seconds, len(breaks), tuple(dict.fromkeys(breaks)), captured=captured)
+        operators = sorted(self._captured_operators.items())
+        return Compilation(
+            seconds,
+            graph_breaks=len(breaks),
+            break_reasons=tuple(dict.fromkeys(breaks)),
+            captured=tuple(Operator(name, calls) for name, calls in operators),
+        )
 
     def failed_guards(self) -> tuple[str, ...]:
         return dynamo.failed_guards()
@@ -73,22 +85,32 @@ class Compiled(Candidate):
         if not self.graphs:
             cause = f"nothing was compiled: {dynamo.why_nothing_compiled()}"
             raise CaseFailed(Status.NOT_COMPILED, cause)
-        if self._first_eager_call:
+        if self._first_eager_call is not None:
             cause = f"call {self._first_eager_call} ran no compiled code, though others did"
             raise CaseFailed(Status.NOT_COMPILED, cause)
 
+    def _make_compiler(self, mode: Any, options: Any, dynamic: Any) -> Model:
+        """Returns the graph compiler that `torch.compile` would make from these arguments."""
+        return torch._TorchCompileWrapper(_torch_name(self.case), mode, options, dynamic)
+
+    def _uses_cuda_graphs(self) -> bool:
+        config = getattr(self._compiler, "config", {})  # only Inductor has one
+        return self.case.backend.use == "cudagraphs" or bool(config.get("triton.cudagraphs"))
+
     def _call(self, *args: Any, **kwargs: Any) -> Any:
-        graph_runs = self._graph_runs
-        if self._on_cuda:  # a CUDA graph may now overwrite the last outputs, which we have copied
+        """Calls the compiled model, and notes the first call in which no graph ran."""
+        graph_runs_before = self._graph_runs
+        if self._on_cuda:  # lets a CUDA graph overwrite the last outputs, which we have copied
             torch.compiler.cudagraph_mark_step_begin()
         output = self._compiled(*args, **kwargs)
         self._calls += 1
-        if self._graph_runs == graph_runs:
-            self._first_eager_call = self._first_eager_call or self._calls
+        if self._graph_runs == graph_runs_before and self._first_eager_call is None:
+            self._first_eager_call = self._calls
         return output
 
     def _compile_graph(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Model:
-        self._captured.update(dynamo.operators_in(graph))
+        """Compiles a graph that Dynamo has captured, into a function that counts its runs."""
+        self._captured_operators.update(dynamo.operators_in(graph))
         with one_at_a_time(graph.code):
             compiled = self._compiler(graph, inputs)
         self.graphs += 1
@@ -99,16 +121,19 @@ class Compiled(Candidate):
 
         return run
 
-    @staticmethod
-    def _make_compiler(use: str, *settings: Any) -> Model:
-        """What `torch.compile` makes of a name, a mode, options and `dynamic`."""
-        return torch._TorchCompileWrapper(_TORCH_NAMES.get(use, use), *settings)
-
 
 class Inductor(Compiled):
     preload = staticmethod(toolchain.preload)
     require = staticmethod(toolchain.require)
 
-    @staticmethod
-    def _make_compiler(use: str, *settings: Any) -> Model:
-        return torch._TorchCompileInductorWrapper(*settings)
+    def _make_compiler(self, mode: Any, options: Any, dynamic: Any) -> Model:
+        return torch._TorchCompileInductorWrapper(mode, options, dynamic)
+
+
+def _torch_name(case: ModelCase) -> str:
+    return _TORCH_NAMES.get(case.backend.use, case.backend.use)
+
+
+def _is_registered(name: str) -> bool:
+    # By default, the list leaves out the backends for debugging and the experimental ones.
+    return name in torch._dynamo.list_backends(exclude_tags=())

@@ -1,4 +1,4 @@
-"""`torch.export`: the program is saved, loaded again, and run without a compiler."""
+"""The `export` backend: `torch.export`'s program is saved, loaded, and run without a compiler."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,8 @@ class Export(Exported):
         torch.export.save(self.flat.export(), file)
 
     def load(self, file: Path) -> None:
-        self.weights = self._module = torch.export.load(file).module()
+        self._module = torch.export.load(file).module()
+        self.weights = self._module  # an ordinary module, whose memory torch can see
 
     def run(self, tensors: Sequence[torch.Tensor]) -> Any:
         return self._module(*tensors)

@@ -1,22 +1,19 @@
-"""XLA's lazy tensors: the model unchanged, which the device traces and compiles by itself."""
+"""The `lazy` backend: the model unchanged on XLA, which traces and compiles it by itself."""
 
-from pathlib import Path
-
-from ...records import Compilation, ModelCase, Status
-from ..model.copies import Copy
+from ...records import Compilation, Status
+from ..model.copies import Model
 from ..process.failures import CaseFailed
 from .base import Candidate
 
 
 class Lazy(Candidate):
-    def __init__(self, copy: Copy, case: ModelCase, folder: Path) -> None:
-        super().__init__(copy, case, folder)
-        self._hardware = copy.hardware
-        self._programs_before = copy.hardware.compilations()
+    def convert(self) -> Model:
+        self._compilations_before = self.copy.hardware.compilations()
+        return self.copy.model
 
     def compilation(self, seconds: float) -> Compilation:
         return Compilation(seconds, graph_breaks=None)
 
     def verify(self) -> None:
-        if self._hardware.compilations() == self._programs_before:
+        if self.copy.hardware.compilations() == self._compilations_before:
             raise CaseFailed(Status.NOT_COMPILED, "XLA compiled nothing, so nothing ran on it")

@@ -1,11 +1,16 @@
-"""The tasks that run a case: its check, its counts and its timings."""
+"""The tasks that run a case: its check, its counts and its timings.
+
+The reference is the model in eager, and the candidate is a copy on the case's backend. What a task
+finds goes into `work.trial.measurement`, which is reported when the task ends. A task that times
+or scores ends by taking the controller's orders.
+"""
 
 from dataclasses import replace
 from pathlib import Path
 
 from ...catalog.metrics import METRICS
-from ...protocol import Stage, Task, new_outputs_name
-from ...records import Check, Description, PeakMemory
+from ...protocol import Message, Stage, Task, new_outputs_name
+from ...records import Check, Count, Description, PeakMemory
 from ..backends.cache import CompileCache
 from ..changes.stored import compare_and_save
 from ..lookup import find_code
@@ -15,40 +20,43 @@ from ..measure.memory import peak_bytes
 from ..measure.operators import count_flops, profile
 from ..model.copies import Copies
 from .assignment import Assignment
-from .submodules import focus
+from .submodules import focus_on_submodule
+from .trial import Trial
+
+# A choice: the watch for growing memory gets this share of the timing budget, or of the timeout if
+# that is shorter, so that it never is most of a case's time.
+_GROWTH_WATCH_SHARE = 0.25
 
 
 def check(work: Assignment) -> None:
+    """Does the work of a case's first worker: compares the two sides, counts, and takes orders."""
     if work.case.focus:
-        focus(work)
-    job, trial = work.job, work.trial
+        focus_on_submodule(work)
     _run_both(work)
-    if checker := trial.check():
-        if work.case.stored_outputs and job.stored_outputs:
-            files = Path(job.stored_outputs), Path(job.out, new_outputs_name(work.case.id))
-            stored = compare_and_save(work.factory, trial.copies, work.case, *files)
-            trial.record(stored_outputs=stored)
-        checker.finish()
-    del checker
-    if Check.PERFORMANCE in work.case.checks and not trial.measurement.failure:
-        _count(work)  # before timing, whose number of calls varies, so that it repeats
+    _check_correctness(work)
+    if work.trial.measurement.failure:
+        return
+    if Check.PERFORMANCE in work.case.checks:
+        _measure_counts(work)  # before timing, whose number of calls varies, so that they repeat
         _watch_growth(work)
         _take_orders(work)
-    elif work.case.scores_quality and not trial.measurement.failure:
+    elif work.case.scores_quality:
         _take_orders(work)
 
 
 def count(work: Assignment) -> None:
+    """Does the work of the base's first worker: counts and takes orders, without a check."""
     if Check.PERFORMANCE not in work.case.checks:
         work.trial.run_reference(work.factory, work.hardware)
         return
     _run_both(work)
-    _count(work)
+    _measure_counts(work)
     work.trial.drop_reference()
     _take_orders(work)
 
 
 def time_again(work: Assignment) -> None:
+    """Warms up a fresh process for a further timing sample, and takes orders."""
     _run_both(work)
     if not work.job.times_eager:
         work.trial.drop_reference()
@@ -56,59 +64,95 @@ def time_again(work: Assignment) -> None:
 
 
 def load(work: Assignment) -> None:
-    work.trial.record(
-        load_seconds=(
-            Copies.from_factory(work.factory, work.case, work.hardware, may_share=False).seconds,
-        )
-    )
+    """Times the model's factory, and does nothing else."""
+    seconds = Copies.from_factory(work.factory, work.case, work.hardware, may_share=False).seconds
+    work.trial.measurement = replace(work.trial.measurement, load_seconds=(seconds,))
 
 
 def trace(work: Assignment) -> None:
+    """Runs the model in eager, so that the worker's report shows which files that takes."""
     work.trial.run_eager_alone(work.factory, work.hardware)
 
 
 def profile_both(work: Assignment) -> None:
+    """Sends both sides' profiles, and leaves their Chrome traces in the job's `out`."""
     _run_both(work)
-    eager = profile(work.trial.reference, Path(work.job.out, "eager.trace.json"))
-    own = profile(work.trial.side, Path(work.job.out, "candidate.trace.json"))
-    work.send(description=Description(reference_profile=eager, profile=own))
+    out = Path(work.job.out)
+    reference_profile = profile(work.trial.reference, out / "eager.trace.json")
+    candidate_profile = profile(work.trial.side, out / "candidate.trace.json")
+    description = Description(reference_profile=reference_profile, profile=candidate_profile)
+    work.channel.send(Message(description=description))
 
 
 def _run_both(work: Assignment) -> None:
+    """Builds the reference and the candidate, and makes their first calls."""
     trial = work.trial
     trial.run_reference(work.factory, work.hardware)
-    cache = CompileCache(work.job, work.hardware.describe())
-    trial.run_candidate(work.backend)
-    if work.job.task is Task.CHECK and (compilation := trial.measurement.compilation):
-        cache.keep(work.tracker.opened)
-        trial.record(compilation=replace(compilation, is_warm=cache.is_warm))
+    cache = CompileCache.activate(work.job, work.hardware.describe())
+    trial.run_candidate(work.find_backend())
+    if work.job.task is Task.CHECK and trial.measurement.compilation:
+        cache.update_store(work.tracker.opened)
+        compilation = replace(trial.measurement.compilation, is_warm=cache.is_warm)
+        trial.measurement = replace(trial.measurement, compilation=compilation)
 
 
-def _count(work: Assignment) -> None:
+def _check_correctness(work: Assignment) -> None:
+    """Compares the candidate with eager and, if they agree, eager with its stored outputs."""
+    job = work.job
+    trial = work.trial
+    checker = trial.check()
+    if checker is None:
+        return
+    if work.case.stored_outputs and job.stored_outputs:
+        accepted_file = Path(job.stored_outputs)
+        new_file = Path(job.out, new_outputs_name(work.case.id))
+        stored = compare_and_save(work.factory, trial.copies, work.case, accepted_file, new_file)
+        trial.measurement = replace(trial.measurement, stored_outputs=stored)
+    checker.finish()
+
+
+def _measure_counts(work: Assignment) -> None:
+    """Measures all that needs no clock: recompiles, peak memory, the catalog's counts and FLOPs."""
     trial = work.trial
     trial.enter(Stage.MEASURE)
-    eager, side = trial.reference, trial.side
     trial.count_recompiles()
-    peaks = peak_bytes(eager, eager.copy.model), peak_bytes(side, trial.candidate.weights)
-    counts = {m.name: find_code("measure", m.code)(trial) for m in METRICS if m.code}
-    trial.record(
-        memory=PeakMemory(*peaks),
-        flops=count_flops(eager),
-        counts={name: count for name, count in counts.items() if count},
-        profile=profile(side) if work.job.sources else (),
+    memory = PeakMemory(
+        reference=peak_bytes(trial.reference, trial.reference.copy.model),
+        candidate=peak_bytes(trial.side, trial.candidate.weights),
+    )
+    counts = _count_metrics(trial)
+    flops = count_flops(trial.reference)
+    # A profile only serves to explain a difference from the base.
+    operators = profile(trial.side) if work.job.sources else ()
+    trial.measurement = replace(
+        trial.measurement, memory=memory, flops=flops, counts=counts, profile=operators
     )
     trial.candidate.verify()
 
 
+def _count_metrics(trial: Trial) -> dict[str, Count]:
+    """Runs each metric for which the catalog names a function, and keeps those that apply."""
+    counts = {}
+    for metric in METRICS:
+        if metric.code:
+            measure = find_code("measure", metric.code)
+            if found := measure(trial):
+                counts[metric.name] = found
+    return counts
+
+
 def _watch_growth(work: Assignment) -> None:
-    """Another runtime frees its memory when it likes, so there eager stands in."""
     trial = work.trial
-    is_foreign = trial.candidate.has_own_threads or work.hardware.has_own_threads
-    seconds = min(work.case.timing_budget, work.case.timeout) / 4
-    trial.record(growth=watch_growth(trial.reference if is_foreign else trial.side, seconds))
+    # Another runtime frees its memory when it likes, so there eager is watched instead.
+    is_other_runtime = trial.candidate.has_own_threads or work.hardware.has_own_threads
+    watched = trial.reference if is_other_runtime else trial.side
+    seconds = _GROWTH_WATCH_SHARE * min(work.case.timing_budget, work.case.timeout)
+    growth = watch_growth(watched, seconds)
+    trial.measurement = replace(trial.measurement, growth=growth)
 
 
 def _take_orders(work: Assignment) -> None:
+    """Reports what has been measured so far, then times or scores until the controller is done."""
     work.trial.enter(Stage.TIME)
     work.report()
     timing.take_orders(work.trial, work.channel)
