@@ -1,18 +1,11 @@
-"""The ways to run a model. `catalog/workloads.py` lists them."""
+"""The ways to run a model, which a spec calls `mode`. `catalog/workloads.py` lists them.
 
-from typing import cast
+base.py      `Workload`: inference, and what the others build on.
+training.py  A forward pass, a backward pass and the optimizer's step.
+generation/  Decoding text, token by token.
+by_mode.py   Finds and creates the workload for a case's mode.
+"""
 
-from ...catalog.workloads import WORKLOADS
-from ...records import ModelCase
-from ..lookup import find_code
-from ..model.copies import Copy, Model
-from .base import Workload
+from .by_mode import find, workload
 
-
-def find(case: ModelCase) -> type[Workload]:
-    return cast(type[Workload], find_code("workloads", WORKLOADS[case.mode].code))
-
-
-def workload(copy: Copy, case: ModelCase, candidate: Model | None = None) -> Workload:
-    """Without a `candidate`, it runs the copy in eager."""
-    return find(case)(copy, case, candidate)
+__all__ = ["find", "workload"]

@@ -1,4 +1,8 @@
-"""Sends the calls that a model's own `generate` makes through a backend."""
+"""Sends the calls that a model's own `generate` makes through a backend.
+
+`generate` calls the eager model that it belongs to. So that model's `forward` is replaced for a
+while, by an attribute of the instance, with one that calls what the backend made of it.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -12,26 +16,35 @@ from .decoders import parameters_of
 
 
 @contextmanager
-def routed(model: Model, call: Model, watch: Callable[[Any], object]) -> Iterator[None]:
-    """`watch` gets each output. While `call` runs, the model is as it was."""
+def routed(model: Model, call: Model, watch: Callable[[Any], object] | None) -> Iterator[None]:
+    """Has `call` run in place of the model's `forward`, and gives each output to `watch`.
+
+    A model that is no `nn.Module` has no `forward`, and is left as it is.
+    """
     if not isinstance(model, nn.Module):
         yield
         return
     attributes = vars(model)
-    own = {name: attributes[name] for name in attributes.keys() & {"forward"}}
-    target, names = model.forward, parameters_of(model)
+    had_own_forward = "forward" in attributes  # as opposed to its class's
+    original_forward = model.forward
+    parameters = parameters_of(model)
 
     def restore() -> None:
         attributes.pop("forward", None)
-        attributes.update(own)
+        if had_own_forward:
+            attributes["forward"] = original_forward
 
-    @functools.wraps(model.forward)
+    @functools.wraps(original_forward)
     def forward(*args: Any, **kwargs: Any) -> Any:
-        restore()
-        named = dict(zip(names, args, strict=False))  # as all our other calls pass them
-        output = target(*args, **kwargs) if call is model else call(**named, **kwargs)
+        restore()  # `call` may itself call the model, and must find it as it was
+        if call is model:
+            output = original_forward(*args, **kwargs)
+        else:
+            by_name = dict(zip(parameters, args, strict=False))  # as our other calls pass them
+            output = call(**by_name, **kwargs)
         attributes["forward"] = forward
-        watch(output)
+        if watch is not None:
+            watch(output)
         return output
 
     attributes["forward"] = forward
