@@ -1,269 +1,233 @@
-"""The rule for a backend, and for stored outputs: within a tolerance, or eager's own rounding."""
+"""The rule for how close a backend must be to eager, and today's outputs to stored ones.
 
-import functools
+A tensor passes if it is within its tolerance. Failing that, it passes if eager's own rounding
+explains the difference, as a precise run in a wider dtype shows. Failing that, it passes if
+rounding decided a near tie: the tie allowance says how far that can move each element.
+"""
+
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import torch
 
 from ...records import Failure, OutputError, Similarity, Status
 from ..model.leaves import is_inexact
-from ..model.snapshot import Recording, Role, Snapshot, leaf_of
-from . import similarity
-from .closeness import distance, gap, slope, typical_size
+from ..model.snapshot import Recording, Role, leaf_of
+from . import eager_rounding, similarity, ties
+from .closeness import gap, slope, typical_size
 from .compare import Fault, Pair, Problem, compare
+from .eager_rounding import Estimate
 from .exact import Names, describe_elements, element_problem
 from .rules import Rules
 from .scales import local_scales
-from .ties import slope_of, tied
 
-# How many times eager's own rounding error the candidate may have.
-_WORST_FACTOR, _RMS_FACTOR = 4.0, 3.0
-# A gradient this far below the model's largest may be nothing but rounding noise.
-_NOISE_SHARE = 1e-2
-# A small gradient is a long float32 sum of large terms, which eager adds up in float64. So it may
-# be off by this share of the largest gradient, but no more than this share of itself.
-_SUM_SHARE_OF_LARGEST, _SUM_SHARE = 3e-5, 3e-3
-# With this much error of its own, eager has no digit right.
-_ALL_NOISE = 0.25
-# Noise is no larger than so many roundings of a value of 1, and two draws differ by up to so much.
-_NOISE_ULPS, _NOISE_FACTOR = 1000, 30
-_SHARED_SCALE = (Role.GRADIENT, Role.PARAMETER)
 _MEANT_TO_DIFFER = (
     "A model that is meant to differ, such as a quantised one, is better judged by `quality`, or "
     "by `top_k`, `kl` or `cosine` under `outputs`."
 )
 
+# Returns a further recording of the reference's calls, or None if there is none to be had.
 Rerun = Callable[[], Recording | None]
+
+
+class _WrongTensor(NamedTuple):
+    role: Role
+    path: str
+    problem: Problem  # whose text starts with the tensor's name
 
 
 @dataclass
 class Tolerance:
-    """Holds the reference's snapshots, to judge others against.
+    """Judges recordings against `expected`, and keeps what the reports need to know of that.
 
-    The two reruns cost further eager calls, so they are only made for a tensor that is
-    beyond its tolerance. `precise` is a run in higher precision, and `slack` comes from `ties`.
+    `precise` and `tie_allowance` cost further eager runs, so they are only called for a tensor
+    that is beyond its tolerance. They may be called often, and should cache their result.
     """
 
     expected: Recording
     rules: Rules
     precise: Rerun
-    slack: Rerun
+    tie_allowance: Rerun
     names: Names
-    excused: list[str] = field(default_factory=list)  # the paths that passed by their slack
-    drowned: list[str] = field(default_factory=list)  # those that eager itself barely gets right
-    errors: dict[str, OutputError] = field(default_factory=dict)
+
+    # What the judging has found so far.
+    tied_paths: list[str] = field(default_factory=list)  # these passed only by their tie allowance
+    noisy_paths: list[str] = field(default_factory=list)  # eager itself barely gets these right
+    errors: dict[str, OutputError] = field(default_factory=dict)  # each tensor's worst
     tallies: dict[str, similarity.Tally] = field(default_factory=dict)
-    is_lossy: bool = False  # an output was left to `quality`
+    is_lossy: bool = False  # an output was beyond its tolerance, and was left to `quality`
 
     @property
     def similarities(self) -> tuple[Similarity, ...]:
-        found = ((path, tally.achieved()) for path, tally in self.tallies.items())
-        return tuple(Similarity(path, *item) for path, each in found for item in each.items())
+        found = []
+        for path, tally in self.tallies.items():
+            for measure, value in tally.achieved().items():
+                found.append(Similarity(path, measure, value))
+        return tuple(found)
 
     def failure(self, actual: Recording) -> Failure | None:
-        problems = list(self._problems(actual))
-        if not problems:
+        """Returns a failure that names each wrong tensor once, or None if all pass."""
+        wrong_tensors = list(self._wrong_tensors(actual))
+        if not wrong_tensors:
             return None
-        first_by_tensor: dict[tuple[Role, str], Problem] = {}
-        for tensor, problem in problems:
-            first_by_tensor.setdefault(tensor, problem)
-        first, *others = first_by_tensor.values()
-        remedy = first.remedy
-        if all(coverings := [problem.covering_tolerance or 0 for _, problem in problems]):
-            setting = f"`tolerance: {max(coverings) * 1.05:.2g}`"
-            remedy = f"If rounding explains it, {setting} would pass."
-            if max(coverings) > _ALL_NOISE:
-                remedy = f"It would take {setting} to pass, which is too much for rounding."
-            if self.rules.may_be_lossy:
-                remedy += f" {_MEANT_TO_DIFFER}"
+        first_problems: dict[tuple[Role, str], Problem] = {}
+        for wrong in wrong_tensors:
+            first_problems.setdefault((wrong.role, wrong.path), wrong.problem)
+        first, *others = first_problems.values()
+        remedy = self._tolerance_remedy([wrong.problem for wrong in wrong_tensors]) or first.remedy
         causes = tuple(problem.text for problem in others)
         return Failure(Status.FAIL_ACCURACY, first.text, first.error, first.allowed, remedy, causes)
 
     def covers(self, pair: Pair) -> bool:
+        """Tells `compare` whether the spec wants this leaf compared."""
         return not self.rules.ignores(pair.snapshot.role, pair.path)
 
     def judge(self, pair: Pair) -> Problem | None:
-        snapshot, path, expected = pair.snapshot, pair.path, pair.expected
-        rule = self.rules.rule(snapshot.role, path)
+        """Tells `compare` what is wrong with a tensor of the right shape and dtype, if anything."""
+        role, path, expected = pair.snapshot.role, pair.path, pair.expected
+        rule = self.rules.rule(role, path)
         if is_inexact(expected) and similarity.applies(rule, expected):
+            # It is judged once all calls are in.
             self.tallies.setdefault(path, similarity.Tally(rule)).add(pair.actual, expected)
             return None
         if torch.equal(pair.actual, expected):
             if is_inexact(expected):
-                allowed = self.rules.tolerance(snapshot.role, path, expected.dtype)
-                self._note(snapshot, path, 0, allowed)
+                self._record_error(role, path, 0, self.rules.tolerance(role, path, expected.dtype))
             return None
-        check = self._float_problem if is_inexact(expected) else self._integer_problem
-        if not (problem := check(pair, None)):
+
+        if is_inexact(expected):
+            problem = self._float_problem(pair, allowance=None)
+        else:
+            problem = self._integer_problem(pair, excused=None)
+        if problem is None:
             return None
-        if snapshot.role is Role.OUTPUT and self.rules.may_be_lossy and self.rules.case.quality:
+        if role is Role.OUTPUT and self.rules.may_be_lossy and self.rules.case.quality:
             self.is_lossy = True
             return None
-        is_exact = self.rules.tolerance(snapshot.role, path, torch.float32) == 0
-        slack = None if is_exact else _leaf_of(self.slack, snapshot, path)
-        if slack is None or self._is_rescaled(pair):
-            return problem
-        if problem := check(pair, slack):
-            return problem
-        self.excused.append(path)
-        return None
+        return self._allowing_for_ties(pair, problem)
 
-    def _problems(self, actual: Recording) -> Iterator[tuple[tuple[Role, str], Problem]]:
+    def _wrong_tensors(self, actual: Recording) -> Iterator[_WrongTensor]:
         for pair, problem in compare(actual, self.expected, self):
-            if problem.fault is not Fault.UNREADABLE:  # that is missing evidence, and no failure
-                self._note(pair.snapshot, pair.path, problem.error, problem.allowed)
-                named = replace(problem, text=f"{pair.name} {problem.text}")
-                yield (pair.snapshot.role, pair.path), named
+            if problem.fault is Fault.UNREADABLE:  # that is missing evidence, and no failure
+                continue
+            role = pair.snapshot.role
+            self._record_error(role, pair.path, problem.error, problem.allowed)
+            named = replace(problem, text=f"{pair.name} {problem.text}")
+            yield _WrongTensor(role, pair.path, named)
         for path, tally in self.tallies.items():
-            if found := tally.shortfall():
-                self._note(Snapshot(Role.OUTPUT, "", {}), path, found.error, found.allowed)
-                yield (Role.OUTPUT, path), Problem(f"`{path}` {found.problem}", *found[1:])
+            if missed := tally.problem():
+                self._record_error(Role.OUTPUT, path, missed.error, missed.allowed)
+                named = replace(missed, text=f"`{path}` {missed.text}")
+                yield _WrongTensor(Role.OUTPUT, path, named)
 
-    def _note(
-        self, snapshot: Snapshot, path: str, error: float | None, allowed: float | None
+    def _tolerance_remedy(self, problems: list[Problem]) -> str:
+        """Names the tolerance that would pass, or returns "" if none would cure all problems."""
+        needed = [problem.covering_tolerance or 0 for problem in problems]
+        if not all(needed):
+            return ""
+        setting = f"`tolerance: {max(needed) * similarity.SUGGESTION_MARGIN:.2g}`"
+        if max(needed) > eager_rounding.ALL_NOISE:
+            remedy = f"It would take {setting} to pass, which is too much for rounding."
+        else:
+            remedy = f"If rounding explains it, {setting} would pass."
+        if self.rules.may_be_lossy:
+            remedy += f" {_MEANT_TO_DIFFER}"
+        return remedy
+
+    def _record_error(
+        self, role: Role, path: str, error: float | None, allowed: float | None
     ) -> None:
-        """For the reports: every output, and whatever else is beyond its tolerance."""
-        if error is None or not allowed or (snapshot.role is not Role.OUTPUT and error <= allowed):
+        """Keeps for the reports the worst error of every output, and of other tensors that fail."""
+        if error is None or not allowed:
             return
-        name = path if snapshot.role is Role.OUTPUT else f"{snapshot.role} {path}"
-        if not (worst := self.errors.get(name)) or error / allowed > worst.error / worst.allowed:
+        if role is not Role.OUTPUT and error <= allowed:
+            return
+        name = path if role is Role.OUTPUT else f"{role} {path}"
+        worst = self.errors.get(name)
+        if worst is None or error / allowed > worst.error / worst.allowed:
             self.errors[name] = OutputError(name, float(error), allowed)
 
-    def _integer_problem(self, pair: Pair, slack: torch.Tensor | None) -> Problem | None:
-        if slack is not None:
-            slack = tied(pair.actual, self.slack(), pair.snapshot, pair.path)
-        text = element_problem(pair.actual, pair.expected, self.names, slack=slack)
+    def _allowing_for_ties(self, pair: Pair, problem: Problem) -> Problem | None:
+        """Returns what is left of `problem` once each element gets its tie allowance."""
+        # A tolerance of 0 asks for the very same values.
+        if self.rules.tolerance(pair.snapshot.role, pair.path, torch.float32) == 0:
+            return problem
+        allowance = _float_leaf(self.tie_allowance, pair, pair.path)
+        if allowance is None or self._is_rescaled_gradient(pair):
+            return problem
+        if is_inexact(pair.expected):
+            remaining = self._float_problem(pair, allowance)
+        else:
+            allowances = self.tie_allowance()
+            excused = ties.explained_by_tie(pair.actual, allowances, pair.snapshot, pair.path)
+            remaining = self._integer_problem(pair, excused)
+        if remaining is None:
+            self.tied_paths.append(pair.path)
+        return remaining
+
+    def _is_rescaled_gradient(self, pair: Pair) -> bool:
+        """Looks for a wrong overall factor, which the tie allowance of ReLUs could hide."""
+        from_ties = _float_leaf(self.tie_allowance, pair, ties.slope_path(pair.path))
+        if from_ties is None:  # only gradients have one
+            return False
+        from_rounding = 0.0
+        precise = _float_leaf(self.precise, pair, pair.path)
+        if precise is not None:
+            from_rounding = eager_rounding.WORST_FACTOR * slope(precise, pair.expected)
+        tolerance = self.rules.tolerance(Role.GRADIENT, pair.path, pair.expected.dtype)
+        allowed = tolerance + eager_rounding.SUM_SHARE_OF_ITSELF + float(from_ties) + from_rounding
+        return slope(pair.actual, pair.expected) > allowed
+
+    def _integer_problem(self, pair: Pair, excused: torch.Tensor | None) -> Problem | None:
+        text = element_problem(pair.actual, pair.expected, self.names, excused=excused)
         return Problem(text) if text else None
 
-    def _is_rescaled(self, pair: Pair) -> bool:
-        """A ReLU's kinks give a gradient enough slack to hide a wrong factor, so look for that."""
-        snapshot, path, actual, expected = pair
-        tipped = _leaf_of(self.slack, snapshot, slope_of(path))
-        if tipped is None:
-            return False
-        exact = _leaf_of(self.precise, snapshot, path)
-        eager = 0.0 if exact is None else _WORST_FACTOR * slope(exact, expected)
-        allowed = self.rules.tolerance(Role.GRADIENT, path, expected.dtype) + _SUM_SHARE
-        return slope(actual, expected) > allowed + float(tipped) + eager
-
-    def _float_problem(self, pair: Pair, slack: torch.Tensor | None) -> Problem | None:
-        snapshot, path, actual, expected = pair
-        allowed = tolerance = self.rules.tolerance(snapshot.role, path, expected.dtype)
-        is_result = snapshot.role in (Role.OUTPUT, Role.INPUT)
-        scales = local_scales(expected) if is_result else []
-        whole = typical_size(expected)
-        found = gap(actual, expected, [*scales, _scalar(whole)], allowed, slack)
-        if not found.beyond:
-            self._note(snapshot, path, found.worst, allowed)
+    def _float_problem(self, pair: Pair, allowance: torch.Tensor | None) -> Problem | None:
+        role, actual, expected = pair.snapshot.role, pair.actual, pair.expected
+        tolerance = self.rules.tolerance(role, pair.path, expected.dtype)
+        finer_scales = []
+        if role in eager_rounding.ROLES_WITH_LOCAL_SCALES:
+            finer_scales = local_scales(expected)
+        size = typical_size(expected)
+        scales = [*finer_scales, torch.tensor(size, dtype=torch.float64)]
+        errors = gap(actual, expected, scales, tolerance, allowance)
+        if not errors.beyond:
+            self._record_error(role, pair.path, errors.worst, tolerance)
             return None
+
+        estimate = self._against_precise_run(pair, tolerance, allowance)
+        if estimate is None:
+            # Without a precise run, a small row or gradient may be all rounding for all we know.
+            # So the whole tensor gets one scale, which is not far below the largest gradient's.
+            if finer_scales:
+                size_without_outliers = float(finer_scales[0])
+                size = min(size, size_without_outliers)
+            floor = eager_rounding.NOISE_SHARE * eager_rounding.shared_scale(pair.snapshot)
+            worst = gap(actual, expected, max(size, floor), allowance=allowance).worst
+            estimate = Estimate(worst, tolerance)
+        if estimate.is_noisy:
+            self.noisy_paths.append(pair.path)
+        if estimate.error <= estimate.allowed:
+            self._record_error(role, pair.path, estimate.error, estimate.allowed)
+            return None
+        text = describe_elements(actual, expected, errors.worst_index, errors.beyond, self.names)
+        return Problem(text, estimate.error, estimate.allowed, covering_tolerance=errors.worst)
+
+    def _against_precise_run(
+        self, pair: Pair, tolerance: float, allowance: torch.Tensor | None
+    ) -> Estimate | None:
+        """Allows for eager's own rounding. Returns None where that can't or mustn't be done."""
         # Whoever asks for less than the usual tolerance means it, whatever eager's own error.
-        is_strict = allowed < self.rules.usual_tolerance(expected.dtype)
-        exact = None if is_strict else _leaf_of(self.precise, snapshot, path)
-        if exact is not None and _is_noise(exact, expected, snapshot):
-            self.drowned.append(path)
-            error, allowed = _against_noise(actual, expected, exact)
-        elif exact is not None and _is_credible(exact, expected, snapshot.role):
-            error, allowed, noise = _arbitrate(actual, expected, exact, snapshot, allowed, slack)
-            if noise > _ALL_NOISE:
-                self.drowned.append(path)
-            elif is_result and error <= allowed:
-                scales = local_scales(exact, expected, tolerance)
-                error, allowed = _against_exact(actual, expected, exact, scales, tolerance, slack)
-        else:
-            scale = min(whole, float(scales[0]) if scales else whole)
-            scale = max(scale, _NOISE_SHARE * _largest_size(snapshot))
-            error = gap(actual, expected, scale, slack=slack).worst
-        if error <= allowed:
-            self._note(snapshot, path, error, allowed)
+        if tolerance < self.rules.usual_tolerance(pair.expected.dtype):
             return None
-        text = describe_elements(actual, expected, found.worst_index, found.beyond, self.names)
-        return Problem(text, error, allowed, covering_tolerance=found.worst)
+        precise = _float_leaf(self.precise, pair, pair.path)
+        if precise is None:
+            return None
+        return eager_rounding.estimate_error(pair, precise, tolerance, allowance)
 
 
-def _leaf_of(rerun: Rerun, snapshot: Snapshot, path: str) -> torch.Tensor | None:
-    leaf = leaf_of(rerun(), snapshot, path)
+def _float_leaf(rerun: Rerun, pair: Pair, path: str) -> torch.Tensor | None:
+    """Returns the float tensor that a rerun has at `path`, at the same moment as the pair."""
+    leaf = leaf_of(rerun(), pair.snapshot, path)
     return leaf if is_inexact(leaf) else None
-
-
-def _is_credible(exact: torch.Tensor, expected: torch.Tensor, role: Role) -> bool:
-    """A model that computes something else in another dtype says nothing about its rounding."""
-    if exact.shape != expected.shape:
-        return False
-    return role in _SHARED_SCALE or gap(expected, exact, typical_size(exact)).rms < _ALL_NOISE
-
-
-def _is_noise(exact: torch.Tensor, expected: torch.Tensor, snapshot: Snapshot) -> bool:
-    """A buffer or output that is truly about zero, like the mean of what was just normalised.
-
-    A wider dtype shrinks such a tensor by orders of magnitude, which it does to no real value.
-    """
-    if (
-        snapshot.role in _SHARED_SCALE
-        or exact.shape != expected.shape
-        or exact.dtype is expected.dtype
-    ):
-        return False
-    size = typical_size(expected)
-    return (
-        typical_size(exact) <= _NOISE_SHARE * size
-        and size < _NOISE_ULPS * torch.finfo(expected.dtype).eps
-    )
-
-
-def _against_noise(
-    actual: torch.Tensor, expected: torch.Tensor, exact: torch.Tensor
-) -> tuple[float, float]:
-    """Another order of summing gives other noise, of any size that the dtype's rounding allows."""
-    floor = torch.finfo(expected.dtype).eps
-    eager, candidate = (
-        float(distance(side, exact).nan_to_num(0, 0).max()) for side in (expected, actual)
-    )
-    return candidate, max(_NOISE_FACTOR * eager, min(floor, 1e-6))
-
-
-def _arbitrate(
-    actual: torch.Tensor,
-    expected: torch.Tensor,
-    exact: torch.Tensor,
-    snapshot: Snapshot,
-    tolerance: float,
-    slack: torch.Tensor | None,
-) -> tuple[float, float, float]:
-    """The candidate's error against the precise run, what is allowed, and eager's own RMS error."""
-    scale = typical_size(exact)
-    eager = gap(expected, exact, scale)
-    is_noise = not scale or eager.rms > _ALL_NOISE
-    largest = _largest_size(snapshot)
-    if is_noise and scale < _NOISE_SHARE * largest:
-        scale = largest  # truly zero, like the gradient of a bias in front of a batch norm
-        eager = gap(expected, exact, scale)
-    elif largest and scale and expected.dtype is not torch.float64:
-        tolerance += min(_SUM_SHARE_OF_LARGEST * largest / scale, _SUM_SHARE)
-    return *_against_exact(actual, expected, exact, scale, tolerance, slack), eager.rms
-
-
-def _against_exact(
-    actual: torch.Tensor,
-    expected: torch.Tensor,
-    exact: torch.Tensor,
-    scale: float | list[torch.Tensor],
-    tolerance: float,
-    slack: torch.Tensor | None,
-) -> tuple[float, float]:
-    eager, candidate = gap(expected, exact, scale), gap(actual, exact, scale, slack=slack)
-    worst = candidate.worst, tolerance + _WORST_FACTOR * eager.worst
-    overall = candidate.rms, tolerance + _RMS_FACTOR * eager.rms
-    return max(worst, overall, key=lambda pair: pair[0] / pair[1])
-
-
-def _scalar(value: float) -> torch.Tensor:
-    return torch.tensor(value, dtype=torch.float64)
-
-
-@functools.lru_cache(maxsize=1)  # asked once for each of a snapshot's tensors
-def _largest_size(snapshot: Snapshot) -> float:
-    """Gradients share one scale, and so do parameters. Outputs each have their own."""
-    if snapshot.role not in _SHARED_SCALE:
-        return 0.0
-    return max(typical_size(leaf) for leaf in snapshot.leaves.values() if is_inexact(leaf))

@@ -1,8 +1,10 @@
-"""Finds the first submodule whose inputs agree on both sides, and whose outputs don't."""
+"""Traces the calls of a model's submodules, to find the one in which a difference starts.
+
+That is the culprit: the first submodule whose inputs agree in two runs, and whose outputs don't.
+"""
 
 import functools
 import inspect
-import itertools
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -19,13 +21,19 @@ from ..backends.dynamo import place
 from ..model.leaves import leaves
 from ..model.state import find_state
 
-_NOT_THE_MODEL = tuple(
-    str(Path(file).parent) + "/" for file in (torch.__file__, Path(__file__).parent)
-)
+_TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
+_WORKER_FOLDER = f"{Path(__file__).parents[1]}/"
+_NOT_THE_MODEL = (_TORCH_FOLDER, _WORKER_FOLDER)
+# Later calls are dropped. A choice: it bounds a trace's size for a model that loops for long.
 _MAX_CALLS = 20_000
 
-# One call of a submodule, as JSON: its `path`, the `number` of that call, summaries of its
-# `inputs` and `outputs`, and its `source`. They are listed in the order in which they end.
+# One call of a submodule. It is a plain dict, since traces are stored as JSON. Its keys are:
+#   path             the submodule's, which is empty for the model itself
+#   number           1 for this submodule's first call
+#   source           where its `forward` is written, or empty for torch's own layers
+#   site             where it was called from, or else its class
+#   inputs, outputs  summaries of their tensors
+#   start, end       its rank among all calls, by when they start and by when they end
 Call = dict[str, Any]
 
 
@@ -33,36 +41,42 @@ Call = dict[str, Any]
 def tracing(
     model: object, summarise: Callable[[Iterator[torch.Tensor]], Any]
 ) -> Iterator[list[Call]]:
+    """Yields a list, to which each call of a submodule is added as it ends.
+
+    `summarise` gets the tensors that go into a call or come out of it, and returns what to keep.
+    """
     calls: list[Call] = []
-    entered: list[Call] = []
-    numbers: Counter[str] = Counter()
+    running: list[Call] = []  # these have no `outputs` and no `end` yet
+    counts: Counter[str] = Counter()
 
     def summary(value: object) -> Any:
         with _disable_current_modes():
             return summarise(_tensors(value))
 
     def enter(path: str, module: nn.Module, args: Any, kwargs: Any) -> None:
-        numbers[path] += 1
-        call = {
+        counts[path] += 1
+        started = {
             "path": path,
-            "number": numbers[path],
+            "number": counts[path],
             "source": source_of(module),
             "site": _call_site() or type(module).__name__,
+            "inputs": summary((args, kwargs)),
+            "start": counts.total(),
         }
-        entered.append(call | {"inputs": summary((args, kwargs)), "start": numbers.total()})
+        running.append(started)
 
     def leave(module: nn.Module, args: Any, output: Any) -> None:
-        call = entered.pop()
+        started = running.pop()
         if len(calls) < _MAX_CALLS:
-            calls.append(call | {"outputs": summary(output), "end": len(calls)})
+            calls.append(started | {"outputs": summary(output), "end": len(calls)})
 
     hooks = []
     for path, module in find_state(model).modules.items():
-        if not isinstance(module, torch.jit.ScriptModule):
-            hooks.append(
-                module.register_forward_pre_hook(functools.partial(enter, path), with_kwargs=True)
-            )
-            hooks.append(module.register_forward_hook(leave, always_call=True))
+        if isinstance(module, torch.jit.ScriptModule):  # it takes no hooks
+            continue
+        on_enter = functools.partial(enter, path)
+        hooks.append(module.register_forward_pre_hook(on_enter, with_kwargs=True))
+        hooks.append(module.register_forward_hook(leave, always_call=True))
     try:
         yield calls
     finally:
@@ -71,28 +85,37 @@ def tracing(
 
 
 def find_culprit(before: list[Call], now: list[Call], agree: Callable[[Any, Any], bool]) -> str:
-    """Empty if no submodule's outputs differ."""
-    earlier = {(call["path"], call["number"]): call for call in before}
-    pairs = [
-        (earlier[key], call) for call in now if (key := (call["path"], call["number"])) in earlier
-    ]
-    fed_otherwise = [new for old, new in pairs if not agree(old["inputs"], new["inputs"])]
-    first = min(fed_otherwise, key=lambda call: call["start"], default=None)
-    before_first = f", before `{first['path']}`{_at(first['site'])}" if first else ""
+    """Says where two traces start to differ, or returns "" if they don't.
+
+    `agree` compares a summary from `before` with one from `now`. Where a difference first shows in
+    a submodule's inputs, it arose in the code just before that call, and the text says so.
+    """
+    pairs = _matching_calls(before, now)
+    with_other_inputs = [new for old, new in pairs if not agree(old["inputs"], new["inputs"])]
+    first_affected = min(with_other_inputs, key=lambda call: call["start"], default=None)
+
     for old, new in pairs:
         if agree(old["inputs"], new["inputs"]) and not agree(old["outputs"], new["outputs"]):
-            is_inside = first and first["start"] > new["start"] and first["end"] < new["end"]
-            module = describe(new["path"], new["source"] or new["site"])
-            return module + before_first if is_inside else module
-    return f"the model's own code{before_first}" * bool(first)
+            culprit = describe(new["path"], new["source"] or new["site"])
+            if first_affected and _is_inside(first_affected, new):
+                return f"{culprit}, {_just_before(first_affected)}"
+            return culprit
+    if first_affected:
+        return f"the model's own code, {_just_before(first_affected)}"
+    return ""
 
 
 def describe(path: str, source: str) -> str:
-    return (f"`{path}`" if path else "the model's own `forward`") + _at(source)
+    """Names a submodule for a message, with its file and line if `source` has them."""
+    name = f"`{path}`" if path else "the model's own `forward`"
+    return name + _in_brackets(source)
 
 
 def source_of(module: nn.Module) -> str:
-    """Empty for torch's own layers, of which the place of the call says more."""
+    """Returns the file and line of the module's `forward`.
+
+    For torch's own layers it returns "", since the place of their call says more.
+    """
     with suppress(AttributeError):
         code = inspect.unwrap(module.forward).__code__
         if not code.co_filename.startswith(_NOT_THE_MODEL):
@@ -100,32 +123,58 @@ def source_of(module: nn.Module) -> str:
     return ""
 
 
-def _at(source: str) -> str:
+def _matching_calls(before: list[Call], now: list[Call]) -> list[tuple[Call, Call]]:
+    """Pairs each submodule's nth call in `before` with its nth call in `now`."""
+    earlier = {(call["path"], call["number"]): call for call in before}
+    pairs = []
+    for call in now:
+        key = (call["path"], call["number"])
+        if key in earlier:
+            pairs.append((earlier[key], call))
+    return pairs
+
+
+def _is_inside(inner: Call, outer: Call) -> bool:
+    return bool(inner["start"] > outer["start"] and inner["end"] < outer["end"])
+
+
+def _just_before(call: Call) -> str:
+    return f"before `{call['path']}`{_in_brackets(call['site'])}"
+
+
+def _in_brackets(source: str) -> str:
     return f" ({source})" if source else ""
 
 
 def _call_site() -> str:
-    frame: Any = sys._getframe()
-    while frame and not _is_the_models(frame):
+    """Returns the file and line of the model's innermost code that is running, or ""."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and not _is_model_code(frame):
         frame = frame.f_back
-    is_found = frame and frame.f_code.co_filename.endswith(".py")
-    return place(frame.f_code.co_filename, frame.f_lineno) if is_found else ""
+    if frame is None or not frame.f_code.co_filename.endswith(".py"):
+        return ""
+    return place(frame.f_code.co_filename, frame.f_lineno)
 
 
-def _is_the_models(frame: FrameType) -> bool:
-    is_standard = frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names
-    is_torchs = frame.f_code.co_filename.startswith(_NOT_THE_MODEL)
-    return not is_standard and not is_torchs and frame.f_code.co_name != "__call__"
-
-
-def first_tensor(tensors: Iterator[torch.Tensor]) -> list[torch.Tensor]:
-    return [tensor.detach().clone() for tensor in itertools.islice(tensors, 1)]
+def _is_model_code(frame: FrameType) -> bool:
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    if package in sys.stdlib_module_names or frame.f_code.co_filename.startswith(_NOT_THE_MODEL):
+        return False
+    return frame.f_code.co_name != "__call__"  # a wrapper, whose own caller says more
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    """Those that are passed plainly. A cache holds what earlier layers did."""
-    if isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+    """Yields the tensors in tuples, lists and dicts.
+
+    Other objects stay closed, since one such as a cache also holds what earlier layers did.
+    """
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _tensors(item)
+    elif isinstance(value, tuple | list):
+        for item in value:
             yield from _tensors(item)
     elif isinstance(value, torch.Tensor) and not value.is_quantized:
-        yield from (t.to_dense() for _, t in leaves(value, "") if isinstance(t, torch.Tensor))
+        for _, leaf in leaves(value, ""):
+            if isinstance(leaf, torch.Tensor):
+                yield leaf.to_dense()
