@@ -128,7 +128,7 @@ def gradients(head):
         layer = nn.Linear(3, 3)
         return (lambda x: head(layer(x))), torch.ones(3)
 
-    side = Training(
+    side = Training.create(
         copies_of(factory, make_case(mode="training")).reference(), make_case(mode="training")
     )
     return [s.leaves["layer.bias"] for s in side.observe() if s.role is Role.GRADIENT]

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import torch
 
-from ..correctness.draws import SameDraws
+from ..correctness.reruns import SameDraws
 from ..model.blind_spots import Fill, generator_for
 from ..model.precision import widened
 from ..model.snapshot import Recording, Role

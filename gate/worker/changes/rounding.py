@@ -15,7 +15,7 @@ from ..correctness.compare import Fault, Pair, Problem
 from ..correctness.exact import Names, describe_elements, element_problem
 from ..correctness.rules import Rules
 from ..correctness.scales import local_scales, size_without_outliers, slice_sizes
-from ..correctness.ties import tied
+from ..correctness.ties import explained_by_tie
 from ..model.leaves import is_inexact
 from ..model.snapshot import Recording, Role, are_equal, leaf_of
 from .mathematics import COARSER_GRADIENTS, largest_size
@@ -91,15 +91,15 @@ class Rounding:
     def _other_labels(self, pair: Pair, exact: torch.Tensor) -> Problem | None:
         snapshot, path, now, before = pair
         is_excused = now == exact
-        if not element_problem(now, before, NAMES, slack=is_excused):
+        if not element_problem(now, before, NAMES, excused=is_excused):
             return None
         # Ties that the base hardly meets are of this tree's making.
         flips, usual = (int((side != exact).sum()) for side in (now, before))
         if flips > _WORST_LOSS * usual + _CHANCE_FLIPS + _RARE * now.numel():
             return Problem(f"{element_problem(now, before, NAMES)}, more than ties explain")
-        if (is_tied := tied(now, self.slack(), snapshot, path)) is not None:
+        if (is_tied := explained_by_tie(now, self.slack(), snapshot, path)) is not None:
             is_excused |= is_tied
-        text = element_problem(now, before, NAMES, slack=is_excused)
+        text = element_problem(now, before, NAMES, excused=is_excused)
         return Problem(f"{text}, with no tie behind it") if text else None
 
     def _lost_precision(self, pair: Pair, exact: torch.Tensor, before: float) -> Problem | None:
@@ -142,7 +142,7 @@ class Rounding:
         _, _, now, before = pair
         tolerance = self.rules.usual_tolerance(before.dtype)
         scales = local_scales(exact, before, tolerance)
-        worst = gap(before, exact, scales, slack=slack).worst
+        worst = gap(before, exact, scales, allowance=slack).worst
         allowed = tolerance + _WORST_LOSS * (min(worst, _TAIL * error) if slack is None else worst)
         if (found := gap(now, exact, scales, allowed, slack)).beyond:
             text = describe_elements(now, before, found.worst_index, found.beyond, NAMES)

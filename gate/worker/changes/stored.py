@@ -27,7 +27,7 @@ from ...system.files import write_bytes
 from ..correctness.closeness import MASK_CEILING, typical_size
 from ..correctness.exact import Names
 from ..correctness.rules import Rules
-from ..correctness.ties import find_slack
+from ..correctness.ties import find_tie_allowance
 from ..correctness.tolerance import Tolerance
 from ..model.blind_spots import Fill, generator_for
 from ..model.copies import Copies, Copy
@@ -154,7 +154,9 @@ class _Eager:
             with mode:
                 return self._observe(copy)
 
-        self._slack = self._slack or _abridged(find_slack(self._native, rerun), _summed_slack)
+        self._slack = self._slack or _abridged(
+            find_tie_allowance(self._native, rerun), _summed_slack
+        )
         return self._slack
 
     def _wide(self, make_copy: Callable[[], Copy]) -> list[Snapshot] | None:

@@ -5,7 +5,7 @@ import math
 import torch
 
 from ..correctness.compare import matching_paths
-from ..correctness.ties import find_slack, nudge_for
+from ..correctness.ties import find_tie_allowance, perturbation_for
 from ..model.leaves import is_inexact
 from ..model.snapshot import Recording, Role
 from .record import Manifest
@@ -21,11 +21,11 @@ def tie_slack(
     nudge, leader = _nudge(runs, base, before), now.recording
     if wide:
         precision = vars(torch)[base.precision]
-        slack = find_slack(
+        slack = find_tie_allowance(
             wide.recording, lambda mode: runs.wide(precision, leader, mode).recording, nudge
         )
     else:
-        slack = find_slack(leader, lambda mode: runs.native(leader, mode).recording, nudge)
+        slack = find_tie_allowance(leader, lambda mode: runs.native(leader, mode).recording, nudge)
     own, old = ({snapshot.key: snapshot.leaves for snapshot in side} for side in (leader, before))
     for snapshot in (s for s in slack if s.role is Role.OUTPUT and s.key in old):
         for old_path, path in matching_paths(own[snapshot.key], old[snapshot.key]).items():
@@ -41,7 +41,8 @@ def _nudge(runs: Runs, base: Manifest, before: Recording) -> float:
     names = (str(name) for name in (runs.case.autocast, runs.case.dtype))
     dtypes |= {vars(torch)[name] for name in names if name in vars(torch)}
     return max(
-        *map(nudge_for, dtypes or {torch.float32}), min(_MAX_NUDGE, _DRIFT_FACTOR * _drift(base))
+        *map(perturbation_for, dtypes or {torch.float32}),
+        min(_MAX_NUDGE, _DRIFT_FACTOR * _drift(base)),
     )
 
 

@@ -128,7 +128,7 @@ class Trial:
 
         self.side = workload(copy, self.case, converted)
         self.side.mutates_inputs = self.reference.mutates_inputs  # native code does it unnoticed
-        self._actual = self.side.observe(keep=self._is_checked, leader=self._expected)
+        self._actual = self.side.observe(keep=self._is_checked, reference=self._expected)
         compile_seconds += self.side.first_calls_seconds - self.reference.first_calls_seconds
         compilation = self.candidate.compilation(max(compile_seconds, 0.0))
         self.measurement = replace(self.measurement, compilation=compilation)
