@@ -116,5 +116,5 @@ image:
 	image/check.sh
 
 docs: setup
-	$(BIN)/python docs/spec_reference.py
+	$(BIN)/python docs/reference.py
 	$(BIN)/python docs/action_reference.py

@@ -1,4 +1,4 @@
-"""Writes both `action.yml` and the tables in action.md from one declaration. Run by `make docs`."""
+"""Writes both `action.yml` from the one declaration of their inputs. Run by `make docs`."""
 
 from pathlib import Path
 
@@ -7,8 +7,6 @@ import yaml
 from torchgate.github.inputs import INPUTS, OUTPUTS
 
 ROOT = Path(__file__).parent.parent
-PAGE = ROOT / "docs/action.md"
-MARK = "<!-- The rest of this page is written by `make docs`. -->"
 HEADER = "# Written by `make docs`, from gate/github/inputs.py and docs/action_reference.py.\n"
 
 
@@ -63,18 +61,8 @@ def native():
     return action("torchgate (native)", description, runs, "${{ steps.gate.outputs.%s }}")
 
 
-def page():
-    lines = [PAGE.read_text().partition(MARK)[0] + MARK]
-    lines += ["", "| Input | Default | Meaning |", "|---|---|---|"]
-    for key, (default, description) in INPUTS.items():
-        lines.append(f"| `{key}` | {default and f'`{default}`'} | {description} |")
-    lines += ["", "| Output | Meaning |", "|---|---|"]
-    lines += [f"| `{key}` | {text} |" for key, text in OUTPUTS.items()]
-    return "\n".join(lines) + "\n"
-
-
 def files():
-    return {ROOT / "action.yml": container(), ROOT / "native/action.yml": native(), PAGE: page()}
+    return {ROOT / "action.yml": container(), ROOT / "native/action.yml": native()}
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Every command, spec and workflow that the docs show."""
 
+import inspect
+import operator
 import re
+import runpy
 import shlex
-import textwrap
 
 import click
 import pytest
@@ -10,12 +12,15 @@ import yaml
 
 import torchgate
 from support import REPOSITORY
+from torchgate.catalog.backends import BACKENDS
+from torchgate.catalog.metrics import METRICS
 from torchgate.cli import torchgate as command
 from torchgate.github.inputs import INPUTS
-from torchgate.records import Kind, Status
-from torchgate.spec import keys, load_spec
+from torchgate.records import Effect, Kind, Results, Status
+from torchgate.spec import load_spec
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+REFERENCE = REPOSITORY / "docs/reference.md"
 CONTEXT = click.Context(command)
 COMMANDS = {name: command.get_command(CONTEXT, name) for name in command.list_commands(CONTEXT)}
 
@@ -68,15 +73,10 @@ def test_each_spec_loads_and_each_step_has_our_inputs(block, project):
         return
     for file in re.findall(r"[\w/]+\.(?:py|onnx)", block):
         project.write(file, "")
-    model = "models:\n  m:\n    factory: a:b\n"
-    if not data.keys() <= keys.SPEC.keys.keys():
-        block += "mode: training\n" * ("mode" not in data)
-        block = f"baseline: b.csv\n{model}{textwrap.indent(block, '    ')}"
-    elif not data.keys() & {"models", "scripts"}:
-        block += model
-    assert load_spec(
-        project.write("spec.yaml", "version: 1\n" * ("version" not in data) + block)
-    ).cases
+    if not data.keys() & {"models", "scripts"}:
+        block += "models: {m: {factory: a:b}}\n"
+    spec = load_spec(project.write("spec.yaml", block))
+    assert spec.cases and not spec.gaps
 
 
 @pytest.mark.parametrize("spec", sorted(REPOSITORY.glob("examples/[!w]*/*.yaml")), ids=str)
@@ -86,15 +86,34 @@ def test_each_example_loads(spec):
 
 @pytest.mark.parametrize("block", blocks("python"))
 def test_each_piece_of_python_runs(block, project, monkeypatch):
-    project.write("bench.py", "print(':latency,1.5;')")
     monkeypatch.chdir(project.folder)
     exec(block, {})
 
 
-def test_everything_public_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    flags = {flag for command in COMMANDS.values() for flag in flags_of(command) if flag[1] == "-"}
-    words = [*torchgate.__all__, *flags, *(f"torchgate {name}" for name in COMMANDS)]
-    words += [f"`{word}`" for word in (*Status, *Kind)]
-    assert [word for word in words if word not in text] == []
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_reference_is_current():
+    generator = runpy.run_path(str(REFERENCE.with_suffix(".py")))
+    assert generator["page"]() == REFERENCE.read_text(), "run `make docs`"
+
+
+def test_the_reference_has_every_public_name():
+    code = re.findall(r"`([^`\n]+)`", REFERENCE.read_text())
+    names = {*code, *(name for text in code for name in re.findall(r"[\w-]+", text))}
+    flags = [flag for command in COMMANDS.values() for flag in flags_of(command)]
+    public = [*torchgate.__all__, *COMMANDS, *flags, *BACKENDS, *(m.name for m in METRICS)]
+    public += map(str, (*Status, *Kind, *Effect, *Results))
+    assert [name for name in public if name not in names] == []
     assert all(getattr(torchgate, name) for name in torchgate.__all__)
+
+
+def test_the_reference_gives_each_functions_real_parameters():
+    calls = re.findall(r"`([\w.]+)\(([\w, ]*)\)`", REFERENCE.read_text())
+    ours = {name: listed for name, listed in calls if name.split(".")[0] in torchgate.__all__}
+    assert ours.keys() >= {name for name in torchgate.__all__ if name.islower()}
+    for name, listed in ours.items():
+        function = operator.attrgetter(name)(torchgate)
+        assert listed == ", ".join(inspect.signature(function).parameters), name

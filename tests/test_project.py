@@ -2,7 +2,6 @@
 
 import json
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -15,11 +14,6 @@ from support import REPOSITORY
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
-
-
-def test_the_reference_of_keys_is_current():
-    reference = runpy.run_path(str(REPOSITORY / "docs/spec_reference.py"))
-    assert reference["page"]() == reference["PAGE"].read_text(), "run `make docs`"
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +51,7 @@ def test_the_readmes_first_steps_work_from_the_wheel(wheel, project):
     assert str(wheel / "torchgate" / "cli") in started_from
     run = project.torchgate("run", "--only", "*=1]*", PYTHONPATH=str(wheel))
     assert (run.exit_code, run.case("encoder")["status"]) == (3, "pass"), run.output
-    documented = json.loads(blocks("docs/results.md", "json")[0])
+    documented = json.loads(blocks("docs/reference.md", "json")[0])
     assert documented.keys() <= run.results.keys()
     assert documented["cases"][0].keys() <= run.case("encoder").keys()
     assert project.torchgate("accept", PYTHONPATH=str(wheel)).exit_code == 0

@@ -126,7 +126,7 @@ CORRECTNESS_KEYS = {
     "autocast": Key(choice([DType.BFLOAT16, DType.FLOAT16]), "Run both sides under autocast."),
     "training": Key(TRAINING, "Your own loss, optimizer and number of steps."),
     "generation": Key(GENERATION, "The length of an answer, and your own decoding step."),
-    "quality": Key(QUALITY, "A [task score](quality.md), which judges a lossy backend."),
+    "quality": Key(QUALITY, "A [task score](quantisation.md), which judges a lossy backend."),
     "dynamic": Key(Named(DIMENSION), "Dimensions whose size varies, under names of your choice."),
     "tolerance": Key(
         _TOLERANCE, "Allowed error, relative to each tensor's size. By default, by the dtype."
@@ -136,12 +136,12 @@ CORRECTNESS_KEYS = {
     "stored_outputs": Key(scalars.BOOLEAN, "Compare eager's outputs with accepted ones.", False),
     "results": Key(
         choice(Demand),
-        "What they must be, [against the base's](changes.md). `quality` lets that score judge"
+        "What they must be, [against the base's](how-it-works.md). `quality` lets that score judge"
         " them.",
         Demand.EQUIVALENT,
     ),
     "contract": Key(
-        scalars.BOOLEAN, "Hold the model to [the base's contract](changes.md#the-contract).", True
+        scalars.BOOLEAN, "Hold the model to [the base's contract](#the-contract).", True
     ),
     "known_failures": Key(Sections(KNOWN_FAILURE), "Failures that are shown but don't block."),
 }
