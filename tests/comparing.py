@@ -29,7 +29,9 @@ def change(base, head, has_first_signature=False, **settings):
     with tempfile.TemporaryDirectory() as folder:
         record(*_side(base, case, needs_origins), Path(folder))
         runs, origins = _side(head, case, needs_origins)
-        found = compare_with_base(runs, origins, Path(folder), has_first_signature)
+        found = compare_with_base(
+            runs, origins, Path(folder), has_first_signature=has_first_signature
+        )
     assert before != now or not now.results or (found.is_bitwise and passes(found))
     return found
 
@@ -55,4 +57,5 @@ def _side(factory, case, needs_origins):
     origins = find_origins(factory, case) if needs_origins else None
     copies = Copies.from_factory(factory, case, Hardware(case.device))
     copies.keeps_dropout = True
-    return Runs(factory, case, copies, random=origins.random_weights if origins else ()), origins
+    random_weights = origins.random_weights if origins else ()
+    return Runs(factory, case, copies, random_weights=random_weights), origins

@@ -1,4 +1,4 @@
-"""How the runs that users make differ, before any rounding is allowed for."""
+"""Finds where this tree's recording differs from the base's, before any rounding is allowed for."""
 
 from dataclasses import dataclass, field
 
@@ -10,22 +10,28 @@ from ..model.leaves import is_inexact
 from ..model.snapshot import Recording, Role
 from ..process.failures import CaseFailed
 from . import backward
-from .recipes import NAMES
-from .scope import OTHER_BITS, Scope
+from .scope import OTHER_BITS, SIDE_NAMES, Scope
 
 
 @dataclass
-class Bits:
-    roles: set[Role] = field(default_factory=set)  # in which any leaf differs
-    output_moments: set[str] = field(default_factory=set)  # at which an output does
-    first: str = ""  # the first leaf of the case's own calls that does, unless it always does
-    form: str = ""  # the first output of another form
-    overwritten: str = ""  # the first output that a later call now writes to
-    other: Difference | None = None  # the first of the rest that no rounding explains
+class BitDifferences:
+    """What differs between two recordings. Each field is empty if nothing of its kind does."""
+
+    roles: set[Role] = field(default_factory=set)  # the roles in which any leaf differs
+    # The moments at which an output differs. If there is any, the backward pass is among them.
+    output_moments: set[str] = field(default_factory=set)
+    # Describes the first leaf with other values, leaving out the added backward pass and the
+    # leaves that differ between two runs of the base.
+    first_value: str = ""
+    first_form: str = ""  # describes the first output of another structure, shape or dtype
+    first_overwritten: str = ""  # names the first output that only this tree's next call writes to
+    # The first other difference that no rounding can explain, such as a new NaN.
+    first_unexplained: Difference | None = None
 
 
-def compare_bits(now: Recording, before: Recording, scope: Scope) -> Bits:
-    bits = Bits()
+def compare_bits(now: Recording, before: Recording, scope: Scope) -> BitDifferences:
+    """Sorts the differences by kind. Raises `CaseFailed` if an output can't be read."""
+    found = BitDifferences()
     for difference in compare(now, before, scope):
         pair, problem = difference
         role, moment = pair.snapshot.key
@@ -34,23 +40,26 @@ def compare_bits(now: Recording, before: Recording, scope: Scope) -> Bits:
                 raise CaseFailed(Status.NOT_RUN, difference.text)
             continue
         if role is Role.OVERWRITTEN:
-            bits.overwritten = bits.overwritten or f"`{pair.path}`"
+            if not found.first_overwritten:
+                found.first_overwritten = f"`{pair.path}`"
             continue
-        bits.roles.add(role)
+        found.roles.add(role)
         if role is Role.OUTPUT:
-            bits.output_moments |= {moment, backward.MOMENT}
+            found.output_moments |= {moment, backward.MOMENT}
         if problem.fault is Fault.FORM and role is Role.OUTPUT:
-            bits.form = bits.form or difference.text
+            if not found.first_form:
+                found.first_form = difference.text
         elif problem is not OTHER_BITS:
-            bits.other = bits.other or difference
-        elif moment != backward.MOMENT and not scope.noise(pair):
-            bits.first = bits.first or f"{pair.name} {_describe(pair)}"
-    return bits
+            if not found.first_unexplained:
+                found.first_unexplained = difference
+        elif not found.first_value and moment != backward.MOMENT and not scope.noise(pair):
+            found.first_value = f"{pair.name} {_describe_values(pair)}"
+    return found
 
 
-def _describe(pair: Pair) -> str | None:
+def _describe_values(pair: Pair) -> str | None:
     now, before = pair.actual, pair.expected
     if not is_inexact(now):
-        return element_problem(now, before, NAMES)
+        return element_problem(now, before, SIDE_NAMES)
     found = gap(now, before, typical_size(before), limit=0)
-    return describe_elements(now, before, found.worst_index, found.beyond, NAMES)
+    return describe_elements(now, before, found.worst_index, found.beyond, SIDE_NAMES)

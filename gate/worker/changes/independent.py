@@ -1,11 +1,13 @@
-"""One call in which no two draws are equal.
+"""Compares one call in which the random draws are independent of each other.
 
-Equal draws hide whatever works on their difference, such as a loss between two passes with
-dropout. Independent ones only match in the same order, so a few orders are tried.
+In the other runs, all draws of one kind and size are equal, so that their order doesn't matter. But
+that hides whatever works on their difference, such as a loss between two passes with dropout.
+Independent draws only match the base's in the same order, so a few orders are tried.
 """
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..correctness.closeness import gap, typical_size
@@ -16,55 +18,75 @@ from ..model.draws import FreshDraws
 from ..model.leaves import is_inexact
 from ..model.randomness import seed_all
 from ..model.snapshot import Recorder, Recording, Role, leaf_of
-from .recipes import NAMES
-from .runs import Runs, compared
+from .runs import Runs, compared_part, forward_workload
+from .scope import SIDE_NAMES
 
-_LONGEST_CYCLE = (
-    4  # draws of one kind and size that may be reordered, in each of any number of layers
-)
-_FACTOR = 8  # times what the sides differ by with equal draws, which was found to be rounding
+# How many draws in a row may have changed places. A choice: up to four give 30 orders to try, at a
+# call each, and five would give 149.
+_LONGEST_GROUP = 4
+# Times the sides' difference with equal draws, which is already proved to be rounding. A choice:
+# other draws round otherwise, and a change of this kind is far larger.
+_ROUNDING_FACTOR = 8
 
-Order = Callable[[int], int]
+# A permutation that is applied to each group of so many draws, as each layer would repeat it.
+_Order = tuple[int, ...]
+_UNCHANGED: _Order = (0,)
 
 
-def in_order(number: int) -> int:
-    return number
-
-
-def call_with_draws(runs: Runs, order: Order) -> Recording:
-    side, recorder = runs.forward_only(copy := runs.copy(), runs.case), Recorder()
+def record_call(runs: Runs, order: _Order = _UNCHANGED) -> Recording:
+    """Returns the outputs of one forward pass with independent draws, taken in that order."""
+    copy = runs.copy()
+    side = forward_workload(copy, runs.case)
+    sample = copy.samples[0]
+    recorder = Recorder()
     seed_all(1)
-    with runs.drawing(copy, FreshDraws(place=order)), side.context():
-        side.record(recorder, "in call 1", copy.samples[0], side.call(copy.samples[0]))
-    return compared([s for s in recorder.snapshots if s.role is Role.OUTPUT], runs.case, set())
+    draws = FreshDraws(place=functools.partial(_place_of_draw, order))
+    with runs.drawing(copy, draws), side.context():
+        side.record(recorder, "in call 1", sample, side.call(sample))
+    outputs = [snapshot for snapshot in recorder.snapshots if snapshot.role is Role.OUTPUT]
+    return compared_part(outputs, runs.case, set())
 
 
-def difference(
+def find_difference(
     runs: Runs, expected: Recording, now: Recording, before: Recording
 ) -> Difference | None:
-    """`now` and `before` are the two sides' runs with equal draws."""
-    rule, first = _AsCloseAs(now, before, Rules(runs.case)), None
+    """Returns how the call differs from the base's, `expected`, unless some order matches that.
+
+    `now` and `before` are the two sides' runs with equal draws.
+    """
+    rule = _AsCloseAsWithEqualDraws(now, before, Rules(runs.case))
+    in_unchanged_order = None
     for order in _orders():
-        found = compare(call_with_draws(runs, order), expected, rule)
-        if not (problem := next((d for d in found if d.problem.fault is Fault.VALUE), None)):
+        differences = compare(record_call(runs, order), expected, rule)
+        first = next((found for found in differences if found.problem.fault is Fault.VALUE), None)
+        if first is None:
             return None
-        first = first or problem
-    return first
+        if order == _UNCHANGED:
+            in_unchanged_order = first
+    return in_unchanged_order
 
 
-def _orders() -> Iterator[Order]:
-    yield in_order
-    for length in range(2, _LONGEST_CYCLE + 1):
-        for cycle in itertools.islice(itertools.permutations(range(length)), 1, None):
-            yield lambda n, cycle=cycle: n - n % len(cycle) + cycle[n % len(cycle)]  # type: ignore[misc]
+def _orders() -> Iterator[_Order]:
+    yield _UNCHANGED
+    for length in range(2, _LONGEST_GROUP + 1):
+        _, *reorderings = itertools.permutations(range(length))  # the first changes nothing
+        yield from reorderings
+
+
+def _place_of_draw(order: _Order, number: int) -> int:
+    """Returns which of the base's draws of one kind and size stands for this tree's `number`."""
+    group, position = divmod(number, len(order))
+    return group * len(order) + order[position]
 
 
 @dataclass(frozen=True)
-class _AsCloseAs:
+class _AsCloseAsWithEqualDraws:
+    """The rule that floats are within their tolerance, plus what rounding does with equal draws."""
+
     now: Recording
     before: Recording
     rules: Rules
-    names: Names = NAMES
+    names: Names = SIDE_NAMES
 
     def covers(self, pair: Pair) -> bool:
         return is_inexact(pair.expected)
@@ -72,11 +94,12 @@ class _AsCloseAs:
     def judge(self, pair: Pair) -> Problem | None:
         snapshot, path, actual, expected = pair
         allowed = self.rules.usual_tolerance(expected.dtype)
-        now, before = (leaf_of(side, snapshot, path) for side in (self.now, self.before))
+        now = leaf_of(self.now, snapshot, path)
+        before = leaf_of(self.before, snapshot, path)
         if is_inexact(now) and is_inexact(before) and now.shape == before.shape:
-            allowed += _FACTOR * gap(now, before, typical_size(before)).rms
+            allowed += _ROUNDING_FACTOR * gap(now, before, typical_size(before)).rms
         found = gap(actual, expected, typical_size(expected), allowed)
         if found.rms <= allowed:
             return None
-        text = describe_elements(actual, expected, found.worst_index, found.beyond, NAMES)
+        text = describe_elements(actual, expected, found.worst_index, found.beyond, SIDE_NAMES)
         return Problem(text, found.worst, allowed)

@@ -1,86 +1,39 @@
-"""Where each weight and input comes from: a checkpoint, a formula, or a random recipe.
+"""Finds where each weight and input comes from: a checkpoint, a formula, or random draws.
 
-The factory runs twice: as usual, and with draws that don't depend on their order. A value that
-differs between the two is random, and the second one shows its recipe.
+The factory runs twice: as usual, and with every random operator seeded afresh. A value that differs
+between the two builds is random. Its value in the second is its *recipe*, which depends on the
+distribution and on what was done to the draws, but not on what was drawn before.
 """
 
 import gc
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-import torch
 from torch import nn
 
 from ...records import ModelCase
-from ...system.files import digest
-from ..model.digests import checksum
+from ..model.copies import Model
 from ..model.draws import TracedDraws, building_by_recipe
 from ..model.factories import call_factory, samples_of
-from ..model.leaves import Structure, as_tensor, is_inexact, tensors_in
+from ..model.leaves import Structure, tensors_in
 from ..model.randomness import seed_all
 from ..model.samples import Sample, parse_samples
-from .sketch import are_among, sketch
-from .weights import checkpoint, input_leaves, named_weights, parameter_names, tensors_of
-
-# By how much two ways to work out one value may differ, as a share of its tensor's norm.
-_ROUNDING = 32 * torch.finfo(torch.float32).eps
-# Standard errors by which two draws' mean or deviation may differ. Chance stays below about 5.
-_CHANCE = 8
-_MAX_SUMMARISED = 2**20  # elements
-
-
-@dataclass(frozen=True)
-class Values:
-    """A weight or an input in one build, in brief."""
-
-    form: str  # the shapes of its tensors, or the value if it has none
-    checksum: str
-    size: int = 0  # of the elements behind the next two figures
-    mean: float = 0.0
-    deviation: float = 0.0
-    extremes: tuple[str, ...] = ()  # as text, since they may be infinite
-    sketches: tuple[tuple[float, ...], ...] = ()
-    rounding: float = 0.0
-
-    @property
-    def figures(self) -> str:
-        return f"mean {self.mean:.3g} and deviation {self.deviation:.3g}"
-
-    def is_near(self, other: "Values") -> bool:
-        """Equal but for rounding."""
-        if self.checksum == other.checksum:
-            return True
-        share = max(self.rounding, other.rounding)
-        if self.form != other.form or not share or len(self.sketches) != len(other.sketches):
-            return False
-        extremes = zip(map(float, self.extremes), map(float, other.extremes), strict=False)
-        room = 4 * share * (abs(self.mean) + self.deviation)
-        return all(
-            math.isclose(a, b, rel_tol=4 * share, abs_tol=room) for a, b in extremes
-        ) and all(
-            are_among([list(one)], [list(two)], share)
-            for one, two in zip(self.sketches, other.sketches, strict=True)
-        )
-
-    def is_drawn_like(self, other: "Values") -> bool:
-        """Whether chance explains how their mean and deviation differ."""
-        size = min(self.size, other.size)
-        error = _CHANCE * max(self.deviation, other.deviation) * math.sqrt(2 / max(size, 1))
-        gap = max(abs(self.mean - other.mean), abs(self.deviation - other.deviation))
-        return size < 2 or gap <= error
+from .summary import Summary, summarise
+from .weights import checkpoint, input_leaves, named_weights, positional_names
 
 
 @dataclass(frozen=True)
 class Origin:
-    usual: Values
-    recipe: Values
+    """One weight or input, as it came out of each of the two builds."""
+
+    usual: Summary
+    recipe: Summary
     is_parameter: bool = False
-    is_loaded: bool = False  # by `load_state_dict`
+    is_loaded: bool = False  # whether the factory set it with `load_state_dict`
 
     @property
     def is_random(self) -> bool:
@@ -90,10 +43,10 @@ class Origin:
 @dataclass(frozen=True)
 class Origins:
     weights: dict[str, Origin]
-    samples: tuple[dict[str, Origin], ...]
-    # In each sample, how many draws each two of its inputs share. Their recipes can't tell.
+    samples: tuple[dict[str, Origin], ...]  # each sample's inputs, by path
+    # For each sample, how many draws each two of its inputs share. Their recipes can't tell.
     shared_draws: tuple[tuple[int, ...], ...]
-    arguments: tuple[str, ...]  # the model's names for its positions
+    argument_names: tuple[str, ...]  # the model's names for its positional arguments
 
     @property
     def random_weights(self) -> set[str]:
@@ -102,12 +55,14 @@ class Origins:
 
 @dataclass(frozen=True)
 class _Build:
-    weights: dict[str, Values]
-    samples: list[dict[str, Values]]
+    """What is kept of one call of the factory, so that the model itself can be freed."""
+
+    weights: dict[str, Summary]
+    samples: list[dict[str, Summary]]
     parameters: set[str]
     loaded: set[str]
     shared_draws: tuple[tuple[int, ...], ...]
-    arguments: tuple[str, ...]
+    argument_names: tuple[str, ...]
 
 
 def find_origins(factory: Callable[..., Any], case: ModelCase) -> Origins:
@@ -115,82 +70,87 @@ def find_origins(factory: Callable[..., Any], case: ModelCase) -> Origins:
     recipe = _build(factory, case, by_recipe=True)
     weights = {
         name: Origin(
-            values, recipe.weights.get(name, values), name in usual.parameters, name in usual.loaded
+            usual=summary,
+            recipe=recipe.weights.get(name, summary),
+            is_parameter=name in usual.parameters,
+            is_loaded=name in usual.loaded,
         )
-        for name, values in usual.weights.items()
+        for name, summary in usual.weights.items()
     }
-    samples = (
-        {path: Origin(values, other.get(path, values)) for path, values in sample.items()}
-        for sample, other in zip(usual.samples, recipe.samples, strict=False)
-    )
-    gc.collect()
-    return Origins(weights, tuple(samples), recipe.shared_draws, usual.arguments)
+    samples = []
+    for inputs, recipes in zip(usual.samples, recipe.samples, strict=False):
+        samples.append(
+            {path: Origin(summary, recipes.get(path, summary)) for path, summary in inputs.items()}
+        )
+    gc.collect()  # frees the second build
+    return Origins(weights, tuple(samples), recipe.shared_draws, usual.argument_names)
 
 
-def summarise(value: object, is_sketched: bool = True) -> Values:
-    tensors = [as_tensor(tensor).cpu() for tensor in tensors_of(value)]
-    if not any(tensor.numel() for tensor in tensors):
-        return Values(repr(value) if not tensors else str(tuple(tensors[0].shape)), checksum(value))
-    largest = max(tensors, key=torch.Tensor.numel).reshape(-1)
-    picked = largest[:: len(largest) // _MAX_SUMMARISED + 1]
-    picked = (picked.real if picked.is_complex() else picked).double()
-    deviation, mean = torch.std_mean(picked.nan_to_num(0, 0, 0), correction=0)
-    steps = [torch.finfo(tensor.dtype).eps for tensor in tensors if is_inexact(tensor)]
-    return Values(
-        form=" ".join(str(tuple(tensor.shape)) for tensor in tensors),
-        checksum=digest(*map(checksum, tensors))[:16],
-        size=len(picked),
-        mean=float(mean),
-        deviation=float(deviation),
-        extremes=tuple(repr(float(extreme)) for extreme in picked.aminmax()),
-        sketches=tuple(tuple(sketch(tensor)) for tensor in tensors if is_sketched),
-        rounding=max(_ROUNDING, *steps) if steps else 0.0,
-    )
-
-
-def _build(factory: Callable[..., Any], case: ModelCase, by_recipe: bool) -> _Build:
-    gc.collect()  # an earlier build, which may be large
+def _build(factory: Callable[..., Any], case: ModelCase, *, by_recipe: bool) -> _Build:
+    gc.collect()  # frees an earlier build, which may be large
     seed_all()
     loaded: dict[int, object] = {}
-    with building_by_recipe() if by_recipe else _noting_loads(loaded) as draws:
-        model, given = call_factory(factory, case)
+    draws = None
+    if by_recipe:
+        with building_by_recipe() as draws:
+            model, given_samples = call_factory(factory, case)
+    else:
+        with _noting_loads() as loaded:
+            model, given_samples = call_factory(factory, case)
     weights = named_weights(model)
     samples = [
-        {
-            path: summarise(leaf, by_recipe)
-            for path, leaf in input_leaves(model, sample).items()
-            if type(leaf) is not Structure
-        }
-        for sample in samples_of(case, given)
+        _summarise_inputs(model, sample, with_projections=by_recipe)
+        for sample in samples_of(case, given_samples)
     ]
+    summaries = {
+        name: summarise(value, with_projections=by_recipe) for name, value in weights.items()
+    }
+    shared_draws = []
+    if draws and not case.samples:  # samples from files were not drawn
+        shared_draws = [_shared_draws(sample, draws) for sample in parse_samples(given_samples)]
     return _Build(
-        {name: summarise(value, by_recipe) for name, value in weights.items()},
-        samples,
+        weights=summaries,
+        samples=samples,
         parameters={name for name, value in weights.items() if isinstance(value, nn.Parameter)},
         loaded={name for name, value in weights.items() if id(value) in loaded},
-        shared_draws=tuple(_shared_draws(s, draws) for s in parse_samples(given))
-        if draws and not case.samples
-        else (),
-        arguments=tuple(parameter_names(model)),
+        shared_draws=tuple(shared_draws),
+        argument_names=tuple(positional_names(model)),
     )
+
+
+def _summarise_inputs(
+    model: Model, sample: Sample, *, with_projections: bool
+) -> dict[str, Summary]:
+    return {
+        path: summarise(leaf, with_projections=with_projections)
+        for path, leaf in input_leaves(model, sample).items()
+        if type(leaf) is not Structure  # which stands for a container
+    }
 
 
 def _shared_draws(sample: Sample, draws: TracedDraws) -> tuple[int, ...]:
-    sources = map(draws.sources, tensors_in(sample.by_name).values())
-    shared = (len(one & other) for one, other in itertools.combinations(sources, 2))
-    return tuple(sorted(filter(None, shared)))
+    """Counts the draws behind both of two inputs, for each two that have any in common."""
+    sources = [draws.sources(tensor) for tensor in tensors_in(sample.by_name).values()]
+    counts = [len(one & other) for one, other in itertools.combinations(sources, 2)]
+    return tuple(sorted(count for count in counts if count))
 
 
 @contextmanager
-def _noting_loads(loaded: dict[int, object]) -> Iterator[None]:
-    """A checkpoint of random weights has the recipe of a fresh model, so only this tells."""
+def _noting_loads() -> Iterator[dict[int, object]]:
+    """Collects, by id, the weights that `load_state_dict` sets.
+
+    A checkpoint of random weights has the recipe of a fresh model, so only this tells them apart.
+    """
+    loaded: dict[int, object] = {}  # holds the weights too, so that no id is reused
     load = nn.Module.load_state_dict
 
     def load_and_note(model: nn.Module, *args: Any, **kwargs: Any) -> Any:
         result = load(model, *args, **kwargs)
         missing = set(result.missing_keys)
-        loaded.update({id(v): v for key, v in checkpoint(model).items() if key not in missing})
+        for key, value in checkpoint(model).items():
+            if key not in missing:
+                loaded[id(value)] = value
         return result
 
     with mock.patch.object(nn.Module, "load_state_dict", load_and_note):
-        yield
+        yield loaded

@@ -1,10 +1,13 @@
-"""The base's part: it leaves its weights, inputs and results for this tree."""
+"""The base's part of the comparison: it writes its weights, inputs and results to a folder.
+
+Its *native* run is in the case's own dtype. Its *wide* run is in float64 or, failing that, in
+float32, and gives the exact results that both sides' rounding is measured against.
+"""
 
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -14,14 +17,14 @@ from ..correctness.compare import pairs
 from ..model.blind_spots import constants
 from ..model.copies import Copy
 from ..model.digests import digest_of
-from ..model.modes import Mode
 from ..model.snapshot import Recording, Role, Snapshot, are_equal
 from ..process.failures import headline
-from .exchange import Entry, NotPlain, Writer
-from .independent import call_with_draws, in_order
+from . import independent
+from .error_measures import UNFAITHFUL, is_faithful
+from .exchange import Entry, NotWritable, Writer, dtype_name
+from .manifest import BaseRun, BaseWeights, Manifest
 from .module_errors import module_errors
 from .origins import Origins
-from .rounding import is_faithful
 from .runs import Run, Runs
 from .scope import leaf_key
 from .weights import (
@@ -31,149 +34,160 @@ from .weights import (
     named_inputs,
     named_tensors,
     named_weights,
-    ties,
+    shapes_of,
+    tied_keys,
 )
 
-
-@dataclass(frozen=True)
-class Weights:
-    keys: dict[str, tuple[int, ...]]  # of the checkpoint, with their shapes
-    metadata: dict[str, Any]  # which a module's own loading may need
-    ties: tuple[tuple[str, ...], ...]
-    # The rest is empty where both sides are known to have the same.
-    as_built: dict[str, Entry] = field(default_factory=dict)
-    filled: dict[str, Entry] = field(default_factory=dict)  # the constants, with seeded values
-    unsaved: tuple[str, ...] = ()  # the names outside the checkpoint, in the order of their use
-
-
-@dataclass(frozen=True)
-class StoredRun:
-    recording: tuple[Entry, ...]
-    draws: dict[str, int]
-    calls: tuple[dict[str, Any], ...]
-    coarse: tuple[str, ...]
-    no_backward: str
-
-
-@dataclass(frozen=True)
-class Manifest:
-    fill: int
-    draws_random_numbers: bool
-    dropout: dict[str, float]
-    modes: dict[str, Mode]  # in which the factory leaves its modules
-    generation: dict[str, str]  # the settings of its own `generate`
-    given: str  # a digest of its weights and inputs
-    origins: Origins | None
-    weights: Weights
-    inputs: dict[str, Entry]
-    samples: tuple[Entry, ...] | None  # the whole calls, unless they hold objects
-    native: StoredRun
-    # By how much each leaf differs from itself in another run, by its role and path.
-    unsteady: dict[str, float]
-    independent: tuple[Entry, ...] = ()  # a call in which no two draws are equal, if it draws
-    precision: str = ""
-    wide: StoredRun | None = None
-    module_errors: dict[str, float] = field(default_factory=dict)
-    problem: str = ""  # why it has no float64 run
+_GIVEN_LENGTH = 6  # hex digits of the digest of weights and inputs, as signatures have them
+# How often the native run is repeated under `results: identical`, in place of once. A choice: a
+# kernel that sums with atomics may agree with itself once by luck, but each repeat costs a run.
+_REPEATS_FOR_IDENTICAL = 3
 
 
 def record(runs: Runs, origins: Origins | None, folder: Path) -> None:
-    """`origins` is None where both sides are known to have the same weights and inputs."""
-    writer = Writer(folder)
-    native = runs.fullest_native()
-    unsteady = _unsteady(runs, native.recording)
+    """Runs the base, and writes all that this tree needs of it into `folder`.
+
+    `origins` is None if both sides are known to have the same weights and inputs.
+    """
+    writer = Writer.create(folder)
+    native = runs.native_with_constants_filled()
+    manifest = _write_all_but_wide_run(runs, origins, native, writer)
+    outputs = _only_outputs(native.recording)
+    del native  # training's gradients are large
+    writer.finish(_add_wide_run(manifest, runs, outputs, writer))
+
+
+def _write_all_but_wide_run(
+    runs: Runs, origins: Origins | None, native: Run, writer: Writer
+) -> Manifest:
+    noise = _run_to_run_noise(runs, native.recording)
     weights = _write_weights(runs, origins, writer)
     copy = runs.copies.reference()
     inputs = named_inputs(copy.samples)
-    manifest = Manifest(
+    return Manifest(
         fill=int(runs.copies.fill),
         draws_random_numbers=runs.draws_random_numbers,
         dropout=copy.dropout,
         modes=runs.copies.modes_as_built,
         generation=generation_settings(copy.model, runs.case),
-        given=digest_of(named_tensors(copy.model) | inputs)[:6],
+        given=digest_of(named_tensors(copy.model) | inputs)[:_GIVEN_LENGTH],
         origins=origins,
         weights=weights,
-        inputs={name: writer.tensor(tensor) for name, tensor in inputs.items()},
+        inputs={name: writer.write_tensor(tensor) for name, tensor in inputs.items()},
         samples=_write_samples(copy, writer),
-        native=_write_run(replace(native, calls=runs.calls()), writer),
-        unsteady=unsteady,
-        independent=writer.recording(
-            call_with_draws(runs, in_order) if runs.draws_random_numbers else []
-        ),
+        native=_write_run(replace(native, calls=runs.trace_calls()), writer),
+        run_to_run_noise=noise,
+        independent_call=_write_independent_call(runs, writer),
     )
-    # Only the outputs are needed from here on, and training's gradients are large.
-    leader = [s if s.role is Role.OUTPUT else Snapshot(*s.key, {}) for s in native.recording]
-    del native, copy
-    writer.finish(_with_wide_run(manifest, runs, leader, writer))
 
 
-def _unsteady(runs: Runs, first: Recording) -> dict[str, float]:
-    """A kernel that sums with atomics may agree with itself once, so `identical` tries more."""
-    found: dict[str, float] = {}
-    for _ in range(3 if runs.case.results is Demand.IDENTICAL else 1):
-        again = {snapshot.key: snapshot for snapshot in runs.native(first).recording}
-        for snapshot in (s for s in first if s.key in again):
-            for _, path, one, other in pairs(again[snapshot.key].leaves, snapshot):
-                are_tensors = isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor)
-                if are_tensors and one.shape == other.shape and not are_equal(one, other):
-                    gap = float(distance(one, other).nan_to_num(0, 0, 0).max())
-                    key = leaf_key(snapshot.role, path)
-                    found[key] = max(gap, found.get(key, 0.0))
-    return found
+def _run_to_run_noise(runs: Runs, first: Recording) -> dict[str, float]:
+    """Repeats the native run, and returns the largest difference of each leaf that has any."""
+    repeats = _REPEATS_FOR_IDENTICAL if runs.case.results is Demand.IDENTICAL else 1
+    noise: dict[str, float] = {}
+    for _ in range(repeats):
+        repeated = {snapshot.key: snapshot for snapshot in runs.native(first).recording}
+        for snapshot in first:
+            if snapshot.key not in repeated:
+                continue
+            for pair in pairs(repeated[snapshot.key].leaves, snapshot):
+                if _have_other_values(pair.actual, pair.expected):
+                    largest = distance(pair.actual, pair.expected).nan_to_num(0, 0, 0).max()
+                    key = leaf_key(snapshot.role, pair.path)
+                    noise[key] = max(float(largest), noise.get(key, 0.0))
+    return noise
 
 
-def _write_weights(runs: Runs, origins: Origins | None, writer: Writer) -> Weights:
+def _have_other_values(one: object, other: object) -> bool:
+    if not isinstance(one, torch.Tensor) or not isinstance(other, torch.Tensor):
+        return False
+    return one.shape == other.shape and not are_equal(one, other)
+
+
+def _write_weights(runs: Runs, origins: Origins | None, writer: Writer) -> BaseWeights:
+    """Describes the checkpoint, and writes the weights unless this tree has the same anyway."""
     copy = runs.copies.reference(as_built=True)
     saved = checkpoint(copy.model)
-    weights = Weights(
-        keys={key: tuple(getattr(value, "shape", ())) for key, value in saved.items()},
+    described = BaseWeights(
+        shapes=shapes_of(saved),
         metadata=getattr(saved, "_metadata", {}),
-        ties=tuple(map(tuple, ties(copy.model))),
+        ties=tuple(tuple(keys) for keys in tied_keys(copy.model)),
     )
     if not origins:
-        return weights
+        return described
+
+    weights = named_weights(copy.model)
+    constant_ids = {id(tensor) for tensor in constants(copy.model, runs.copies.fill).values()}
+    constant_names = [name for name, value in weights.items() if id(value) in constant_ids]
     as_built = {}
-    values, constant = named_weights(copy.model), constants(copy.model, runs.copies.fill).values()
-    for name, value in values.items():
+    for name, value in weights.items():
         origin = origins.weights.get(name)
+        # A computed table outside the checkpoint is part of the code, so each side keeps its own.
         if name in saved or (origin and (origin.is_random or origin.is_parameter)):
-            with suppress(NotPlain):
-                as_built[name] = writer.weight(value)
-    is_filled = set(map(id, constant))
-    names = [name for name, value in values.items() if id(value) in is_filled]
-    values = named_weights((copy := runs.copies.reference()).model)
-    filled = {name: writer.weight(values[name]) for name in names}
-    if unsaved := [name for name in as_built if name not in saved]:
-        unsaved = in_order_of_use(copy, runs.case, unsaved)
-    return replace(weights, as_built=as_built, filled=filled, unsaved=tuple(unsaved))
+            with suppress(NotWritable):
+                as_built[name] = writer.write_weight(value)
+
+    filled_copy = runs.copies.reference()
+    filled_weights = named_weights(filled_copy.model)
+    filled = {name: writer.write_weight(filled_weights[name]) for name in constant_names}
+    unsaved = [name for name in as_built if name not in saved]
+    if unsaved:
+        unsaved = in_order_of_use(filled_copy, runs.case, unsaved)
+    return replace(described, as_built=as_built, filled=filled, unsaved=tuple(unsaved))
 
 
 def _write_samples(copy: Copy, writer: Writer) -> tuple[Entry, ...] | None:
-    with suppress(NotPlain):
-        return tuple(writer.value(tuple(sample)) for sample in copy.samples)
-    return None
+    try:
+        return tuple(writer.write_value(tuple(sample)) for sample in copy.samples)
+    except NotWritable:
+        return None
 
 
-def _write_run(run: Run, writer: Writer) -> StoredRun:
-    recording = writer.recording(run.recording)
-    return StoredRun(recording, run.draws, tuple(run.calls), tuple(run.coarse), run.no_backward)
+def _write_run(run: Run, writer: Writer) -> BaseRun:
+    return BaseRun(
+        recording=writer.write_recording(run.recording),
+        draws=run.draws,
+        calls=tuple(run.calls),
+        narrow_values=tuple(run.narrow_values),
+        no_backward=run.no_backward,
+    )
 
 
-def _with_wide_run(manifest: Manifest, runs: Runs, leader: Recording, writer: Writer) -> Manifest:
+def _write_independent_call(runs: Runs, writer: Writer) -> tuple[Entry, ...]:
+    if not runs.draws_random_numbers:
+        return ()
+    return writer.write_recording(independent.record_call(runs))
+
+
+def _only_outputs(recording: Recording) -> Recording:
+    """Empties every snapshot but the outputs'. Their moments still show which calls were made."""
+    return [
+        snapshot if snapshot.role is Role.OUTPUT else Snapshot(snapshot.role, snapshot.moment, {})
+        for snapshot in recording
+    ]
+
+
+def _add_wide_run(manifest: Manifest, runs: Runs, native: Recording, writer: Writer) -> Manifest:
+    """Adds a run in the widest dtype that works, if any, with each submodule's error against it."""
     for precision in (torch.float64, torch.float32):
         try:
-            run = runs.wide(precision, leader)
-            if not is_faithful(run.recording, leader):
-                raise ValueError("its results there are nothing like its own")
-            wide = _write_run(run, writer)
+            wide = _write_wide_run(runs, precision, native, writer)
         except Exception as error:
             traceback.print_exc(limit=-1)
-            manifest = replace(manifest, problem=manifest.problem or headline(error))
+            if not manifest.no_float64:
+                manifest = replace(manifest, no_float64=headline(error))
             continue
-        del run
-        manifest = replace(manifest, precision=str(precision).removeprefix("torch."), wide=wide)
-        with suppress(Exception):  # the whole model's error still judges
-            return replace(manifest, module_errors=module_errors(runs, precision))
+        manifest = replace(manifest, wide=wide, wide_dtype_name=dtype_name(precision))
+        with suppress(Exception):  # without these, the whole model's error is still judged
+            manifest = replace(manifest, module_errors=module_errors(runs, precision))
         break
     return manifest
+
+
+def _write_wide_run(
+    runs: Runs, precision: torch.dtype, native: Recording, writer: Writer
+) -> BaseRun:
+    run = runs.wide(precision, native)
+    if not is_faithful(run.recording, native):
+        raise ValueError(UNFAITHFUL)
+    return _write_run(run, writer)

@@ -45,7 +45,7 @@ def _prepare(work: Assignment) -> tuple[Runs, Origins | None]:
         copies,
         announce=work.trial.enter,
         has_backward=work.job.has_backward,
-        random=origins.random_weights if origins else (),
+        random_weights=origins.random_weights if origins else (),
     )
     work.trial.enter(Stage.REFERENCE)
     return runs, origins
