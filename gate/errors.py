@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-_MAX_SHOWN = 100
+_MAX_SHOWN = 100  # faults of one file. A choice: nobody fixes more in one go
 
 
 class ExitCode(IntEnum):
@@ -37,8 +37,10 @@ class InvalidFileError(GateError):
         self.faults = sorted(set(faults))
         lines = [f"{path}:{fault.line}: {fault.cause}" for fault in self.faults[:_MAX_SHOWN]]
         if len(lines) > 1:
-            cut = f", of which these are the first {_MAX_SHOWN}" * (len(self.faults) > _MAX_SHOWN)
-            lines.insert(0, f"{path} has {len(self.faults)} faults{cut}:")
+            title = f"{path} has {len(self.faults)} faults"
+            if len(self.faults) > _MAX_SHOWN:
+                title += f", of which these are the first {_MAX_SHOWN}"
+            lines.insert(0, f"{title}:")
         super().__init__("\n".join(lines))
 
 

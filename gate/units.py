@@ -1,13 +1,22 @@
 """Numbers and names, written for people."""
 
+import math
 import re
 from collections.abc import Iterable
 from decimal import Decimal
 
+_SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
 
 def significant(value: float, digits: int = 3) -> str:
-    """Rounded, and never with an exponent."""
-    return f"{Decimal(f'{value:.{digits}g}'):f}"
+    """Rounds a number to so many significant digits, and writes it without an exponent."""
+    rounded = Decimal(f"{value:.{digits}g}")
+    return f"{rounded:f}"
+
+
+def rounded_up(ratio: float) -> str:
+    """Writes an allowance to three decimals, and never lower than it is."""
+    return f"{math.ceil(ratio * 1000) / 1000:.3f}"
 
 
 def size(gigabytes: float) -> str:
@@ -18,31 +27,32 @@ def size(gigabytes: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    """Returns "1 case" or "2 cases"."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def some(names: Iterable[str], most: int = 3) -> str:
-    """The first few, without repeats, and how many more there are."""
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(f"`{name}`" for name in names[:most]) + more
+    """Lists the first few names as code, without repeats, and says how many more there are."""
+    distinct = list(dict.fromkeys(names))
+    listed = ", ".join(f"`{name}`" for name in distinct[:most])
+    return f"{listed} and {len(distinct) - most} more" if len(distinct) > most else listed
 
 
 def from_target(actual: float, target: float) -> str:
-    change = actual / target - 1
-    return (
-        f"{change:+.1%} from target" if change < 99 else f"{actual / target:,.0f} times the target"
-    )
+    ratio = actual / target
+    return f"{ratio - 1:+.1%} from target" if ratio < 100 else f"{ratio:,.0f} times the target"
 
 
 def flops_text(flops: float) -> str:
-    prefixes = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3))
-    prefix, factor = next((pair for pair in prefixes if flops >= pair[1]), ("", 1))
-    return f"{significant(flops / factor, 4)} {prefix}FLOP"
+    for prefix, factor in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if flops >= factor:
+            return f"{significant(flops / factor, 4)} {prefix}FLOP"
+    return f"{significant(flops, 4)} FLOP"
 
 
 def lines(*texts: str) -> str:
-    return "\n".join(filter(None, texts))
+    """Joins the texts that aren't empty, one on each line."""
+    return "\n".join(text for text in texts if text)
 
 
 def snake_case(heading: str) -> str:
@@ -50,7 +60,7 @@ def snake_case(heading: str) -> str:
 
 
 def check_figure(column: str, value: float, digits: int = 3) -> str:
-    """As PyTorch's scripts write it."""
+    """Writes a latency or a ratio as PyTorch's check scripts do."""
     return f"{value:.1f} ms/iter" if column == "abs_latency" else f"{value:.{digits}f}x"
 
 
@@ -58,4 +68,4 @@ def parse_seconds(text: str) -> float:
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(s|m|min|h|)", text.strip())
     if not match or not float(match[1]):
         raise ValueError(f"`{text}` is no time. Write one such as 90s, 10m or 1.5h.")
-    return float(match[1]) * {"m": 60, "min": 60, "h": 3600}.get(match[2], 1)
+    return float(match[1]) * _SECONDS_PER_UNIT[match[2]]

@@ -22,7 +22,7 @@ PASSING = (Results.IDENTICAL, Results.ROUNDING, Results.OTHER_WEIGHTS)
 
 def change(base, head, has_first_signature=False, **settings):
     """Also checks that the quick way, by fingerprints, would not have missed a difference."""
-    case = make_case(use="eager", version=2, **settings)
+    case = make_case(use="eager", **settings)
     before, now = (fingerprint(factory, case) for factory in (base, head))
     is_same = (before.weights, before.inputs) == (now.weights, now.inputs)
     needs_origins = has_first_signature or not is_same

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from torchgate import records
-from torchgate.judge import Evidence
+from torchgate.judge import evidence_for
 from torchgate.judge.suite import conclude
 
 TORCHGATE = str(Path(sys.executable).with_name("torchgate"))
@@ -118,7 +118,7 @@ def is_running(pid):
 
 
 def make_case(name="ranker", use="inductor", **changes):
-    case = records.Case(
+    case = records.ModelCase(
         id=f"{name}/cpu/{use}/inference/default",
         name=name,
         factory="models.py:make",
@@ -132,6 +132,17 @@ def make_case(name="ranker", use="inductor", **changes):
         timeout=600.0,
     )
     return replace(case, **changes)
+
+
+def make_script(*metrics, **device):
+    return records.ScriptCase(
+        id="bench/cpu/script",
+        name="bench",
+        device=replace(make_case().device, **device),
+        checks=(records.Check.PERFORMANCE,),
+        script="bench.py",
+        metrics=metrics,
+    )
 
 
 def make_measurement(speedups=(1.5,) * 4, graph_breaks=0, memory=10**7, latency=0.01, **changes):
@@ -173,12 +184,16 @@ def make_duel(ratios=(1.0,) * 4, **changes):
 
 
 def make_evidence(rows=None, thresholds=None, case=None, fail_on=(), **measured):
-    case = replace(case or make_case(), thresholds=records.Thresholds(**thresholds or {}))
+    case = case or make_case()
+    if thresholds:
+        case = replace(case, thresholds=records.Thresholds(**thresholds))
     measurement = make_measurement(**measured)
-    return Evidence(case, measurement, rows, date(2030, 6, 1), 1, rows or (), fail_on)
+    return evidence_for(
+        case, measurement, rows=rows, today=date(2030, 6, 1), own_rows=rows or (), fail_on=fail_on
+    )
 
 
 def make_run(*results, **changes):
     invocation = records.Invocation("ci/gate.yaml", "torchgate-out")
-    run = records.Run(1, records.Verdict.ERROR, "1.0", invocation, "digest", True, (), results)
+    run = records.Run(2, records.Verdict.ERROR, "1.0", invocation, "digest", True, (), results)
     return conclude(replace(run, **changes))

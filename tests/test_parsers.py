@@ -20,7 +20,6 @@ from torchgate.store.reports import REPORTS
 from torchgate.store.results import read_results, render_results
 
 SPEC = """\
-version: 1
 devices: {cpu: {backends: {a: {use: inductor, options: {k: 1}}, onnxruntime: {opset: 18}}}, xla: {}}
 models:
   m: &m {factory: "a:b", params: {n: [1, 2]}, mode: [inference, training], tags: t}
@@ -77,17 +76,31 @@ READERS = [(read_spec, SPEC), (read_table, TABLE), (read_run, RESULTS)]
 def test_a_damaged_file_gives_only_our_errors(shared_project, read, text, data):
     path = shared_project.folder / "results.json"
     path.write_bytes(data.draw(damaged(text)))
-    with suppress(GateError):
+    try:
         read(path)
+    except GateError as error:
+        assert str(path) in str(error)
 
 
-@pytest.mark.parametrize("value", [None, -1, 10**400], ids=["empty", "negative", "huge"])
-def test_results_with_any_one_metric_damaged_give_only_our_errors(project, value):
-    for name in json.loads(RESULTS)["cases"][0]["metrics"]:
-        run = json.loads(RESULTS)
-        run["cases"][0]["metrics"][name] = value
-        with suppress(GateError):
-            assert render_all(read_results(project.write("results.json", json.dumps(run))))
+def with_metric(project, name, value):
+    run = json.loads(RESULTS)
+    run["cases"][0]["metrics"][name] = value
+    return project.write("results.json", json.dumps(run))
+
+
+@pytest.mark.parametrize("value", [None, -1])
+def test_results_with_any_one_metric_empty_or_negative_keep_their_finding(project, value):
+    for name in json.loads(RESULTS)["cases"][0]["metrics"].keys() - {"scores"}:
+        run = read_results(with_metric(project, name, value))
+        assert run.cases[0].metrics.get(name) == value
+        reports = dict(zip(REPORTS, render_all(run), strict=True))
+        assert all("1 graph break (" in reports[kind] for kind in ("markdown", "html", "junit"))
+
+
+@pytest.mark.parametrize("value", [10**400, "fast", [1]], ids=["huge", "text", "list"])
+def test_results_with_a_metric_that_is_no_number_are_refused(project, value):
+    with pytest.raises(GateError, match=r"damaged: Run\.cases\[0\]\.metrics\.speedup can't be"):
+        read_results(with_metric(project, "speedup", value))
 
 
 @pytest.mark.parametrize(("read", "text"), READERS, ids=["spec", "table", "results"])
@@ -102,4 +115,4 @@ def test_a_file_past_its_size_is_refused_unread(project, read, text):
 def test_a_matrix_past_its_size_is_refused_unmultiplied(project):
     model = {"factory": "a:b", "params": {f"p{n}": list(range(10)) for n in range(30)}}
     with pytest.raises(GateError, match="past the limit of 20,000"):
-        load_spec(project.write("spec.yaml", json.dumps({"version": 1, "models": {"m": model}})))
+        load_spec(project.write("spec.yaml", json.dumps({"models": {"m": model}})))

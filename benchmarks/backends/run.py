@@ -26,7 +26,7 @@ def agreement():
     with scratch_project() as project:
         shutil.copy(HERE / "models.py", project.folder)
         models = {"m": {"factory": "models.py:make"}}
-        project.write("torchgate.yaml", {"version": 2, "devices": DEVICES, "models": models})
+        project.write("torchgate.yaml", {"devices": DEVICES, "models": models})
         for case, ours, theirs, ratio in against_plain(project.folder, plain, TURNS):
             row(case.backend.name, f"{ours:.2f} ms", f"{theirs:.2f} ms", f"{ratio:.3f}")
             agrees &= abs(ratio - 1) <= 0.1

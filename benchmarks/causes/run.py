@@ -69,9 +69,7 @@ def stages():
 def buried():
     with scratch_project() as project:
         shutil.copy(HERE / "buried.py", project.folder)
-        project.write(
-            "torchgate.yaml", {"version": 1, "models": {"m": {"factory": "buried.py:make"}}}
-        )
+        project.write("torchgate.yaml", {"models": {"m": {"factory": "buried.py:make"}}})
         answers = explained(project, "m")
     heading("Stage", "Submodule", "Its script shows it", "Took")
     row(*answers)
@@ -85,7 +83,7 @@ def bisect():
     for culprit in random.Random(0).sample(range(1, 33), 10):
         with scratch_project() as project:
             devices, models = {"cpu": {"backends": "eager"}}, {"m": {"factory": "models.py:make"}}
-            project.write("torchgate.yaml", {"version": 1, "devices": devices, "models": models})
+            project.write("torchgate.yaml", {"devices": devices, "models": models})
             commits = []
             for number in range(33):
                 wasted = 3 if number >= culprit else 0
@@ -108,7 +106,7 @@ def page():
 
     with scratch_project() as project, sync_playwright() as playwright:
         devices, models = {"cpu": {"backends": "eager"}}, {"m": {"factory": "models.py:make"}}
-        project.write("torchgate.yaml", {"version": 1, "devices": devices, "models": models})
+        project.write("torchgate.yaml", {"devices": devices, "models": models})
         project.write("models.py", LAYERS.format(commit=0, wasted=0))
         project.torchgate("run", "--base", project.commit())
         run = read_results(project.folder / "torchgate-out")

@@ -13,7 +13,7 @@ from harness import heading, judged, row, run_parts, scratch_project
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 HERE = Path(__file__).parent
-EAGER = {"version": 2, "devices": {"cpu": {"backends": "eager"}}}
+EAGER = {"devices": {"cpu": {"backends": "eager"}}}
 OLDER_TRANSFORMERS = "4.57.6"
 PRETRAINED = ("distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2")
 

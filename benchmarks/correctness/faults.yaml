@@ -1,5 +1,4 @@
 # On torch 2.13.0, every case here must fail.
-version: 1
 devices:
   cpu:
     backends:

@@ -31,9 +31,7 @@ def gated(models, devices=None):
     with tempfile.TemporaryDirectory() as folder:
         spec = Path(folder, "spec.yaml")
         spec.write_text(
-            yaml.safe_dump(
-                {"version": 2, "models": models} | ({"devices": devices} if devices else {})
-            )
+            yaml.safe_dump({"models": models} | ({"devices": devices} if devices else {}))
         )
         subprocess.run([TORCHGATE, "run", spec, "--out", folder], capture_output=True, check=False)
         cases = json.loads(Path(folder, "results.json").read_text())["cases"]

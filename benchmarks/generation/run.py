@@ -13,7 +13,7 @@ TURNS = 25
 
 
 def write_spec(project, backend, models):
-    spec = {"version": 2, "devices": {"cpu": {"backends": backend}}, "models": models}
+    spec = {"devices": {"cpu": {"backends": backend}}, "models": models}
     project.write("torchgate.yaml", spec)
 
 

@@ -21,7 +21,7 @@ def start_up():
             models = {"m": {"factory": "models.py:make", "params": {"n": list(range(count))}}}
             devices = {DEVICE: {"backends": "eager"}}
             project.write("models.py", TRIVIAL)
-            project.write("torchgate.yaml", {"version": 2, "devices": devices, "models": models})
+            project.write("torchgate.yaml", {"devices": devices, "models": models})
             run = project.torchgate("run", "--jobs=1")
             assert run.exit_code == 0
             seconds[count] = run.seconds

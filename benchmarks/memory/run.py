@@ -31,7 +31,7 @@ def peak(layers, edit):
     model = {"factory": "models.py:stack", "params": {"layers": layers}}
     with scratch_project() as project:
         project.write("models.py", SOURCE)
-        project.write("torchgate.yaml", {"version": 2, "models": {"m": model}})
+        project.write("torchgate.yaml", {"models": {"m": model}})
         base = ["--base", project.commit()] if edit else []
         project.write("models.py", SOURCE.replace("EDIT = None", f"EDIT = {edit!r}"))
         command, most, start = [TORCHGATE, "run", *base], 0, time.monotonic()

@@ -66,7 +66,7 @@ def rates():
     with scratch_project() as project:
         quality = {"data": "m:data", "score": "m:score", "drop": f"{DROP:.0%}"}
         model = {"factory": "m:build", "checks": "correctness", "quality": quality}
-        project.write("torchgate.yaml", {"version": 2, "models": {"m": model}})
+        project.write("torchgate.yaml", {"models": {"m": model}})
         own = Project.load(str(project.folder / "torchgate.yaml"), None)
         evidence = plan_of(own, *own.spec.cases).evidence
     heading("Score", "True loss", "Blocked", "Too few examples", "Median examples", "Unpaired")

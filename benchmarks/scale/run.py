@@ -31,14 +31,14 @@ def twelve_models():
         for name in NAMES:
             project.write(f"{name}_model.py", f"from architectures import {name} as make\n")
         models = {name: {"factory": f"{name}_model.py:make"} for name in NAMES}
-        project.write("torchgate.yaml", {"version": 2, "models": models})
+        project.write("torchgate.yaml", {"models": models})
         yield project
 
 
 def eager_cases(project, source, count):
     project.write("models.py", source)
     model = {"factory": "models.py:make", "params": {"n": list(range(count))}}
-    spec = {"version": 1, "devices": {"cpu": {"backends": "eager"}}, "models": {"m": model}}
+    spec = {"devices": {"cpu": {"backends": "eager"}}, "models": {"m": model}}
     project.write("torchgate.yaml", spec)
 
 
@@ -147,9 +147,7 @@ def shards():
             "params": {"s": waits},
             "metrics": {"x": {"better": "lower"}},
         }
-        project.write(
-            "torchgate.yaml", {"version": 1, "baseline": "b.csv", "scripts": {"s": script}}
-        )
+        project.write("torchgate.yaml", {"baseline": "b.csv", "scripts": {"s": script}})
         project.torchgate("run")
         assert project.torchgate("accept").exit_code == 0
         times = [project.torchgate("run", f"--shard={i}/8").seconds for i in range(1, 9)]

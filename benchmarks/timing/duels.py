@@ -43,7 +43,7 @@ def write_spec(project, threads):
     device = {"threads": threads, "backends": ["eager", "inductor"]}
     models = {name: {"factory": f"models.py:{name}", "results": "ignore"} for name in MODELS}
     project.write("models.py", SOURCE)
-    project.write("torchgate.yaml", {"version": 2, "devices": {"cpu": device}, "models": models})
+    project.write("torchgate.yaml", {"devices": {"cpu": device}, "models": models})
     return Project.load(str(project.folder / "torchgate.yaml"), None)
 
 
@@ -64,7 +64,7 @@ def duels(threads):
                 [case] = own.spec.select((f"{model}/cpu/{backend}/*",))
                 plan = plan_of(own, case, *bases.of(case).side(case), **fields)
                 found = runner.measure(plan)
-                assert not found.failure and not found.duel.obstacle, found
+                assert not found.failure and not found.duel.no_base, found
                 return plan.evidence, found
 
             yield duel

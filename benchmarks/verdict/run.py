@@ -13,7 +13,7 @@ MODELS = ("minilm", "distilgpt2", "resnet50", "t5_small")
 def against_floor(project, name, device="cpu"):
     """Commits the models, and edits them. Returns the floor's seconds."""
     models = {name: {"factory": f"models.py:{name}"}}
-    project.write("torchgate.yaml", {"version": 2, "devices": {device: {}}, "models": models})
+    project.write("torchgate.yaml", {"devices": {device: {}}, "models": models})
     project.commit()
     source = (project.folder / "models.py").read_text()
     project.write("models.py", source.replace("LENGTH", "TOKENS") + "\n# A harmless change.\n")

@@ -24,7 +24,7 @@ def gate(groups, device="cpu"):
     }
     with scratch_project() as project:
         shutil.copy(HERE / "models.py", project.folder)
-        project.write("torchgate.yaml", {"version": 2, "devices": {device: {}}, "models": models})
+        project.write("torchgate.yaml", {"devices": {device: {}}, "models": models})
         project.torchgate("run")
         cases = sorted(project.cases(), key=lambda case: case["id"])
     heading("Under Inductor", "Verdict", "Error", "Seconds", "Findings")

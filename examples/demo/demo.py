@@ -11,7 +11,6 @@ TORCHGATE = Path(sys.executable).with_name("torchgate")
 HERE = Path(__file__).parent
 
 SPEC = """\
-version: 2
 devices: {cpu: {backends: [eager]}}
 models: {gpt: {factory: "models.py:gpt"}}
 """

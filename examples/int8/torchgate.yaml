@@ -1,4 +1,3 @@
-version: 2
 
 devices:
   cpu:

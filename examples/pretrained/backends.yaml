@@ -1,5 +1,4 @@
 # Needs `make setup-xla`, and transformers in both environments.
-version: 2
 
 devices:
   cpu:

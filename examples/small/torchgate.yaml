@@ -1,4 +1,3 @@
-version: 2
 baseline: baseline.csv
 
 models:

@@ -85,9 +85,9 @@ class SpecTests:
         """Those that belong to no case, such as a baseline that isn't there."""
         if not (run := self._run):
             return ""
-        others = (result for result in run.results if result.id not in self._ids)
+        others = (result for result in run.cases if result.id not in self._ids)
         found = (f"{r.id}: {finding.message}" for r in others for finding in r.blocking)
-        return for_log(lines(*run.gaps, *found))
+        return for_log(lines(*wording.problems_of_run(run), *found))
 
 
 class _SpecFile(pytest.File):

@@ -36,7 +36,7 @@ class RunResult:
         """A row for each case, with its verdict, its findings and its metrics."""
         import pandas  # slow to import
 
-        return pandas.DataFrame(map(_row, self._run.results))
+        return pandas.DataFrame(map(_row, self._run.cases))
 
 
 def run_spec(

@@ -1,17 +1,22 @@
-"""Each backend: where it can work, what it can show, and the stages that it goes through."""
+"""The table of backends: where each can work, what it can show, and the stages it goes through.
+
+It names code by text, so that the command can read it without importing torch.
+"""
 
 from typing import Any, NamedTuple
 
 DEVICES = ("cpu", "cuda", "xla", "mps", "xpu")
 
-_NATIVE = ("cpu", "cuda", "mps", "xpu")
-_COMPILE = ("mode", "fullgraph", "dynamic", "options")
+_NOT_XLA = ("cpu", "cuda", "mps", "xpu")
+_COMPILE_OPTIONS = ("mode", "fullgraph", "dynamic", "options")
 
 
 class Stage(NamedTuple):
-    """`trials` are backends that end with this stage, each with further options."""
+    """A step of a backend that a wrong result can be blamed on, such as Dynamo's capture."""
 
     name: str
+    # Backends that end with this stage, each with further options. If one of them has the fault
+    # too, no later stage is to blame. An empty name is the case's own backend.
     trials: tuple[tuple[str, dict[str, Any]], ...] = ()
 
 
@@ -27,25 +32,26 @@ class Traits(NamedTuple):
 
     @property
     def captures(self) -> bool:
+        """Whether Dynamo captures its graphs, so that they and their breaks can be counted."""
         return "fullgraph" in self.options
 
 
 _CAPTURE = Stage("Dynamo's capture", (("dynamo", {}),))
 _AUTOGRAD = Stage("AOTAutograd", (("aot_eager", {}),))
 _EXPORT = Stage("the exporter", (("export", {}),))
-_ONNX_EXPORT = _EXPORT._replace(
-    trials=tuple(("", {"evaluator": name}) for name in ("reference", "unoptimised"))
+_ONNX_EXPORT = Stage(
+    "the exporter", (("", {"evaluator": "reference"}), ("", {"evaluator": "unoptimised"}))
 )
 _INDUCTOR = Stage("Inductor")
 
 
 def _compiled(*stages: Stage, **traits: Any) -> Traits:
-    return Traits("compiled:Compiled", "compile", stages, _COMPILE)._replace(**traits)
+    return Traits("compiled:Compiled", "compile", stages, _COMPILE_OPTIONS)._replace(**traits)
 
 
 def _exported(code: str, options: tuple[str, ...], *stages: Stage, **traits: Any) -> Traits:
     script = code.partition(":")[0]
-    return Traits(code, script, stages, (*options, "keep"), _NATIVE, is_exported=True, **traits)
+    return Traits(code, script, stages, (*options, "keep"), _NOT_XLA, is_exported=True, **traits)
 
 
 def _registered(name: str, **traits: Any) -> Traits:
@@ -55,7 +61,7 @@ def _registered(name: str, **traits: Any) -> Traits:
 BACKENDS = {
     "eager": Traits("base:Candidate", "unchanged"),
     "inductor": _compiled(
-        _CAPTURE, _AUTOGRAD, _INDUCTOR, code="compiled:Inductor", devices=_NATIVE
+        _CAPTURE, _AUTOGRAD, _INDUCTOR, code="compiled:Inductor", devices=_NOT_XLA
     ),
     "export": _exported("export:Export", (), _EXPORT),
     "aotinductor": _exported(
@@ -64,7 +70,8 @@ BACKENDS = {
     "onnxruntime": _exported(
         "onnxruntime:OnnxRuntime",
         ("exporter", "opset", "providers"),
-        *(_ONNX_EXPORT, Stage("the runtime")),
+        _ONNX_EXPORT,
+        Stage("the runtime"),
         shows_memory=False,
         takes_onnx=True,
     ),
@@ -77,7 +84,7 @@ BACKENDS = {
 
 
 def traits(use: str) -> Traits:
-    """Any other name is a user's converter, or is registered with `torch.compile`."""
+    """Looks a backend up. One not in the table is a user's converter, or `torch.compile`'s."""
     if ":" in use:
         return Traits("converted:Converted", "converter", (Stage(f"`{use}`"),))
     return BACKENDS.get(use) or _registered(use)

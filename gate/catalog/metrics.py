@@ -1,4 +1,8 @@
-"""Each gated figure. Its thresholds, rule, baseline column and place in the reports follow."""
+"""The table of gated figures.
+
+From a metric's entry follow its thresholds in the spec, its rule, its column in the baseline and
+its place in the reports.
+"""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -14,7 +18,7 @@ class Scale(Enum):
 
 
 class Metric(NamedTuple):
-    """Lower is better."""
+    """A figure of which less is better."""
 
     name: str  # in `metrics`, and in the baseline
     label: str  # for events, in the singular
@@ -26,24 +30,23 @@ class Metric(NamedTuple):
     kind: Kind = Kind.METRIC
     is_portable: bool = True  # the same on every machine
     is_shown: bool = True  # beside a passing case, where it has no column of its own
-    since: int = 1  # the first spec version in which it blocks
 
     def spell(self, value: float) -> str:
         if self.scale is Scale.EVENTS:
             return count(int(value), self.label)
-        spell = {"GB": size, "FLOP": flops_text}.get(self.unit)
-        return (
-            spell(value)
-            if spell
-            else f"{significant(value, 6 if self.scale is Scale.AMOUNT else 3)} {self.unit}".strip()
-        )
+        if self.unit == "GB":
+            return size(value)
+        if self.unit == "FLOP":
+            return flops_text(value)
+        digits = 6 if self.scale is Scale.AMOUNT else 3  # a time is noisy after three
+        return f"{significant(value, digits)} {self.unit}".strip()
 
     @property
     def plural(self) -> str:
-        return self.label + "s" * (self.scale is Scale.EVENTS)
+        return f"{self.label}s" if self.scale is Scale.EVENTS else self.label
 
 
-# Those without `code` fall out of compiling and timing.
+# Those without `code` are measured anyway, while the model is compiled and timed.
 METRICS = (
     Metric("graph_breaks", "graph break", kind=Kind.GRAPH_BREAKS),
     Metric("recompiles", "recompile", budget="recompiles", kind=Kind.RECOMPILES),
@@ -72,11 +75,8 @@ METRICS = (
         code="graphs:count_graphs",
         budget="graphs",
         is_shown=False,
-        since=2,
     ),
-    Metric(
-        "host_reads", "host read", code="host_reads:count_host_reads", budget="host_reads", since=2
-    ),
+    Metric("host_reads", "host read", code="host_reads:count_host_reads", budget="host_reads"),
     Metric(
         "decoding_graphs",
         "decoding compilation",

@@ -1,4 +1,4 @@
-"""Each way to run a model. Its name is a `mode` in the spec."""
+"""The table of workloads, which are the ways to run a model. The spec calls them `mode`."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ class Traits(NamedTuple):
     runs_on_xla: bool = True
 
 
-INFERENCE, TRAINING, GENERATION = "inference", "training", "generation"
+INFERENCE = "inference"
+TRAINING = "training"
+GENERATION = "generation"
 
 WORKLOADS = {
     INFERENCE: Traits("base:Workload"),

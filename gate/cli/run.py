@@ -72,6 +72,6 @@ def _list_cases(invocation: Invocation) -> ExitCode:
         raise NoEvidenceError(spec.why_nothing_selected(invocation.only))
     for case in select_cases(own, invocation.only, invocation.shard)[0]:
         click.echo(for_log(case.id + (f"  (skipped: {case.skip})" if case.skip else "")))
-    for note in own.notes:
+    for note in (*own.notes, *map(str, spec.gaps)):
         click.echo(for_log(note), err=True)
     return ExitCode.PASSED

@@ -8,11 +8,12 @@ from ..errors import GitError, NoEvidenceError, NotAcceptableError
 from ..globs import is_selected
 from ..judge import decide, judge_case
 from ..protocol import new_outputs_name
-from ..records import CaseResult, Decision, Run, Status
+from ..records import CaseResult, Decision, ModelCase, Run, Status
 from ..repo.git import Repository
 from ..report.console import Console
 from ..spec import Spec
 from ..store.baseline import Baseline
+from ..store.migrations import FIRST_DIGEST
 from ..store.project import Criteria, Project
 from ..store.results import read_results
 from ..system.files import access, locked, write_bytes, write_text
@@ -75,7 +76,8 @@ def _accept(
 
 
 def _ignored_by_git(spec: Spec) -> list[str]:
-    files = [spec.baseline, *(spec.stored_outputs(c.id) for c in spec.cases if c.stored_outputs)]
+    models = [case for case in spec.cases if isinstance(case, ModelCase)]
+    files = [spec.baseline, *(spec.stored_outputs(c.id) for c in models if c.stored_outputs)]
     with suppress(GitError):
         repository = Repository.around(spec.folder)
         return [str(file) for file in files if file and file.exists() and repository.ignores(file)]
@@ -101,10 +103,17 @@ def _store_outputs(
             write_bytes(path, data)
 
 
+def _is_from(run: Run, spec: Spec) -> bool:
+    if run.spec_digest.startswith(FIRST_DIGEST):  # then only its cases can tell
+        ids = {result.id for result in run.cases if result.status is not Status.REMOVED}
+        return ids <= {case.id for case in spec.cases}
+    return run.spec_digest == spec.digest
+
+
 def _check_origin(run: Run, own: Project, out: Path) -> None:
     if not run.complete:
         problem = "was cut short"
-    elif run.spec_digest != own.spec.digest:
+    elif not _is_from(run, own.spec):
         problem = f"was made from another spec than {own.path}, or before its last edit"
     else:
         return

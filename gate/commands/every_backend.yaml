@@ -1,5 +1,4 @@
 # What `doctor` asks about where there is no spec.
-version: 1
 devices:
   cpu:
     backends:

@@ -11,7 +11,7 @@ from .. import limits
 from ..engine.workers.probe import probe
 from ..errors import FileAccessError, GitError, SelectionError
 from ..protocol import Task
-from ..records import DEFAULT_SPEC, Case, Description, Hub
+from ..records import DEFAULT_SPEC, Description, Hub, ModelCase
 from ..repo.git import Repository
 from ..report import starter
 from ..report.console import Console
@@ -106,7 +106,7 @@ def _describe(wish: Wish) -> Description:
     if wish.hub and (wish.params or wish.inputs):
         raise SelectionError("A model's id takes no --param or --input. Edit its factory.")
     params = {"arguments": wish.params, "inputs": wish.inputs}
-    case = Case.outside_a_spec(wish.model, factory=wish.model, params=params, hub=wish.hub)
+    case = ModelCase.outside_a_spec(wish.model, factory=wish.model, params=params, hub=wish.hub)
     launches = probe([case], Path.cwd(), wish.python, Task.DESCRIBE)
     with closing(launches):
         return next(launches).describe(f"`{wish.model}` can't be used", SelectionError)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import FileAccessError, NoEvidenceError, NotAcceptableError
 from ..judge.shards import reconcile
 from ..judge.suite import conclude
-from ..records import CiRun, Run
+from ..records import CiRun, Gap, Run
 from ..report.console import Console
 from ..store.journal import PER_CASE
 from ..store.reports import claim, publish
@@ -41,7 +41,7 @@ def merge_runs(
             first,
             invocation=invocation,
             complete=not gaps and all(run.complete for run in runs),
-            gaps=_once([*gaps, *(gap for run in runs for gap in run.gaps)]),
+            gaps=tuple(dict.fromkeys([*gaps, *(gap for run in runs for gap in run.gaps)])),
             cases=tuple(r for run in runs for r in run.cases),
             notes=_once(note for run in runs for note in run.notes),
             loosened=tuple(dict.fromkeys(item for run in runs for item in run.loosened)),
@@ -53,17 +53,17 @@ def merge_runs(
     return run
 
 
-def _read(folders: Sequence[str]) -> tuple[list[tuple[str, Run]], list[str]]:
+def _read(folders: Sequence[str]) -> tuple[list[tuple[str, Run]], list[Gap]]:
     found, gaps = [], []
     for folder in folders:
         try:
             found.append((folder, read_results(Path(folder))))
         except (NotAcceptableError, FileAccessError) as error:
             is_there = Path(folder, JSON).exists()
-            gaps.append(str(error) if is_there else f"`{folder}` holds no finished shard.")
+            gaps.append(Gap(str(error) if is_there else f"`{folder}` holds no finished shard"))
     if not found:
         raise NoEvidenceError(
-            "\n".join([*gaps, "There is no shard to merge. See their jobs' logs."])
+            "\n".join([*map(str, gaps), "There is no shard to merge. See their jobs' logs."])
         )
     return found, gaps
 

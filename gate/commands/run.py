@@ -13,7 +13,20 @@ from ..engine.workers.environment import base_python_for, installed_packages, py
 from ..errors import FileAccessError, GateError
 from ..judge.shards import split
 from ..judge.suite import conclude
-from ..records import RESULTS_FORMAT, Case, Check, FailOn, Invocation, Run, Shard, Status, Verdict
+from ..records import (
+    RESULTS_FORMAT,
+    Case,
+    Check,
+    FailOn,
+    Gap,
+    Invocation,
+    ModelCase,
+    Run,
+    ScriptCase,
+    Shard,
+    Status,
+    Verdict,
+)
 from ..repo.base import Base, NoEarlierRelease, check_out
 from ..repo.history import with_history
 from ..repo.identity import identify
@@ -27,13 +40,13 @@ from ..units import count
 from .session import Session
 
 
-def run_gate(invocation: Invocation, console: Console, lacks: Sequence[str] = ()) -> Run:
-    """`lacks` is what the caller was asked for, but could not do."""
+def run_gate(invocation: Invocation, console: Console, gaps: Sequence[Gap] = ()) -> Run:
+    """`gaps` is what the caller was asked for, but could not do."""
     out = Path(invocation.out)
     deadline = invocation.time_limit and time.monotonic() + invocation.time_limit
     make_ignored_folder(out)
     with locked(out):
-        run = conclude(_gather(open_project(invocation), invocation, console, [*lacks], deadline))
+        run = conclude(_gather(open_project(invocation), invocation, console, [*gaps], deadline))
         publish(run, out)
     console.show_run(run)
     return run
@@ -65,7 +78,7 @@ def select_cases(
 
 
 def _gather(
-    own: Project, invocation: Invocation, console: Console, lacks: list[str], deadline: float | None
+    own: Project, invocation: Invocation, console: Console, gaps: list[Gap], deadline: float | None
 ) -> Run:
     options = Options(
         Path(invocation.out),
@@ -82,24 +95,23 @@ def _gather(
             bases = stack.enter_context(check_out(ref, own, options.written, tags)) if ref else None
         except NoEarlierRelease as absence:
             bases = None
-            (notes if absence.is_first else lacks).append(f"No duel was run, since {absence}")
+            if absence.is_first:
+                notes.append(f"No duel was run, since {absence}")
+            else:
+                gaps.append(Gap(f"No duel was run, since {absence}"))
         base = bases.usual if bases else None
         reference = _reference(own, base if invocation.base_baseline else None)
         criteria = Criteria(own, reference, _count_timed(own, invocation.only), invocation.fail_on)
         session = Session(criteria, bases, options, invocation.changed)
         how = digest(base and base.commit, invocation.base_baseline, invocation.changed)
         origin = Origin(own.spec.digest, digest(code), how, _packages(own, options))
-        journal = Journal(options.out, origin, own.spec, invocation.resume)
+        journal = Journal.open(options.out, origin, own.spec, invocation.resume)
 
-        lacks += _lacks(criteria, invocation, base)
         notes += session.notes()
         if invocation.resume and not journal.is_resumed:
             notes.append("There was no run to resume, so every case runs.")
         if invocation.changed and not base:
             notes.append("Without a base, no case can be shown to be unchanged, so every one runs.")
-        if own.spec.version < 2:
-            notes += [f"{lack} This blocks with `version: 2` in the spec." for lack in lacks]
-            lacks = []
         for note in notes:
             console.warn(note)
         results = session.judge(cases, journal, console, deadline)
@@ -118,7 +130,12 @@ def _gather(
         invocation=invocation,
         spec_digest=own.spec.digest,
         complete=all(result.status is not Status.NOT_RUN for result in results),
-        gaps=(*lacks, *_gaps(criteria, invocation, base), *_cut_short(len(unfinished), is_late)),
+        gaps=(
+            *gaps,
+            *own.spec.gaps,
+            *_gaps(criteria, invocation, base),
+            *_cut_short(len(unfinished), is_late),
+        ),
         cases=(*with_history(results, own.spec), *orphans),
         timed_cases=criteria.timed_cases,
         base_commit=base.commit if base else None,
@@ -141,9 +158,15 @@ def _packages(own: Project, options: Options) -> str:
 
 def _count_timed(own: Project, only: tuple[str, ...]) -> int:
     """In all shards together, since one false alarm in any of them blocks."""
-    cases = (case for case in own.spec.select(only) if not case.skip)
-    timed = (case for case in cases if Check.PERFORMANCE in case.checks)
-    return sum(len(c.script_metrics) or 1 + len(WORKLOADS[c.mode].series) for c in timed) or 1
+    figures = 0
+    for case in own.spec.select(only):
+        if case.skip or Check.PERFORMANCE not in case.checks:
+            continue
+        if isinstance(case, ScriptCase):
+            figures += len(case.metrics)
+        elif isinstance(case, ModelCase):
+            figures += 1 + len(WORKLOADS[case.mode].series)
+    return max(figures, 1)
 
 
 def _reference(own: Project, base: Base | None) -> Project:
@@ -154,30 +177,29 @@ def _reference(own: Project, base: Base | None) -> Project:
     return replace(own, spec=spec, baseline=before.baseline)
 
 
-def _lacks(criteria: Criteria, invocation: Invocation, base: Base | None) -> Iterator[str]:
-    """What the run as a whole was asked for, and can't do."""
-    own = criteria.own
+def _gaps(criteria: Criteria, invocation: Invocation, base: Base | None) -> Iterator[Gap]:
+    """Yields what the run as a whole was asked for, and can't do."""
+    own, spec = criteria.own, criteria.reference.spec
     if invocation.base_baseline and criteria.reference is own and base:
-        yield "The base has no baseline, so this tree's own baseline was used."
-    for pattern in invocation.only if own.spec.select(invocation.only) else ():
-        if not own.spec.select((pattern,)):
-            yield f"`--only {pattern}` matches no case."
+        yield Gap("The base has no baseline, so this tree's own baseline was used")
+    if spec.select(invocation.only):
+        for pattern in invocation.only:
+            if not spec.select((pattern,)):
+                yield Gap(f"`--only {pattern}` matches no case")
+    else:
+        yield Gap(spec.why_nothing_selected(invocation.only))
     # A workflow has one set of inputs for all its events, and some bring no change to judge.
     if FailOn.LOOSENED in invocation.fail_on and not invocation.base and not invocation.ci:
-        yield "Without a base, nothing can show whether the spec or baseline was loosened."
-
-
-def _gaps(criteria: Criteria, invocation: Invocation, base: Base | None) -> Iterator[str]:
-    spec = criteria.reference.spec
-    if not spec.select(invocation.only):
-        yield spec.why_nothing_selected(invocation.only)
+        yield Gap("Without a base, nothing can show whether the spec or baseline was loosened")
     if spec.baseline and not criteria.reference.baseline:
-        yield f"The baseline `{spec.baseline}` isn't there yet. `torchgate accept` writes it."
+        cause = f"The baseline `{spec.baseline}` isn't there yet"
+        yield Gap(cause, "`torchgate accept` writes it.")
     if base and base.fault and (FailOn.LOOSENED in invocation.fail_on or invocation.base_baseline):
-        yield f"The base's spec and baseline are needed, but {base.fault}"
+        yield Gap(f"The base's spec and baseline are needed, but {base.fault}")
 
 
-def _cut_short(unfinished: int, is_late: bool) -> Iterator[str]:
+def _cut_short(unfinished: int, is_late: bool) -> Iterator[Gap]:
     if unfinished:
         cause = "ran out of its time limit" if is_late else "was interrupted"
-        yield f"The run {cause} with {count(unfinished, 'case')} to go. `--resume` runs the rest."
+        remedy = "`--resume` runs the rest."
+        yield Gap(f"The run {cause} with {count(unfinished, 'case')} to go", remedy)

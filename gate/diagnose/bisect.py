@@ -9,9 +9,9 @@ from pathlib import Path
 from ..engine.plan import Options, Plan, Rule
 from ..engine.runner import Runner, open_runner
 from ..errors import NoEvidenceError
-from ..judge import Evidence
+from ..judge import Evidence, estimates, evidence_for
 from ..protocol import new_outputs_name
-from ..records import SPEC_VERSION, Case, Check, Duel, Failure, Kind, Measurement, Results, Status
+from ..records import Case, Check, Duel, Failure, Kind, Measurement, ModelCase, Results, Status
 from ..repo.base import Side, check_out
 from ..repo.git import Repository
 from ..report.console import Console
@@ -73,7 +73,9 @@ def _search(commits: list[str], is_bad: Callable[[str], bool | None]) -> list[st
 class _Trials:
     def __init__(self, case: Case, own: Project, out: Path, runner: Runner) -> None:
         self._case, self._own, self._out, self._runner = case, own, out, runner
-        self._outputs = out / "good.npz" if case.stored_outputs else None
+        self._outputs = (
+            out / "good.npz" if isinstance(case, ModelCase) and case.stored_outputs else None
+        )
 
     def symptom(self, good: str, bad: str) -> Symptom:
         if failure := self._measure(good).measurement.failure:
@@ -107,22 +109,24 @@ class _Trials:
         self, commit: str, against: str | None = None, rule: Rule = lambda _: None
     ) -> Evidence:
         """With no baseline, so that only the other commit is the measure."""
-        evidence = Evidence(
-            replace(self._case, version=SPEC_VERSION), Measurement(), rows=None, today=date.min
-        )
+        evidence = evidence_for(self._case, Measurement(), rows=None, today=date.min)
         with ExitStack() as checkouts:
             head, absence = self._side(commit, checkouts)
             if not head:
-                obstacle = (absence.obstacle or "").replace("the base", "this commit")
-                cause = "it has no such case" if absence.is_new else obstacle
+                assert absence.no_base
+                cause = absence.no_base.cause.replace("the base", "this commit")
+                if absence.no_base.is_expected:
+                    cause = "it has no such case"
                 return replace(
                     evidence, measurement=Measurement(failure=Failure(Status.NOT_RUN, cause))
                 )
             is_timed = Check.PERFORMANCE in self._case.checks or self._case.compares_results
             base, duel = self._side(against, checkouts) if against and is_timed else (None, None)
+            if isinstance(head.case, ModelCase):
+                head = replace(head, case=replace(head.case, stored_outputs=bool(self._outputs)))
             plan = Plan(
                 evidence,
-                replace(head, case=replace(head.case, stored_outputs=bool(self._outputs))),
+                head,
                 base,
                 duel,
                 stored_outputs=self._outputs,
@@ -139,9 +143,9 @@ class _Trials:
 def _gist(evidence: Evidence) -> str:
     if failure := evidence.measurement.failure:
         return f": {failure.status}: {failure.cause:.100}"
-    if (duel := evidence.measurement.duel) and duel.obstacle:
-        return f": {duel.obstacle}"
-    ratio = evidence.duel_ratio
+    if (duel := evidence.measurement.duel) and duel.no_base:
+        return f": {duel.no_base.cause}"
+    ratio = estimates.duel_ratio(evidence.measurement, evidence.timed_cases)
     gist = f": {ratio.value:.3f}x [{ratio.low:.2f}, {ratio.high:.2f}]" if ratio else ""
     if duel and duel.results and duel.results.answer is not Results.IDENTICAL:
         gist += f"{',' if gist else ':'} results: {duel.results.answer}"

@@ -16,10 +16,11 @@ from ..engine.workers.environment import script_variables
 from ..engine.workers.launch import Launch
 from ..engine.workers.logs import log_name, tail
 from ..errors import NoEvidenceError, SelectionError
+from ..judge import ModelEvidence
 from ..judge.rules import results
 from ..judge.rules.status import with_distance
 from ..protocol import Task, artifact_folder
-from ..records import Case, Description, Failure, Measurement, Status, Submodule
+from ..records import Description, Failure, Measurement, ModelCase, Status, Submodule
 from ..repo.base import Side, check_out
 from ..repo.installed import SourceTree
 from ..report.console import Console
@@ -37,7 +38,7 @@ def explain_case(
 ) -> bool:
     """Whether the case passes its checks. If so, its time is what gets explained."""
     case = own.spec.find_one(pattern)
-    if case.is_script:
+    if not isinstance(case, ModelCase):
         raise SelectionError(f"`{case.id}` is a script, which can't be looked into. Try `bisect`.")
     make_ignored_folder(options.out)
     folder = options.out / "explain" / slug(case.id)
@@ -62,8 +63,8 @@ def explain_case(
             )
             return False
         if not (failure := found.failure):
-            if plan.duel and not base:
-                raise NoEvidenceError(f"It passes its checks, and {plan.duel.obstacle}.")
+            if plan.duel and plan.duel.no_base:
+                raise NoEvidenceError(f"It passes its checks, and {plan.duel.no_base.cause}.")
             is_compared = base and case.compares_results
             is_red = base and is_compared and _explain_results(plan, found, head, base, console)
             _explain_time(head, base, folder, console)
@@ -91,13 +92,14 @@ def _explain_results(
     """Whether that blocks."""
     assert plan.duel
     duel = Comparisons(head.servers.machine).add_to(plan.duel, found, head, base)
-    if not duel.results:
-        raise NoEvidenceError(f"Its results can't be compared with the base's: {duel.uncompared}.")
+    if duel.no_results:
+        raise NoEvidenceError(f"Its results can't be compared with the base's: {duel.no_results}")
+    assert duel.results and isinstance(plan.evidence, ModelEvidence)
     console.tell(f"\nAgainst the base: {duel.results.answer}")
     findings = list(results.findings(replace(plan.evidence, measurement=replace(found, duel=duel))))
     for finding in findings:
         console.tell(lines(finding.message, textwrap.indent(finding.detail, "  ")))
-    return any(f.blocking and f.since <= plan.head.case.version for f in findings)
+    return any(finding.blocking for finding in findings)
 
 
 def _explain_fault(head: Launch, failure: Failure, folder: Path, console: Console) -> None:
@@ -147,7 +149,7 @@ def _smallest_faulty_part(
 
 def _write_script(head: Launch, focus: str | None, failure: Failure, folder: Path) -> bool:
     """Whether it shows the fault."""
-    case: Case = replace(head.job.case, focus=focus)
+    case = replace(head.job.case, focus=focus)
     description = _submodules(head, focus)
     script = render_reproducer(case, description, Path(head.job.folder), folder.resolve())
     write_text(folder / _SCRIPT, script)

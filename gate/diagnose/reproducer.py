@@ -6,11 +6,13 @@ from pathlib import Path
 
 from ..catalog.backends import traits
 from ..catalog.workloads import TRAINING
-from ..records import Case, Description, DType
+from ..records import Description, DType, ModelCase
 from ..report.templates import Code, render
 
 
-def render_reproducer(case: Case, description: Description, spec_folder: Path, folder: Path) -> str:
+def render_reproducer(
+    case: ModelCase, description: Description, spec_folder: Path, folder: Path
+) -> str:
     """Its paths are relative to `folder`, where it and its inputs lie."""
     kind, device = traits(case.backend.use), case.device
     is_functional = case.backend.options.get("functional")
@@ -38,7 +40,7 @@ def render_reproducer(case: Case, description: Description, spec_folder: Path, f
     )
 
 
-def _conversion(case: Case) -> str:
+def _conversion(case: ModelCase) -> str:
     use, options = case.backend.use, case.backend.options
     arguments = {key: value for key, value in options.items() if key in traits(use).options}
     arguments |= {"dynamic": True} if case.dynamic and not case.focus else {}

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from ..catalog.metrics import COUNTS
-from ..judge import judge_case, next_sampling
-from ..judge.evidence import Evidence
-from ..judge.rules import creep, duel, results
+from ..judge import Evidence, ModelEvidence, estimates, judge_case, next_sampling
+from ..judge.rules import duel, overheads, results
+from ..judge.sampling import is_undecided
 from ..records import Check, Effect, Kind, Sampling, Status
 
 _OF_RESULTS = (Kind.STORED_OUTPUTS, Kind.CONTRACT, Kind.RESULTS)
@@ -42,30 +42,30 @@ class Symptom:
         if self.kind is Kind.STORED_OUTPUTS:
             stored = measurement.stored_outputs
             return bool(stored.change) if stored else None
-        if measurement.failure or not measurement.duel or measurement.duel.obstacle:
+        if measurement.failure or not measurement.base:
             return None
         if self.kind:
             return any(f.kind is self.kind for f in judge_case(evidence).having(Effect.BLOCKS))
-        ratio = evidence.duel_ratio
+        ratio = estimates.duel_ratio(measurement, evidence.timed_cases)
         return ratio.value > math.sqrt(self.ratio or 1) if ratio else None
 
     def sampling(self, evidence: Evidence) -> Sampling | None:
         """A commit is as fast as the good one or as slow as the bad, and need only tell which."""
         if not self.ratio:
             return _duel_until(evidence, None)
-        ratio = evidence.duel_ratio
+        ratio = estimates.duel_ratio(evidence.measurement, evidence.timed_cases)
         return _duel_until(evidence, bool(ratio and (ratio.low > 1) != (ratio.high < self.ratio)))
 
 
 def full_duel(evidence: Evidence) -> Sampling | None:
-    return _duel_until(evidence, duel.is_settled(evidence))
+    return _duel_until(evidence, isinstance(evidence, ModelEvidence) and duel.is_settled(evidence))
 
 
 def _duel_until(evidence: Evidence, is_clear: bool | None) -> Sampling | None:
     """None wants no pair at all. A script's runs are all the evidence that it has."""
-    if evidence.measurement.printed:
+    if not isinstance(evidence, ModelEvidence):
         return next_sampling(evidence)
-    if any(finding.effect is Effect.UNDECIDED for finding in creep.load_time(evidence)):
+    if is_undecided(overheads.load_time(evidence)):
         return Sampling.LOAD_TIME
     if Check.PERFORMANCE not in evidence.case.checks or results.have_changed(evidence):
         return None

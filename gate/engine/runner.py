@@ -11,9 +11,19 @@ from pathlib import Path
 from typing import IO
 
 from ..judge import judge_case
-from ..judge.rules.results import is_first_signature
-from ..protocol import Job, Task
-from ..records import Case, Check, Failure, Measurement, Status, Verdict
+from ..judge.signatures import is_first_form
+from ..protocol import Job, Sources, Task
+from ..records import (
+    Case,
+    Check,
+    Failure,
+    Measurement,
+    ModelCase,
+    ScriptCase,
+    Status,
+    Topic,
+    Verdict,
+)
 from ..repo.ignored import noting_writes
 from ..spec import Spec
 from ..system.files import scratch_folder, slug
@@ -27,8 +37,8 @@ from .models.results import Comparisons
 from .models.sampler import ModelSampler
 from .models.stages import find_culprit, is_backends_fault
 from .plan import Options, Plan
-from .provenance import with_usage
-from .scripts.sampler import ScriptSampler
+from .provenance import Tree, with_usage
+from .scripts.sampler import ScriptSampler, ScriptSide
 from .workers import memory_guard
 from .workers.environment import base_python_for, python_for
 from .workers.launch import Launch
@@ -126,32 +136,59 @@ class Runner:
                 measurement = Measurement(failure=Failure(Status.SKIPPED, case.skip))
             else:
                 temp = Path(tempfile.mkdtemp(dir=self._scratch))
-                head, base = self._launches(plan, temp, log, card)
-                measurement = _unchanged(plan, head, base) or self._sample(plan, head, base)
+                measure = (
+                    self._measure_script if isinstance(case, ScriptCase) else self._measure_model
+                )
+                measurement = measure(plan, temp, log, card)
                 shutil.rmtree(temp, ignore_errors=True)
             failure, seconds = measurement.failure, self._machine.clock() - start
             outcome = f"{failure.status}: {failure.cause}" if failure else Status.PASS
             log.write(f"torchgate: {case.id}: {outcome}\n".encode(errors="backslashreplace"))
         return masked(replace(measurement, seconds=seconds, log=log_name(case.id)))
 
-    def _sample(self, plan: Plan, head: Launch, base: Launch | None) -> Measurement:
+    def _measure_model(
+        self, plan: Plan, temp: Path, log: IO[bytes], card: str | None
+    ) -> Measurement:
+        head, base = self._launches(plan, temp, log, card)
+        if unchanged := _unchanged(plan, head, base):
+            return unchanged
+        found = self._sample(plan, ModelSampler(head, base, self._comparisons))
+        return _with_causes(found, plan, head)
+
+    def _measure_script(
+        self, plan: Plan, temp: Path, log: IO[bytes], card: str | None
+    ) -> Measurement:
+        case, (python, base_python) = plan.head.case, self._pythons(plan.head.case)
+        assert isinstance(case, ScriptCase)
+        tree = Tree(str(plan.head.folder), str(temp / "head"), _own_sources(plan), plan.head.code)
+        head, base = ScriptSide(case, python, tree, card), None
+        if other := plan.base:
+            assert isinstance(other.case, ScriptCase)
+            tree = Tree(str(other.folder), str(temp / "base"), other.sources, other.code)
+            base = ScriptSide(other.case, base_python, tree, card)
+        return self._sample(plan, ScriptSampler(head, base, self._servers, log))
+
+    def _pythons(self, case: Case) -> tuple[str, str]:
+        """Returns this tree's Python and the base's."""
+        options = self._options
+        return (
+            python_for(case.device, self._folder, options.python),
+            base_python_for(case.device, self._folder, options.python, options.base_python),
+        )
+
+    def _sample(self, plan: Plan, sampler: ModelSampler | ScriptSampler) -> Measurement:
         """Runs each side once, and then takes samples for as long as the judge is in doubt."""
-        duel = plan.duel
-        if duel and base and base.python != head.python:
+        duel, (python, base_python) = plan.duel, self._pythons(plan.head.case)
+        if duel and python != base_python:
             duel = replace(duel, unseen=())
-        with closing(self._sampler(head, base)) as sampler:
-            sampler.start(duel, self._has_spare_core(head.job.case))
+        with closing(sampler):
+            sampler.start(duel, self._has_spare_core(plan.head.case))
             self._largest_peak = max(self._largest_peak, sampler.peak_resident)
             while not (found := sampler.measurement).failure:
                 if not (wanted := plan.rule(replace(plan.evidence, measurement=found))):
                     break
                 sampler.sample(wanted)
-        return _with_causes(found, plan, head)
-
-    def _sampler(self, head: Launch, base: Launch | None) -> ModelSampler | ScriptSampler:
-        if head.job.case.is_script:
-            return ScriptSampler(head, base)
-        return ModelSampler(head, base, self._comparisons)
+        return found
 
     def _has_spare_core(self, case: Case) -> bool:
         """`--jobs 1` promises that no two workers run at once."""
@@ -163,7 +200,9 @@ class Runner:
         self, plan: Plan, temp: Path, log: IO[bytes], card: str | None
     ) -> tuple[Launch, Launch | None]:
         side, case, options = plan.head, plan.head.case, self._options
-        shared = plan.base.sources if plan.base else None
+        assert isinstance(case, ModelCase)
+        acceptances = [item for row in plan.evidence.own_rows for item in row.acceptances]
+        signatures = [item.value for item in acceptances if item.topic is Topic.RESULTS]
         # A budget for the compile time is about a cold one.
         kernels = case.thresholds.compile_seconds is None and options.compile_cache
         job = Job(
@@ -173,29 +212,35 @@ class Runner:
             cache=str(temp / "head"),
             out=str(options.out.absolute()),
             stored_outputs=str(plan.stored_outputs.absolute()) if plan.stored_outputs else None,
-            sources=side.sources or (shared and replace(shared, tree=shared.head)),
+            sources=_own_sources(plan),
             pauses=None if card else str(self._machine.pauses),
             card=card,
-            has_first_signature=any(map(is_first_signature, plan.evidence.signatures)),
+            has_first_signature=any(map(is_first_form, signatures)),
             kernels=str(Path(kernels, slug(case.id)).absolute()) if kernels else None,
         )
-        python = python_for(case.device, self._folder, options.python)
+        python, base_python = self._pythons(case)
         if case.thresholds.compile_seconds is None:
             job = replace(job, shared_cache=str(temp / "shared"))
         family = f"{case.factory} {case.device.name} {case.backend.use} {side.folder}"
         head = Launch(self._servers, python, job, log, family, side.code)
         if not plan.base:
             return head, None
-        python = base_python_for(case.device, self._folder, options.python, options.base_python)
-        return head, replace(head, python=python, code=plan.base.code).doing(
+        return head, replace(head, python=base_python, code=plan.base.code).doing(
             task=Task.COUNT,
             times_eager=False,
             case=plan.base.case,
             folder=str(plan.base.folder),
             cache=str(temp / "base"),
-            sources=shared,
-            shared_cache=job.shared_cache if python == head.python else None,
+            sources=plan.base.sources,
+            shared_cache=job.shared_cache if base_python == python else None,
         )
+
+
+def _own_sources(plan: Plan) -> Sources | None:
+    """Returns where this tree's side must take its code from, if there are two trees."""
+    if plan.head.sources or not plan.base or not plan.base.sources:
+        return plan.head.sources
+    return replace(plan.base.sources, tree=plan.base.sources.head)
 
 
 def _unchanged(plan: Plan, head: Launch, base: Launch | None) -> Measurement | None:
@@ -203,7 +248,7 @@ def _unchanged(plan: Plan, head: Launch, base: Launch | None) -> Measurement | N
     if not plan.changes or not plan.changes.may_skip(case := plan.head.case):
         return None
     report = _trace(head)
-    found, usage = with_usage(report.measurement, head, report.usage), report.usage
+    found, usage = with_usage(report.measurement, head.tree, report.usage), report.usage
     if (
         found.failure
         or found.gaps
@@ -226,7 +271,7 @@ def _trace(launch: Launch) -> Report:
 
 def _with_causes(found: Measurement, plan: Plan, head: Launch) -> Measurement:
     """What helps to understand a failure: the log, the exported model and the faulty stage."""
-    case, failure = plan.head.case, found.failure
+    case, failure = head.job.case, found.failure
     if failure or case.backend.options.get("keep"):
         log_tail = tail(head.log) if failure else ""
         found = replace(found, artifact=keep_artifact(head.job), log_tail=log_tail)

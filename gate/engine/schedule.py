@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ..records import Case
+from ..records import Case, ModelCase
 from ..system.host import usable_cores
 from .machine import Cancelled, MachineLock
 
@@ -22,14 +22,18 @@ def is_on_cpu(case: Case) -> bool:
 
 def needs_the_machine(case: Case) -> bool:
     """It is on another device, or takes times that we can't clear the machine for."""
+    if not isinstance(case, ModelCase):
+        return True
     is_tuned = "autotune" in str(case.backend.options)
     has_budget = case.thresholds.compile_seconds is not None
-    return not is_on_cpu(case) or case.is_script or is_tuned or has_budget
+    return not is_on_cpu(case) or is_tuned or has_budget
 
 
 def shares_cards(case: Case) -> bool:
     """Whether it can run beside cases on other cards."""
-    return case.device.name == "cuda" and not case.is_script and not case.thresholds.compile_seconds
+    if not isinstance(case, ModelCase):
+        return False
+    return case.device.name == "cuda" and not case.thresholds.compile_seconds
 
 
 def usual_jobs(cases: Sequence[Case]) -> int:

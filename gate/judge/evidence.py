@@ -1,33 +1,48 @@
-"""All that a case is judged on."""
+"""All that one case is judged on: its settings, its measurement and its baseline rows."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..catalog.metrics import SERIES, Metric
-from ..records import Case, Change, FailOn, Measurement, Metrics, Row, Status
-from ..stats import Estimate, answer
-from . import figures
+from ..records import (
+    Acceptance,
+    Case,
+    Change,
+    FailOn,
+    Measurement,
+    Metrics,
+    ModelCase,
+    ResultsChange,
+    Row,
+    ScriptCase,
+    Status,
+    Topic,
+)
+from ..stats import Estimate, Figure, Outcome, answer
+from . import estimates
 
 
 class Target(NamedTuple):
-    """An earlier figure, and who had it."""
+    """An earlier value of a count, which this run must not exceed."""
 
     value: float
-    source: str
-    torch: str
+    source: str  # "baseline" or "base"
+    torch: str  # the version that it was measured with
 
 
 class Contest(NamedTuple):
-    """One figure in a duel."""
+    """One time that a duel compares, as the ratio of this tree's to the base's."""
 
     label: str
-    series: str
     ratio: Estimate
     answer: Change
+    series: str = ""  # the metric's name, for a part of an iteration such as the time per token
+    is_total: bool = False  # of all iterations together, rather than of the typical one
 
 
 @dataclass(frozen=True)
@@ -36,166 +51,191 @@ class Evidence:
     measurement: Measurement
     rows: Sequence[Row] | None  # the case's, from all machines; None if the spec has no baseline
     today: date
-    timed_cases: int = 1  # in the whole run
-    own_rows: Sequence[Row] = ()  # from this tree's baseline, which holds what was accepted
+    timed_cases: int = 1  # how many noisy figures the whole run judges
+    # This tree's rows, which hold its acceptances. With `--base-baseline`, `rows` are the base's.
+    own_rows: Sequence[Row] = ()
     fail_on: Sequence[FailOn] = ()
     feeds_geomean: bool = False
 
     @cached_property
     def metrics(self) -> Metrics:
-        return figures.summarise(self.measurement, self.timed_cases)
+        return estimates.summarise(self.measurement, self.timed_cases)
+
+    @property
+    def change(self) -> ResultsChange | None:
+        """How the results compare with the base's, if they were compared."""
+        return self.measurement.duel.results if self.measurement.duel else None
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether the user asked that anything undecided should block."""
+        return self.case.blocks_when_inconclusive or FailOn.INCONCLUSIVE in self.fail_on
+
+    def accepted(self, topic: Topic) -> list[Acceptance]:
+        """Returns the acceptances that hold, from any machine's row.
+
+        One that the base's baseline has too was for an earlier change, and has lapsed.
+        """
+        duel = self.measurement.duel
+        if not duel:
+            return []
+        return [
+            acceptance
+            for row in self.own_rows
+            for acceptance in row.acceptances
+            if acceptance.topic is topic and acceptance.mark not in duel.marks
+        ]
+
+    def accepted_amount(self, topic: Topic) -> float | None:
+        """Returns the most that was accepted of a figure, such as a slowdown."""
+        amounts = []
+        for acceptance in self.accepted(topic) if self.measurement.base else ():
+            try:
+                amounts.append(float(acceptance.value))
+            except ValueError:  # a cell that was damaged by hand accepts nothing
+                continue
+        return max(filter(math.isfinite, amounts), default=None)
+
+    @cached_property
+    def own_row(self) -> Row | None:
+        """The baseline's row from this kind of machine."""
+        environment = self.measurement.environment
+        for row in self.rows or ():
+            if environment and row.machine == environment.machine:
+                return row
+        return None
+
+    @property
+    def stored(self) -> Metrics:
+        """The baseline's figures from this kind of machine."""
+        return self.own_row.metrics if self.own_row else Metrics()
+
+    @property
+    def portable_rows(self) -> Sequence[Row]:
+        """The rows for figures that hold on any machine: this machine's, or else all others'."""
+        if self.own_row:
+            return [self.own_row]
+        return self.rows or ()
+
+    @property
+    def stored_status(self) -> Status | None:
+        statuses = [row.status for row in self.portable_rows]
+        if Status.PASS in statuses:
+            return Status.PASS
+        return statuses[0] if statuses else None
+
+
+@dataclass(frozen=True)
+class ScriptEvidence(Evidence):
+    case: ScriptCase
+
+
+@dataclass(frozen=True)
+class ModelEvidence(Evidence):
+    case: ModelCase
 
     @cached_property
     def speedup(self) -> Estimate | None:
         if self.case.is_own_reference:
             return None
-        return figures.speedup(self.measurement, self.timed_cases)
+        return estimates.speedup(self.measurement, self.timed_cases)
 
     @cached_property
     def duel_ratio(self) -> Estimate | None:
-        return figures.duel_ratio(self.measurement, self.timed_cases)
+        return estimates.duel_ratio(self.measurement, self.timed_cases)
 
     @cached_property
-    def duels(self) -> list[Contest]:
-        """The typical iteration first."""
-        measurement, cases, limit = (
-            self.measurement,
-            self.timed_cases,
-            self.case.thresholds.slowdown,
-        )
-        if not (typical := self.duel_ratio) or not (
-            total := figures.total_ratio(measurement, cases)
-        ):
+    def contests(self) -> list[Contest]:
+        """The times that the duel compares, with the typical iteration's first."""
+        typical = self.duel_ratio
+        total = estimates.total_ratio(self.measurement, self.timed_cases)
+        if not typical or not total:
             return []
-        found = [Contest("time", "", typical, answer(typical, limit))]
-        # A total is noisier, so it only speaks where it tells more than the typical iteration.
-        if total.value > 1 + limit and found[0].answer is not Change.SLOWER:
-            is_slower = total.sure_low > 1 + limit
-            found.append(
-                Contest(
-                    "total time", "", total, Change.SLOWER if is_slower else Change.INCONCLUSIVE
-                )
-            )
+        slowdown = self.case.thresholds.slowdown
+        contests = [Contest("time", typical, answer(typical, slowdown))]
+        # A total is noisier, so it only counts where it tells more than the typical iteration.
+        if total.value > 1 + slowdown and contests[0].answer is not Change.SLOWER:
+            is_slower = Figure(total, 1 + slowdown).outcome is Outcome.MISSED
+            change = Change.SLOWER if is_slower else Change.INCONCLUSIVE
+            contests.append(Contest("total time", total, change, is_total=True))
         for metric in SERIES:
-            if ratio := figures.duel_ratio(measurement, cases, metric.name):
-                found.append(Contest(metric.label, metric.name, ratio, answer(ratio, limit)))
-        return found
+            if ratio := estimates.duel_ratio(self.measurement, self.timed_cases, metric.name):
+                contests.append(Contest(metric.label, ratio, answer(ratio, slowdown), metric.name))
+        return contests
 
     @property
     def duel_answer(self) -> Change | None:
-        """The worst. Two sides that did other amounts of work can't be called alike."""
-        answers = [contest.answer for contest in self.duels]
+        """The worst of the contests' answers."""
+        answers = [contest.answer for contest in self.contests]
         if Change.SLOWER in answers:
             return Change.SLOWER
-        if not answers or self.resized_input:
+        if not answers or self.resized_input:  # other amounts of work can't be called alike
             return None
         return Change.INCONCLUSIVE if Change.INCONCLUSIVE in answers else answers[0]
 
     @cached_property
     def resized_input(self) -> str | None:
-        """One of the base's inputs that this tree has in another shape, or not at all."""
-        duel = self.measurement.duel
-        shapes = Counter(item.shape for item in self.measurement.inputs)
-        now = {item.path: item.shape for item in self.measurement.inputs}
+        """A sentence on an input of the base's that this tree has in another shape, or lacks."""
+        duel, inputs = self.measurement.duel, self.measurement.inputs
+        unmatched = Counter(item.shape for item in inputs)
+        shapes_now = {item.path: item.shape for item in inputs}
         for item in duel.inputs if duel else ():
-            shapes[item.shape] -= 1
-            if item.shape and shapes[item.shape] < 0:
-                return (
-                    f"`{item.path}` is {item.shape} on the base, and"
-                    f" {now.get(item.path, 'absent')} now"
-                )
+            unmatched[item.shape] -= 1
+            if item.shape and unmatched[item.shape] < 0:
+                now = shapes_now.get(item.path, "absent")
+                return f"`{item.path}` is {item.shape} on the base, and {now} now"
         return None
 
     @property
     def duel_overrules(self) -> bool:
-        """Whether a duel saw the whole change, so that stored times have nothing to add."""
+        """Whether a duel saw the whole change, so that the baseline's times have nothing to add."""
         duel = self.measurement.duel
         if not duel or duel.unseen or self.duel_answer in (None, Change.INCONCLUSIVE):
             return False
         # An upgrade that both sides already have is a change since the row, which it can't see.
         stored_torch = self.own_row.torch if self.own_row else ""
-        return bool(duel.environment and stored_torch in ("", duel.environment.torch))
-
-    @property
-    def allowance(self) -> float | None:
-        """From any machine's row. One that the base has too was for an earlier change."""
-        duel = self.measurement.duel
-        allowances = filter(None, (row.allowance for row in self.own_rows))
-        fresh = (item.ratio for item in allowances if duel and item.mark not in duel.marks)
-        return max(fresh, default=None) if duel and not duel.obstacle else None
-
-    @property
-    def signatures(self) -> list[str]:
-        """All in its rows, also those that have lapsed."""
-        return [s for row in self.own_rows if row.acceptance for s in row.acceptance.signatures]
-
-    @property
-    def accepted(self) -> list[str]:
-        """Likewise, the signatures of accepted findings."""
-        duel = self.measurement.duel
-        acceptances = filter(None, (row.acceptance for row in self.own_rows))
-        return [
-            s
-            for item in acceptances
-            if duel and item.mark not in duel.marks
-            for s in item.signatures
-        ]
+        return duel.environment is not None and stored_torch in ("", duel.environment.torch)
 
     @property
     def allowed_ratio(self) -> float:
-        """How many times as long as before a case may take."""
-        return max(1 + self.case.thresholds.slowdown, self.allowance or 1)
-
-    @property
-    def is_strict(self) -> bool:
-        return self.case.thresholds.block_inconclusive or FailOn.INCONCLUSIVE in self.fail_on
-
-    @cached_property
-    def own_row(self) -> Row | None:
-        """The row from this kind of machine."""
-        environment = self.measurement.environment
-        machine = environment.machine if environment else None
-        return next((row for row in self.rows or () if row.machine == machine), None)
-
-    @property
-    def stored(self) -> Metrics:
-        """The figures that only compare within one kind of machine."""
-        return self.own_row.metrics if self.own_row else Metrics()
-
-    @property
-    def portable_rows(self) -> Sequence[Row]:
-        """The rows for what compares across machines."""
-        return [self.own_row] if self.own_row else self.rows or ()
-
-    @property
-    def stored_status(self) -> Status | None:
-        statuses = [row.status for row in self.portable_rows]
-        return Status.PASS if Status.PASS in statuses else next(iter(statuses), None)
+        """How many times as long as before the case may take."""
+        return max(1 + self.case.thresholds.slowdown, self.accepted_amount(Topic.SLOWDOWN) or 1)
 
     def stored_count(self, metric: Metric) -> Target | None:
-        """Where other machines disagree, the strictest, so that none hides a regression."""
-        rows = self.portable_rows if metric.is_portable else filter(None, [self.own_row])
-        values = ((row.metrics.get(metric.name), row.torch) for row in rows)
-        return min(
-            (Target(v, "baseline", torch) for v, torch in values if v is not None), default=None
-        )
+        """Returns the baseline's count. Where other machines disagree, the lowest counts."""
+        targets = [
+            Target(value, "baseline", row.torch)
+            for row in self.portable_rows
+            if metric.is_portable or row is self.own_row
+            if (value := row.metrics.get(metric.name)) is not None
+        ]
+        return min(targets, default=None)
 
     def base_count(self, metric: Metric) -> Target | None:
         duel = self.measurement.duel
-        if not duel or not duel.environment or not (found := figures.counts(duel).get(metric.name)):
+        if not duel or not duel.environment:
             return None
-        return Target(found.value, "base", duel.environment.torch)
+        count = estimates.counts(duel).get(metric.name)
+        return Target(count.value, "base", duel.environment.torch) if count else None
 
     def target(self, metric: Metric) -> Target | None:
-        """The baseline comes first, since that is where a change is accepted."""
+        """Returns the baseline's count, where changes are accepted, or else the base's."""
         stored, base = self.stored_count(metric), self.base_count(metric)
         if not stored or not base or not metric.is_portable:
             return stored or base
-        # Accepted from another machine and merged, a count is no later change's fault.
-        accepted = max(row.metrics.get(metric.name) or 0 for row in self.rows or ())
-        return base if stored.value < base.value <= accepted else stored
+        # A count that was accepted on another machine and merged is no later change's fault.
+        highest_accepted = max(row.metrics.get(metric.name) or 0 for row in self.rows or ())
+        return base if stored.value < base.value <= highest_accepted else stored
 
     def torch_change(self, earlier: str) -> str:
-        """A sentence for a finding, if an upgrade could be its cause."""
+        """Returns a sentence for a finding, if an upgrade of torch could be its cause."""
         now = self.measurement.environment.torch if self.measurement.environment else ""
         return f"That was torch {earlier}, and this is {now}." if earlier not in ("", now) else ""
+
+
+def evidence_for(case: Case, measurement: Measurement, **fields: Any) -> Evidence:
+    """Makes the evidence of the case's own kind. `fields` are the others of `Evidence`."""
+    if isinstance(case, ScriptCase):
+        return ScriptEvidence(case, measurement, **fields)
+    assert isinstance(case, ModelCase)
+    return ModelEvidence(case, measurement, **fields)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..records import Case, Description, Environment, Measurement, ResultsChange, Status, Word
+from ..records import Description, Environment, Measurement, ModelCase, ResultsChange, Status, Word
 from ..system.files import slug
 
 
@@ -55,7 +55,7 @@ class Job:
     """One process's work."""
 
     task: Task
-    case: Case
+    case: ModelCase
     folder: str
     cache: str
     out: str

@@ -1,14 +1,19 @@
-"""What the spec asks for."""
+"""What the spec asks for. A case is one thing to measure: a model or a script, with its settings.
 
+The fields are the spec's keys, which `spec/keys/` describes.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-from .codec import INLINE, UNLESS_DEFAULT, Extensible
+from .codec import INLINE, Extensible
 from .words import Check, Demand, DType, Status
 
-ANY_DTYPE = "any"
-SPEC_VERSION = 2
-DEFAULT_TIMEOUT, DEFAULT_TIMING_BUDGET = 600.0, 120.0
+ANY_DTYPE = "any"  # the key of a tolerance that holds for every dtype without its own
+SPEC_VERSION = 2  # the newest that can be read
+DEFAULT_TIMEOUT = 600.0  # seconds. A choice: a cold compilation of a large model takes minutes
+DEFAULT_TIMING_BUDGET = 120.0  # seconds. A choice: four times a duel's usual length when busy
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class Device:
     base_device: str | None = None  # where the reference runs, if not here
     pjrt_device: str | None = None
     tf32: bool = False
-    index: int | None = field(default=None, metadata=UNLESS_DEFAULT)  # of one particular card
+    index: int | None = None  # of one particular card
 
     @property
     def label(self) -> str:
@@ -34,14 +39,14 @@ class Device:
 
     @property
     def may_fork(self) -> bool:
-        """From a process that has not used it. The other drivers don't even survive that."""
+        """Whether a fork can use the device, provided that its parent has not used it."""
         return self.name in ("cpu", "xla", "cuda")
 
 
 @dataclass(frozen=True)
 class Backend:
-    name: str
-    use: str
+    name: str  # in the case's id
+    use: str  # a built-in backend, one registered with `torch.compile`, or a user's converter
     options: dict[str, Any] = field(default_factory=dict)
     optional: bool = False
 
@@ -61,7 +66,8 @@ class Thresholds(Extensible):
     memory_budget: int | None = None
     compile_seconds: float | None = None
     block_inconclusive: bool = False
-    more: dict[str, float | None] = field(default_factory=dict, metadata=INLINE)  # of metrics
+    # The thresholds that only `catalog/metrics.py` names.
+    more: dict[str, float | None] = field(default_factory=dict, metadata=INLINE)
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ class OutputRule:
     agreement: float = 1.0
     allow_nan: bool = False
     ignore: bool = False
-    kl: float | None = field(default=None, metadata=UNLESS_DEFAULT)
+    kl: float | None = None
 
     @property
     def is_elementwise(self) -> bool:
@@ -139,77 +145,112 @@ class Hub:
     library: str
     id: str
     pretrained: bool = True
-    revision: str | None = field(default=None, metadata=UNLESS_DEFAULT)
+    revision: str | None = None
 
 
-@dataclass(frozen=True)
-class Case:
-    """One model with one set of parameters, on one device and backend, in one mode and dtype."""
+@dataclass(frozen=True, kw_only=True)
+class Case(ABC):
+    """What models and scripts have in common. A case is a row of the reports and the baseline."""
 
     id: str
     name: str
-    factory: str
-    params: dict[str, Any]
     device: Device
-    backend: Backend
-    mode: str  # a workload
-    dtype: DType
     checks: tuple[Check, ...]
-    thresholds: Thresholds
-    timeout: float
+    params: dict[str, Any] = field(default_factory=dict)
+    timeout: float = DEFAULT_TIMEOUT
     timing_budget: float = DEFAULT_TIMING_BUDGET
     memory_limit: int | None = None
-    skip: str | None = None
+    skip: str | None = None  # the reason
+
+    @property
+    @abstractmethod
+    def source(self) -> str:
+        """The code that the case runs, as the spec names it."""
+
+    @property
+    @abstractmethod
+    def backend_name(self) -> str:
+        """What the reports show in the column of backends."""
+
+    @property
+    @abstractmethod
+    def blocks_when_inconclusive(self) -> bool: ...
+
+    @property
+    def data_files(self) -> tuple[str, ...]:
+        """The data files that the spec names for this case, relative to the spec's folder."""
+        return ()
+
+    @property
+    def compares_results(self) -> bool:
+        """Whether its results are compared with the base's."""
+        return False
+
+    @property
+    def is_optional(self) -> bool:
+        return self.device.optional
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCase(Case):
+    """One model with one set of parameters, on one device and backend, in one mode and dtype."""
+
+    factory: str
+    backend: Backend
+    mode: str  # the name of a workload
+    dtype: DType
+    thresholds: Thresholds
     samples: tuple[str, ...] = ()
     autocast: DType | None = None
     training: Training = Training()
+    generation: Generation = Generation()
+    quality: Quality | None = None
     dynamic: tuple[Dimension, ...] = ()
-    tolerance: dict[str, float] = field(default_factory=dict)  # by dtype; ANY_DTYPE for the rest
+    tolerance: dict[str, float] = field(default_factory=dict)  # by dtype, or ANY_DTYPE
     outputs: tuple[OutputRule, ...] = ()
     allow_nan: bool = False
     stored_outputs: bool = False
+    results: Demand = Demand.EQUIVALENT
+    contract: bool = True
     known_failures: tuple[KnownFailure, ...] = ()
     onnx_file: str | None = None
     hub: Hub | None = None
     focus: str | None = None  # a submodule that stands in for the model, to locate a fault
-    script_metrics: tuple[MetricRule, ...] = ()  # with these, `factory` names a script
-    version: int = field(default=1, metadata=UNLESS_DEFAULT)  # its spec's
-    results: Demand = field(default=Demand.EQUIVALENT, metadata=UNLESS_DEFAULT)
-    contract: bool = field(default=True, metadata=UNLESS_DEFAULT)
-    generation: Generation = field(default=Generation(), metadata=UNLESS_DEFAULT)
-    quality: Quality | None = field(default=None, metadata=UNLESS_DEFAULT)
 
     @classmethod
-    def outside_a_spec(cls, name: str, **settings: Any) -> "Case":
-        """Of correctness alone, in eager on the CPU, unless the settings say otherwise."""
-        usual: dict[str, Any] = {
+    def outside_a_spec(cls, name: str, **settings: Any) -> "ModelCase":
+        """Makes a case that checks correctness in eager on the CPU, unless `settings` differ."""
+        defaults: dict[str, Any] = {
             "factory": "",
-            "params": {},
             "device": Device("cpu", threads=1, python=None, optional=False),
             "backend": Backend("eager", "eager"),
             "mode": "inference",
             "dtype": DType.DEFAULT,
             "checks": (Check.CORRECTNESS,),
             "thresholds": Thresholds(),
-            "timeout": DEFAULT_TIMEOUT,
         }
-        return cls(name, name, **usual | settings)
+        return cls(id=name, name=name, **(defaults | settings))
+
+    @property
+    def source(self) -> str:
+        return self.factory
+
+    @property
+    def backend_name(self) -> str:
+        return self.backend.name
+
+    @property
+    def blocks_when_inconclusive(self) -> bool:
+        return self.thresholds.block_inconclusive
 
     @property
     def data_files(self) -> tuple[str, ...]:
-        """Those that the spec names, from its folder."""
         return tuple(name for name in (*self.samples, self.onnx_file) if name)
 
     @property
-    def is_script(self) -> bool:
-        return bool(self.script_metrics)
-
-    @property
     def compares_results(self) -> bool:
-        """With a base's."""
-        return Check.CORRECTNESS in self.checks and (
-            self.results is not Demand.IGNORE or self.contract
-        )
+        has_demands = self.results is not Demand.IGNORE or self.contract
+        return Check.CORRECTNESS in self.checks and has_demands
 
     @property
     def scores_quality(self) -> bool:
@@ -221,8 +262,26 @@ class Case:
 
     @property
     def is_own_reference(self) -> bool:
-        """Whether the candidate is the reference again, so that a speedup means nothing."""
+        """Whether the candidate is the eager reference again, so that a speedup means nothing."""
         return self.backend.use == "eager" and not self.device.base_device
 
 
-ModelCase = Case
+@dataclass(frozen=True, kw_only=True)
+class ScriptCase(Case):
+    """One script with one set of arguments, which is gated by the metrics that it prints."""
+
+    script: str
+    metrics: tuple[MetricRule, ...]
+    block_inconclusive: bool = False
+
+    @property
+    def source(self) -> str:
+        return self.script
+
+    @property
+    def backend_name(self) -> str:
+        return "script"
+
+    @property
+    def blocks_when_inconclusive(self) -> bool:
+        return self.block_inconclusive

@@ -12,29 +12,29 @@ from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
-# As a field's `metadata`.
-UNLESS_DEFAULT = {"written": "unless default"}  # so that a new field changes no old digest
+# Two values for a field's `metadata`.
 NEVER_WRITTEN = {"written": "never"}
-INLINE = {"written": "inline"}  # a dict of numbers, whose keys stand beside the other fields
+INLINE = {"written": "inline"}  # a dict of numbers, whose keys are written beside the other fields
 
 
 class Extensible:
-    """A record with an INLINE field `more`, for the names that only `catalog/` knows."""
+    """A record that keeps the names which only `catalog/` knows in an INLINE field, `more`."""
 
     @classmethod
     def of(cls: type[T], values: dict[str, Any]) -> T:
-        named = {
-            name: value for name, value in values.items() if name in _arguments(cast(Any, cls))
-        }
-        return cls(**named, more={k: v for k, v in values.items() if k not in named})  # type: ignore[call-arg]
+        declared = _field_types(cast(Any, cls))
+        named = {name: value for name, value in values.items() if name in declared}
+        more = {name: value for name, value in values.items() if name not in declared}
+        return cls(**named, more=more)  # type: ignore[call-arg]
 
     def get(self, name: str) -> float | None:
-        return cast(float | None, getattr(self, name, vars(self)["more"].get(name)))
+        more: dict[str, float | None] = vars(self)["more"]
+        return getattr(self, name, more.get(name))
 
 
 def dumps(record: object, indent: int | None = None) -> str:
-    """Strict JSON: a number that isn't finite is written as null."""
-    return json.dumps(_encode(record), indent=indent, allow_nan=False)
+    """Returns strict JSON, in which a number that isn't finite is null."""
+    return json.dumps(encode(record), indent=indent, allow_nan=False)
 
 
 def loads(kind: type[T], text: str | bytes) -> T:
@@ -42,30 +42,33 @@ def loads(kind: type[T], text: str | bytes) -> T:
     return decode(kind, json.loads(text))
 
 
-def decode(kind: type[T], data: object) -> T:
-    return cast(T, _decode(kind, data, kind.__name__))
-
-
-def _encode(value: Any) -> Any:
+def encode(value: Any) -> Any:
+    """Turns records into the dicts and lists that JSON can hold."""
     if dataclasses.is_dataclass(value):
-        fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-        return {k: _encode(v) for field, item in fields for k, v in _written(field, item).items()}
+        return encode(_written_fields(value))
     if isinstance(value, dict):
-        return {key: _encode(item) for key, item in value.items()}
+        return {key: encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_encode(item) for item in value]
+        return [encode(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value
 
 
-def _written(field: "dataclasses.Field[Any]", value: Any) -> dict[str, Any]:
-    if field.metadata == INLINE:
-        return dict(value)
-    is_left_out = field.metadata and (
-        field.metadata == NEVER_WRITTEN or value in (field.default, {})
-    )
-    return {} if is_left_out else {field.name: value}
+def decode(kind: type[T], data: object) -> T:
+    """Builds a `kind` from parsed JSON. Raises ValueError, naming the first field that is wrong."""
+    return cast(T, _decode(kind, data, kind.__name__))
+
+
+def _written_fields(record: Any) -> dict[str, Any]:
+    written = {}
+    for field in dataclasses.fields(record):
+        value = getattr(record, field.name)
+        if field.metadata == INLINE:
+            written.update(value)
+        elif field.metadata != NEVER_WRITTEN:
+            written[field.name] = value
+    return written
 
 
 def _decode(kind: Any, data: Any, where: str) -> Any:
@@ -83,22 +86,29 @@ def _decode(kind: Any, data: Any, where: str) -> Any:
             return _decode_record(kind, data, where)
         if issubclass(kind, Enum) and isinstance(data, str):
             return kind(data)
-        if kind is float and (data is None or type(data) is int):
-            return math.nan if data is None else float(data)
-        if type(data) is kind and not (kind is int and abs(data) > sys.float_info.max):
+        if kind is float and data is None:
+            return math.nan
+        if kind is float and _is_number(data):
+            return float(data)
+        if type(data) is kind and (kind is not int or _is_number(data)):
             return data
     raise ValueError(f"{where} can't be {data!r:.40}")
 
 
 def _decode_record(kind: Any, data: dict[str, Any], where: str) -> Any:
+    declared = _field_types(kind)
     values = {
         name: _decode(annotation, data[name], f"{where}.{name}")
-        for name, annotation in _arguments(kind).items()
+        for name, annotation in declared.items()
         if name in data
     }
-    for name in (field.name for field in dataclasses.fields(kind) if field.metadata == INLINE):
-        others = (pair for pair in data.items() if pair[0] not in _arguments(kind))
-        values[name] = {k: v for k, v in others if v is None or _is_number(v)}
+    for field in dataclasses.fields(kind):
+        if field.metadata == INLINE:
+            values[field.name] = {
+                name: value
+                for name, value in data.items()
+                if name not in declared and (value is None or _is_number(value))
+            }
     try:
         return kind(**values)
     except TypeError as error:
@@ -106,9 +116,10 @@ def _decode_record(kind: Any, data: dict[str, Any], where: str) -> Any:
 
 
 @functools.cache
-def _arguments(kind: Any) -> dict[str, Any]:
-    return {f.name: f.type for f in dataclasses.fields(kind) if f.init}
+def _field_types(kind: Any) -> dict[str, Any]:
+    return {field.name: field.type for field in dataclasses.fields(kind) if field.init}
 
 
 def _is_number(value: Any) -> bool:
+    """Whether a JSON value can take part in arithmetic with floats. A huge integer can't."""
     return type(value) is float or (type(value) is int and abs(value) <= sys.float_info.max)

@@ -1,29 +1,19 @@
-"""What was made of it."""
+"""What the judge made of a run: findings, each case's result, and the run as a whole."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .codec import NEVER_WRITTEN
+from .gaps import Gap
 from .measurements import Measurement
-from .rows import Metrics
+from .rows import Acceptance, Metrics
 from .words import Change, Effect, FailOn, Kind, Results, Status, Verdict
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2  # of `results.json` and the journal. `store/migrations.py` reads older ones
 DEFAULT_SPEC = "torchgate.yaml"
 DEFAULT_OUT = "torchgate-out"
-PREVIOUS_TAG, BASELINE_REF = "previous-tag", "baseline"  # bases that are no git refs
+PREVIOUS_TAG = "previous-tag"  # as `--base`: the last release
+BASELINE_REF = "baseline"  # as `--base`: the commit that last changed a case's baseline row
 TAG = "tag:"  # starts a pattern that selects by tag
-_VERDICTS = {
-    Effect.BLOCKS: Verdict.FAIL,
-    Effect.MISSING: Verdict.ERROR,
-    Effect.UNDECIDED: Verdict.INCONCLUSIVE,
-}
-
-
-def verdict_by(findings: "Iterable[Finding]", otherwise: Verdict = Verdict.PASS) -> Verdict:
-    effects = {finding.effect for finding in findings}
-    return next((verdict for effect, verdict in _VERDICTS.items() if effect in effects), otherwise)
 
 
 @dataclass(frozen=True)
@@ -38,9 +28,8 @@ class Finding:
     detail: str = ""
     remedy: str = ""
     acceptable: bool = False  # whether `torchgate accept` settles it
-    allowance: float | None = None  # the ratio to the base that accepting it allows
-    signature: str = ""  # what accepting it records, so that this alone is allowed
-    since: int = 1  # the first spec version in which it blocks
+    acceptance: Acceptance | None = None  # what `accept` records beside the row's new figures
+    # These two follow from the others. They are fields so that `results.json` has them.
     blocking: bool = field(init=False)
     distance: float | None = field(init=False)
 
@@ -161,7 +150,7 @@ class Invocation:
 class Loosening:
     """A way in which the spec or baseline asks less of a case than the base's did."""
 
-    id: str
+    id: str  # empty for a setting of the whole spec
     name: str
     message: str
 
@@ -176,9 +165,9 @@ class Run:
     invocation: Invocation
     spec_digest: str
     complete: bool
-    gaps: tuple[str, ...]  # evidence missing from the run as a whole
+    gaps: tuple[Gap, ...]  # evidence missing from the run as a whole
     cases: tuple[CaseResult, ...]
-    timed_cases: int = 1  # what the intervals are corrected for
+    timed_cases: int = 1  # how many noisy figures the intervals are corrected for
     base_commit: str | None = None
     geomean_speedup: float | None = None
     loosened: tuple[Loosening, ...] = ()
@@ -188,13 +177,8 @@ class Run:
     code_digest: str = ""
     plan_digest: str = ""  # of which shard has which case
     was_interrupted: bool = False
-    findings: tuple[Finding, ...] = field(default=(), metadata=NEVER_WRITTEN)  # about no one case
+    findings: tuple[Finding, ...] = ()  # about the run as a whole, such as its mean speedup
 
     @property
-    def results(self) -> tuple[CaseResult, ...]:
-        """The cases, after an entry for each finding of the run's own. Reports list them alike."""
-        own = (
-            CaseResult(f.kind, f.kind, "", "", Status.PASS, verdict_by([f]), Metrics(), (f,))
-            for f in self.findings
-        )
-        return (*own, *self.cases)
+    def blocking(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.blocking]

@@ -1,11 +1,15 @@
-"""What was observed."""
+"""What was observed while a case ran, before any of it is judged.
+
+The reference is the model in eager, and the candidate is the model on the case's backend. A duel
+times this tree against the base commit, in turns.
+"""
 
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .changes import Fingerprint, ResultsChange
 from .codec import NEVER_WRITTEN
-from .quality import PairedScores, Similarity
+from .gaps import Gap
 from .words import Status
 
 
@@ -32,15 +36,6 @@ class Failure:
     is_eagers: bool = False  # the reference has it too, so no backend is to blame
     stage: str = ""  # of the worker, for an error or a crash
     limit: str = ""  # the key of the spec's own limit, if that ended it
-
-
-@dataclass(frozen=True)
-class Gap:
-    """Something that was asked for, but not done. It always reaches the verdict."""
-
-    cause: str
-    remedy: str
-    since: int = 2  # the first spec version in which it blocks
 
 
 @dataclass(frozen=True)
@@ -134,6 +129,31 @@ class Count:
     reasons: tuple[str, ...] = ()  # each as `file:line: what`, shown when there are new ones
 
 
+@dataclass(frozen=True)
+class PairedScores:
+    """Two sides' task scores on the same examples, summed up. A difference is one example's."""
+
+    examples: int
+    reference: float  # the means
+    candidate: float
+    variance: float  # of the differences
+    differing: int  # the examples that scored otherwise
+    largest: float  # of the differences, in size
+    spread: float  # from the lowest score to the highest
+    is_final: bool = False  # there are no more examples
+    seconds: float = 0.0
+    are_other_examples: bool = False  # the reference made its own, and they differ
+
+
+@dataclass(frozen=True)
+class Similarity:
+    """What an output achieved by a rule such as `cosine`."""
+
+    path: str
+    measure: str
+    value: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Observation:
     """What one side showed."""
@@ -150,6 +170,7 @@ class Observation:
     fingerprint: Fingerprint | None = None
 
     def observed(self) -> dict[str, Any]:
+        """Returns the fields that every observation has, to copy them into a subclass."""
         return {item.name: getattr(self, item.name) for item in fields(Observation)}
 
 
@@ -159,20 +180,17 @@ class Duel(Observation):
 
     commit: str = ""
     former_id: str = ""  # the case's id on the base, if that was another
-    marks: tuple[str, ...] = ()  # of what the base's rows had accepted already
+    marks: tuple[str, ...] = ()  # of the acceptances in the base's baseline, which have lapsed
     unseen: tuple[str, ...] = ()  # changed files whose effect both sides share
-    obstacle: str | None = None  # why there is no duel to go by
-    remedy: str = ""
-    is_new: bool = False  # the obstacle is just that the base has no such case
+    no_base: Gap | None = None  # why nothing at all can be compared with the base
     status: Status = Status.PASS
     pairs: tuple[Timing, ...] = ()
     seconds: float = 0.0  # spent on the pairs
-    took_turns: bool = False
+    took_turns: bool = False  # the two sides were in memory one at a time
     results: ResultsChange | None = None
-    uncompared: str = ""  # why there are none, though the base ran
+    no_results: Gap | None = None  # why there are none, though the base ran
     quality: PairedScores | None = None  # the base is the reference
-    unscored: str = ""  # why there is none
-    failed_to_score: bool = False  # the base has this `quality` too, but raised
+    no_quality: Gap | None = None  # why there is none, though the base ran
 
 
 @dataclass(frozen=True)
@@ -222,3 +240,8 @@ class Measurement(Observation):
     @property
     def status(self) -> Status:
         return self.failure.status if self.failure else Status.PASS
+
+    @property
+    def base(self) -> Duel | None:
+        """The duel, if the base ran its own code, so that there is something to compare with."""
+        return self.duel if self.duel and not self.duel.no_base else None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from .codec import INLINE, Extensible
-from .words import Status
+from .words import Status, Topic
 
 
 @dataclass(frozen=True)
@@ -40,23 +40,24 @@ class Metrics(Extensible):
     load_seconds: float | None = None
     memory_growth: float | None = None  # bytes per call
     scores: dict[str, float] = field(default_factory=dict)  # a script's, by names in snake_case
+    # The metrics that only `catalog/metrics.py` names.
     more: dict[str, float | None] = field(default_factory=dict, metadata=INLINE)
 
 
 @dataclass(frozen=True)
-class Allowance:
-    """An accepted slowdown. It holds against any base whose rows lack its mark."""
-
-    ratio: float
-    mark: str
-
-
-@dataclass(frozen=True)
 class Acceptance:
-    """Accepted findings, by signature. It holds against any base whose rows lack its mark."""
+    """One difference from the base that someone has accepted.
 
-    mark: str
-    signatures: tuple[str, ...]
+    It holds against any base whose baseline lacks its `mark`. So it lapses when the pull request
+    that brought it is merged, and can't cover the next one.
+    """
+
+    topic: Topic
+    value: str  # for a figure, the accepted amount. Otherwise, what identifies the difference
+    mark: str = ""  # a random id, which `accept` gives it
+
+    def __str__(self) -> str:
+        return f"{self.topic}:{self.value}"
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,9 @@ class Row:
     status: Status
     metrics: Metrics
     torch: str = ""
-    allowance: Allowance | None = None
-    duration: float | None = None  # s, which balances shards
-    acceptance: Acceptance | None = None
+    duration: float | None = None  # in seconds, to balance shards
+    acceptances: tuple[Acceptance, ...] = ()
 
     @property
     def marks(self) -> list[str]:
-        return [item.mark for item in (self.allowance, self.acceptance) if item]
+        return list(dict.fromkeys(acceptance.mark for acceptance in self.acceptances))

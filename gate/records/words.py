@@ -1,4 +1,4 @@
-"""The closed sets."""
+"""The closed sets of words, such as statuses and verdicts, as they appear in files and reports."""
 
 from enum import Enum
 
@@ -125,8 +125,9 @@ class Sampling(Word):
     """What a case can need more of after its first process."""
 
     DUEL = "duel"
-    SPEEDUP = "speedup"  # or for a script, a further run
-    BOTH = "both"  # in the same rounds
+    SPEEDUP = "speedup"
+    BOTH = "both"  # a duel's pair and a speedup, in the same rounds
+    SCRIPT_RUN = "script run"
     FRESH_START = "fresh start"  # of the processes that samples are forked from
     COMPILE_TIME = "compile_time"
     LOAD_TIME = "load_time"
@@ -142,6 +143,16 @@ class Effect(Word):
     UNDECIDED = "undecided"
     IMPROVES = "improves"
     INFORMS = "informs"
+
+
+class Topic(Word):
+    """What an acceptance is about."""
+
+    SLOWDOWN = "slowdown"  # its value is the allowed ratio to the base's time
+    LOAD_TIME = "load"  # the ratio to the base's load time
+    QUALITY = "quality"  # the allowed loss of score
+    RESULTS = "results"  # the signature of the new results
+    UNCOMPARED = "uncompared"  # what could not be compared with the base
 
 
 class Decision(Word):

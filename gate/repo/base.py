@@ -10,7 +10,7 @@ from ..errors import GateError, GitError
 from ..globs import is_selected
 from ..judge import loosening
 from ..protocol import Sources
-from ..records import BASELINE_REF, PREVIOUS_TAG, Case, Duel, Loosening
+from ..records import BASELINE_REF, PREVIOUS_TAG, Case, Duel, Gap, Loosening
 from ..spec.matching import counterparts, on_equal_terms
 from ..store.project import Project
 from ..system.files import scratch_folder
@@ -55,9 +55,8 @@ class Base:
         """With what is known of the duel before anything runs."""
         if not self.project or not (twin := self.twin(case)) or twin.skip:
             cause = "the base skips it" if self.twin(case) else "the case is new since the base"
-            return None, Duel(
-                commit=self.commit, obstacle=self.fault or cause, is_new=not self.fault
-            )
+            gap = Gap(self.fault or cause, is_expected=not self.fault)
+            return None, Duel(commit=self.commit, no_base=gap)
         return Side(on_equal_terms(twin, case), self.folder, self._code, self.sources), Duel(
             commit=self.commit,
             unseen=tuple(filter(_is_dependency, self.sources.changed)),
@@ -81,7 +80,7 @@ class Base:
             ("geomean_speedup", floors, (floors[1] or 0) < (floors[0] or 0)),
             ("untracked", shared, set(shared[1]) - set(shared[0])),
         ):
-            found += [Loosening(name, name, loosening.moved(name, *values))] if is_looser else []
+            found += [Loosening("", name, loosening.moved(name, *values))] if is_looser else []
         return found
 
     @cached_property

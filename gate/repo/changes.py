@@ -6,7 +6,7 @@ from pathlib import Path
 from ..catalog.backends import BACKENDS
 from ..globs import is_selected
 from ..protocol import Usage
-from ..records import Case, Measurement
+from ..records import Case, Measurement, ModelCase
 from ..store.project import Project
 from ..system.modules import ImportGraph
 from ..units import some
@@ -57,7 +57,9 @@ class Changes:
         ):
             return False
         # A trace doesn't go through a script, or the code of a backend that isn't ours.
-        if case.is_script or (case.backend.use not in BACKENDS and self._changes_code):
+        if not isinstance(case, ModelCase):
+            return False
+        if case.backend.use not in BACKENDS and self._changes_code:
             return False
         return not self._reaches([own.spec.folder / case.factory.rpartition(":")[0]])
 

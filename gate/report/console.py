@@ -18,9 +18,12 @@ from ..records import (
     Device,
     Environment,
     Failure,
+    Finding,
     Kind,
+    ModelCase,
     Run,
     Status,
+    Topic,
     Verdict,
 )
 from ..units import count, significant, size
@@ -92,6 +95,9 @@ class Console:
         problems = wording.problems(run)
         for result in problems:
             self._explain(run, result)
+        for finding in run.findings:
+            self._say(f"\n{finding.kind}", style="bold")
+            self._show_finding(finding)
         if run.loosened:
             self._say("\nThis change weakens the gate that checks it:", style="yellow")
             for line in wording.loosened(run):
@@ -102,8 +108,8 @@ class Console:
             label = result.name if cases_per_model[result.name] == 1 else result.id
             for finding in result.blocking:
                 self._say(f"  - {label}: {finding.message}")
-        for gap in run.gaps:
-            self._say(f"  - {gap}")
+        for problem in wording.problems_of_run(run):
+            self._say(f"  - {problem}")
         self._say(f"\n{established}." if (established := wording.established(run)) else "")
         self._say(f"{wording.tally(run)} Summary: {Path(run.invocation.out, 'summary.md')}")
         if wording.suggests_accept(run):
@@ -119,9 +125,10 @@ class Console:
                     self._say(finding.message, indent=13)
                 elif not finding.acceptable:
                     self._say(f"{result.id} still fails: {finding.message}\n{finding.remedy}", 13)
-                elif finding.allowance:
-                    self._say(f"up to {finding.allowance:.2f}x the base's time is now allowed", 13)
-                elif finding.signature:
+                elif finding.acceptance and finding.acceptance.topic is Topic.SLOWDOWN:
+                    ratio = float(finding.acceptance.value)
+                    self._say(f"up to {ratio:.2f}x the base's time is now allowed", 13)
+                elif finding.acceptance:
                     self._say(f"now allowed: {finding.message}", 13)
         decisions = Counter(decision for decision, _ in cases)
         tally = ", ".join(f"{decisions[kind]} {kind}" for kind in Decision if decisions[kind])
@@ -137,7 +144,7 @@ class Console:
         if place:
             self._say(wording.environment(place), indent=2)
 
-    def show_backend(self, case: Case, failure: Failure | None) -> None:
+    def show_backend(self, case: ModelCase, failure: Failure | None) -> None:
         if not failure:
             self._say(f"ok       {case.backend.name}", 2, "green")
             return
@@ -147,14 +154,17 @@ class Console:
     def _explain(self, run: Run, result: CaseResult) -> None:
         self._say(f"\n{result.id}", style="bold")
         for finding in result.blocking:
-            self._say(finding.message, indent=2)
-            for text in filter(None, (finding.detail, finding.remedy)):
-                self._say(text, indent=4)
+            self._show_finding(finding)
         if tail := result.measurement.log_tail:
             self._say(f"The end of {Path(run.invocation.out, result.measurement.log or '')}:", 2)
             self._say(textwrap.indent(tail, "| "), indent=4, style="dim")
         for step in wording.next_steps(run, result):
             self._say(f"$ {step}", indent=2)
+
+    def _show_finding(self, finding: Finding) -> None:
+        self._say(finding.message, indent=2)
+        for text in filter(None, (finding.detail, finding.remedy)):
+            self._say(text, indent=4)
 
     def _say(self, text: str, indent: int = 0, style: str = "") -> None:
         self._screen.print(Text(textwrap.indent(for_log(text), " " * indent), style=style))

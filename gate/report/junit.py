@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ..records import CaseResult, Run, Verdict
+from ..records import CaseResult, Effect, Run, Verdict
 from ..units import lines
 from . import wording
 from .escaping import printable
@@ -17,11 +17,16 @@ _TAGS = {
 
 def render_junit(run: Run) -> str:
     suite = SubElement(root := Element("testsuites"), "testsuite", name="torchgate")
-    for result in run.results:
+    for result in run.cases:
         _add_case(suite, run, result)
     for number, gap in enumerate(run.gaps, start=1):  # or a run without evidence would look green
         case = SubElement(suite, "testcase", classname="torchgate", name=f"evidence {number}")
-        SubElement(case, "error", message=printable(gap))
+        SubElement(case, "error", message=printable(str(gap)))
+    for finding in run.blocking:
+        case = SubElement(suite, "testcase", classname="torchgate", name=finding.kind.value)
+        tag = "failure" if finding.effect is Effect.BLOCKS else "error"
+        problem = SubElement(case, tag, message=printable(finding.message))
+        problem.text = printable(lines(finding.message, finding.detail, finding.remedy))
     totals = {
         "tests": "testcase",
         "failures": "*/failure",

@@ -88,7 +88,12 @@ class _Page:
             yield "**⚠️ This change weakens the gate that checks it:**"
             yield from self._list(list(map(prose, wording.loosened(run))))
         yield wording.tally(run)
-        yield from (f"> {prose(text)}" for text in (*run.gaps, *run.notes)[: self.rows + 1])
+        yield from (
+            f"> {prose(text)}" for text in (*map(str, run.gaps), *run.notes)[: self.rows + 1]
+        )
+        for finding in run.findings:
+            yield f"**{code(finding.kind)}**"
+            yield _explanation(finding)
         yield from self._findings("Regression", Verdict.FAIL)
         yield from self._findings("No evidence", Verdict.ERROR)
         undecided = "Undecided, which does not block. More `timing_budget` would help"

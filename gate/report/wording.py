@@ -47,13 +47,19 @@ _TALLY = {
 
 
 def with_verdict(run: Run, *verdicts: Verdict) -> list[CaseResult]:
-    return [result for result in run.results if result.verdict in verdicts]
+    return [result for result in run.cases if result.verdict in verdicts]
 
 
 def problems(run: Run) -> list[CaseResult]:
     """The cases to explain. One that an interruption kept from running has nothing to tell."""
     found = with_verdict(run, Verdict.FAIL, Verdict.ERROR)
     return [r for r in found if r.status is not Status.NOT_RUN or r.measurement.log]
+
+
+def problems_of_run(run: Run) -> list[str]:
+    """Returns a line for each thing that keeps the run from passing and is about no one case."""
+    findings = [f"{finding.kind}: {finding.message}" for finding in run.blocking]
+    return [*findings, *map(str, run.gaps)]
 
 
 def regressed_models(run: Run) -> list[str]:
@@ -66,11 +72,13 @@ def headline(run: Run) -> str:
     if run.verdict is Verdict.PASS:
         return f"torchgate passed{caveat}"
     caveat += " (report only: it does not block)" * run.invocation.report_only
-    if run.verdict is Verdict.FAIL and not regressed_models(run):
-        return f"torchgate failed: results are missing{caveat}"
     kinds = {finding.kind for r in with_verdict(run, Verdict.FAIL) for finding in r.blocking}
+    kinds |= {finding.kind for finding in run.findings if finding.effect is Effect.BLOCKS}
     if kinds == {Kind.LOOSENED}:
         return f"torchgate failed: this change weakens the gate{caveat}"
+    if run.verdict is Verdict.FAIL and not regressed_models(run):
+        cause = "the mean speedup is too low" if kinds else "results are missing"
+        return f"torchgate failed: {cause}{caveat}"
     if run.verdict is Verdict.FAIL:
         return f"torchgate failed: {count(len(regressed_models(run)), 'model')} regressed{caveat}"
     return f"torchgate can't pass this run: evidence is missing{caveat}"
@@ -107,7 +115,7 @@ def _named(cases: Sequence[CaseResult]) -> str:
 
 
 def _results_of(result: CaseResult) -> str:
-    found = (f for f in result.findings if f.kind is Kind.RESULTS and f.signature)
+    found = (f for f in result.findings if f.kind is Kind.RESULTS and f.acceptance)
     return _ACCEPTED if any(not f.blocking for f in found) else result.results or _UNCHECKED
 
 
@@ -123,7 +131,7 @@ def _speed_of(result: CaseResult) -> str:
 
 def _metrics_of(script: CaseResult) -> str:
     base = script.measurement.duel
-    if not base or not base.printed or base.obstacle:
+    if not base or not base.printed or base.no_base:
         return _UNCHECKED
     words = {Verdict.FAIL: "off target", Verdict.PASS: "on target"}
     return words.get(script.verdict, Change.INCONCLUSIVE)
@@ -214,7 +222,7 @@ def duel(result: CaseResult) -> str:
     metrics = result.metrics
     if not result.duel or None in (metrics.duel_ratio, metrics.duel_low, metrics.duel_high):
         base = result.measurement.duel
-        return "no duel" if base and (base.obstacle or base.pairs) else ""
+        return "no duel" if base and (base.no_base or base.pairs) else ""
     interval = f"[{metrics.duel_low:.2f}, {metrics.duel_high:.2f}]"
     return f"{_speed_of(result)}: {metrics.duel_ratio:.3f}x {interval}"
 
@@ -252,14 +260,14 @@ def caveats(result: CaseResult) -> list[str]:
     return [
         finding.message
         for finding in result.having(Effect.INFORMS)
-        if finding.kind in kinds or finding.since > 1
+        if finding.kind in kinds or finding.acceptance
     ]
 
 
 def suggests_accept(run: Run) -> bool:
     """Never beside a regression, which a blanket `accept` would wave through."""
     findings = [finding for result in run.cases for finding in result.findings]
-    if any(finding.blocking and finding.signature for finding in findings):
+    if any(finding.blocking and finding.acceptance for finding in findings):
         return False
     return run.verdict is not Verdict.FAIL and any(finding.acceptable for finding in findings)
 
@@ -268,15 +276,12 @@ def next_steps(run: Run, result: CaseResult) -> Iterator[str]:
     """The shell commands that reproduce a failure and, where it can be, accept it."""
     blocking = result.blocking
     if result.status is not Status.REMOVED:
-        is_suite = any(finding.kind is Kind.GEOMEAN_SPEEDUP for finding in blocking)
-        only = [] if is_suite else [result.id]
-        yield f"{run_command(_against(run, result), only)}  # to reproduce"
+        yield f"{run_command(_against(run, result), [result.id])}  # to reproduce"
     if not run.invocation.check and (result.measurement.culprit or _is_slower(result)):
         yield f"{explain_command(_against(run, result), result)}  # to find the cause"
-    # Against the base's baseline, a row written now would change nothing but the allowance.
+    # Against the base's baseline, a row written now would change nothing but its acceptances.
     if any(
-        finding.acceptable
-        and (finding.allowance or finding.signature or not run.invocation.base_baseline)
+        finding.acceptable and (finding.acceptance or not run.invocation.base_baseline)
         for finding in blocking
     ):
         *download, accept = accept_commands(run, [result.id])

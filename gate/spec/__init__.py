@@ -1,18 +1,18 @@
 """YAML to cases."""
 
-import hashlib
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from enum import Enum
 from pathlib import Path
 
 from ..errors import FileAccessError, InvalidFileError, SelectionError
 from ..globs import is_selected
-from ..records import TAG, Case, codec
-from ..system.files import slug
+from ..records import TAG, Case, Gap
+from ..system.files import digest, slug
 from ..units import some
 from .cases import check_size, expand, name_nodes
 from .keys import SPEC
+from .syntax.containers import Settings
 from .syntax.document import Document, line_of, suggest
 from .syntax.scalars import Schema, read_or_report
 
@@ -24,19 +24,14 @@ class Spec:
     folder: Path
     baseline: Path | None
     cases: tuple[Case, ...]
+    digest: str  # of what it asks for, whatever its comments, layout and location
     lines: dict[str, int]  # where each model's entry starts
     tags: dict[str, tuple[str, ...]]  # by model
     geomean_speedup: float | None = None
     untracked: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # notes on the combinations that can't work
     notes: tuple[str, ...] = ()
-    version: int = 1
-
-    @cached_property
-    def digest(self) -> str:
-        """Identifies what the spec asks for, whatever its comments, layout and location."""
-        cases = sorted(codec.dumps(case) for case in self.cases)
-        return hashlib.sha256("\n".join(cases).encode()).hexdigest()
+    gaps: tuple[Gap, ...] = ()  # settings that can apply to no case
 
     @property
     def untracked_paths(self) -> list[Path]:
@@ -90,14 +85,33 @@ def load_spec(path: Path) -> Spec:
         path.parent.resolve(),
         baseline,
         tuple(cases),
+        digest=_digest(settings),
         lines={name: line_of(node) for name, node in name_nodes(settings, document).items()},
         tags={name: one["tags"] or () for key in sections for name, one in settings[key].items()},
         geomean_speedup=settings["geomean_speedup"],
         untracked=settings["untracked"] or (),
         left_out=tuple(left_out),
         notes=tuple(document.notes),
-        version=settings["version"],
+        gaps=tuple(document.gaps),
     )
+
+
+def _digest(settings: Settings) -> str:
+    """Digests the values that the spec gives. Defaults are left out, so new keys don't alter it."""
+    given = {k: v for k, v in settings.given.items() if k not in ("baseline", "version")}
+    return digest(_as_plain_data(given))
+
+
+def _as_plain_data(value: object, is_ordered: bool = False) -> object:
+    if isinstance(value, Settings):
+        value = value.given
+    if isinstance(value, dict):
+        # Order only matters among the rules for outputs, where the first match applies.
+        keys = list(value) if is_ordered else sorted(value, key=str)
+        return [(key, _as_plain_data(value[key], is_ordered=key == "outputs")) for key in keys]
+    if isinstance(value, list | tuple):
+        return [_as_plain_data(item) for item in value]
+    return repr(value.value if isinstance(value, Enum) else value)
 
 
 def json_schema() -> Schema:

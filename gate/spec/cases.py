@@ -11,9 +11,8 @@ from yaml import MappingNode, Node, SequenceNode
 
 from .. import limits
 from ..catalog.backends import traits
-from ..catalog.workloads import INFERENCE
 from ..errors import Fault, InvalidFileError
-from ..records import Backend, Case, Check, DType, Hub, Thresholds
+from ..records import Case, Check, Hub, ModelCase, ScriptCase, Thresholds
 from ..units import some
 from . import unused
 from .hub import read_source
@@ -53,7 +52,7 @@ def expand(spec: Settings, document: Document) -> tuple[list[Case], list[str]]:
         size = len(chosen) * len(model["mode"]) * len(model["dtype"])
         factory, hub = read_source(model, names[name], where, document)
         if factory and _fits(model, size, len(cases), where, document):
-            matrix = list(_cases(name, model, factory, hub, chosen, spec["version"]))
+            matrix = list(_cases(name, model, factory, hub, chosen))
             matrix = correctness.apply(model, matrix, where, document)
             cases += (matrix := _possible(matrix, model, left_out, document))
             unused.check_model(model, matrix, where, document)
@@ -69,7 +68,7 @@ def expand(spec: Settings, document: Document) -> tuple[list[Case], list[str]]:
         )
     if not document.faults:  # a refused value reads as None, and two of those would look alike
         _check_ids(cases, spec, document)
-        _check_shared_targets(cases, spec, document)
+        _check_shared_targets([c for c in cases if isinstance(c, ModelCase)], spec, document)
     return cases, [f"Left out for {some(names)}: {cause}." for cause, names in left_out.items()]
 
 
@@ -113,8 +112,8 @@ def _fits(entry: Settings, variants: int, so_far: int, where: str, document: Doc
 
 
 def _possible(
-    matrix: list[Case], model: Settings, left_out: dict[str, list[str]], document: Document
-) -> list[Case]:
+    matrix: list[ModelCase], model: Settings, left_out: dict[str, list[str]], document: Document
+) -> list[ModelCase]:
     conflicts = [conflict(case) for case in matrix]
     for case, cause in zip(matrix, conflicts, strict=True):
         if cause:
@@ -130,13 +129,13 @@ def _possible(
 
 
 def _cases(
-    name: str, model: Settings, factory: str, hub: Hub | None, targets: list[Target], version: int
-) -> Iterator[Case]:
+    name: str, model: Settings, factory: str, hub: Hub | None, targets: list[Target]
+) -> Iterator[ModelCase]:
     for (title, params), (device, backend, thresholds, outputs), mode, dtype in itertools.product(
         _variants(name, model), targets, model["mode"], model["dtype"]
     ):
         onnx_file = traits(backend.use).takes_onnx and model["onnx_file"]
-        yield Case(
+        yield ModelCase(
             id=f"{title}/{device.label}/{backend.name}/{mode}/{dtype}",
             name=name,
             factory=factory,
@@ -154,7 +153,6 @@ def _cases(
             outputs=outputs,
             skip=model["skip"],
             onnx_file=str(onnx_file) if onnx_file else None,
-            version=version or 1,
         )
 
 
@@ -170,23 +168,19 @@ def _script_cases(
         thresholds = Thresholds.of(thresholds_in(spec) | thresholds_in(settings))
         rules = metric_rules(script, thresholds.slowdown, where, document)
         for title, params in _variants(name, script):
-            yield Case(
+            yield ScriptCase(
                 id=f"{title}/{device.label}/script",
                 name=name,
-                factory=script["script"],
+                script=script["script"],
                 params=params,
                 device=device,
-                backend=Backend("script", "script"),
-                mode=INFERENCE,
-                dtype=DType.DEFAULT,
                 checks=(Check.PERFORMANCE,),
-                thresholds=Thresholds(block_inconclusive=thresholds.block_inconclusive),
+                block_inconclusive=thresholds.block_inconclusive,
                 timeout=script["timeout"],
                 timing_budget=script["timing_budget"],
                 memory_limit=script["memory_limit"],
                 skip=script["skip"],
-                script_metrics=rules,
-                version=spec["version"] or 1,
+                metrics=rules,
             )
 
 
@@ -215,7 +209,7 @@ def _check_ids(cases: list[Case], spec: Settings, document: Document) -> None:
         document.report(node, f"{section}.{name}: {cause}")
 
 
-def _check_shared_targets(cases: list[Case], spec: Settings, document: Document) -> None:
+def _check_shared_targets(cases: list[ModelCase], spec: Settings, document: Document) -> None:
     unused.check_targets(spec, cases, "", document)
     for name, device in (spec["devices"] or {}).items():
         here = [case for case in cases if case.device.label == name]

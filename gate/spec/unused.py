@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from ..catalog.backends import traits
 from ..catalog.metrics import METRICS
 from ..catalog.workloads import GENERATION, INFERENCE, TRAINING
-from ..records import ANY_DTYPE, Case, Check, DType
+from ..records import ANY_DTYPE, Check, DType, Gap, ModelCase
 from .syntax.containers import Settings
-from .syntax.document import Document
+from .syntax.document import Document, line_of
 
-_Need = tuple[Callable[[Case], object], str]
+_Need = tuple[Callable[[ModelCase], object], str]
 
 _COMPARED: _Need = (lambda c: Check.CORRECTNESS in c.checks, "`correctness` among the `checks`")
 _TIMED: _Need = (lambda c: Check.PERFORMANCE in c.checks, "`performance` among the `checks`")
@@ -55,7 +55,9 @@ _THRESHOLDS: dict[str, list[_Need]] = _TARGETS | {
 }
 
 
-def check_model(model: Settings, cases: Sequence[Case], where: str, document: Document) -> None:
+def check_model(
+    model: Settings, cases: Sequence[ModelCase], where: str, document: Document
+) -> None:
     _check(model, _MODEL_KEYS, cases, f"{where}.", document)
     if model["thresholds"]:
         _check(model["thresholds"], _THRESHOLDS, cases, f"{where}.thresholds.", document)
@@ -64,17 +66,18 @@ def check_model(model: Settings, cases: Sequence[Case], where: str, document: Do
         _check(rule, needs, cases, f"{where}.outputs.{pattern}.", document)
 
 
-def check_targets(owner: Settings, cases: Sequence[Case], where: str, document: Document) -> None:
+def check_targets(
+    owner: Settings, cases: Sequence[ModelCase], where: str, document: Document
+) -> None:
     """For thresholds that several models share, one case is enough."""
     if owner["thresholds"]:
-        models = [case for case in cases if not case.is_script]
-        _check(owner["thresholds"], _TARGETS, models, f"{where}thresholds.", document)
+        _check(owner["thresholds"], _TARGETS, cases, f"{where}thresholds.", document)
 
 
 def _check(
     settings: Settings,
     needs_by_key: dict[str, list[_Need]],
-    cases: Sequence[Case],
+    cases: Sequence[ModelCase],
     where: str,
     document: Document,
 ) -> None:
@@ -82,21 +85,17 @@ def _check(
         if value is None or value is False or not cases:
             continue
         if lack := next(_lacks(needs_by_key.get(key, []), cases), None):
-            cause = (
-                f"{where}{key}: it applies to no case, as it needs {lack}. Add that, or remove it."
-            )
-            if cases[0].version > 1:
-                document.report(settings.entries[key].key, cause)
-            else:
-                document.notes.append(f"{cause} With `version: 2`, this is an error.")
+            place = f"{document.path}:{line_of(settings.entries[key].key)}"
+            cause = f"{place}: {where}{key}: it applies to no case, as it needs {lack}"
+            document.gaps.append(Gap(cause, "Add that, or remove it."))
 
 
-def _lacks(needs: list[_Need], cases: Sequence[Case]) -> Iterator[str]:
+def _lacks(needs: list[_Need], cases: Sequence[ModelCase]) -> Iterator[str]:
     for is_met, description in needs:
         if not (cases := list(filter(is_met, cases))):
             yield description
 
 
-def _has_dtype(case: Case) -> bool:
+def _has_dtype(case: ModelCase) -> bool:
     dtype = case.autocast or case.dtype
     return dtype is DType.DEFAULT or bool({dtype, ANY_DTYPE} & case.tolerance.keys())

@@ -1,1 +1,6 @@
-"""What outlives a run: the baseline, results, reports and the journal."""
+"""What outlives a run.
+
+`baseline` reads and writes the baseline CSV, whose cells `columns` converts. `project` joins it
+with the spec. `reports` writes the files in `--out`, `results` is `results.json`, and `journal`
+keeps each finished case for `--resume`. `migrations` upgrades what earlier releases stored.
+"""

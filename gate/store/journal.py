@@ -1,28 +1,31 @@
-"""Each finished case, on disk at once, for `--resume`."""
+"""Puts each finished case's measurement on disk at once, so that `--resume` can skip the case."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from .. import __version__, limits
 from ..errors import FileAccessError, NotAcceptableError
-from ..records import Case, Measurement, Status, codec
+from ..records import RESULTS_FORMAT, Case, Measurement, Status, codec
 from ..repo.identity import data_outside_git, file_state
 from ..spec import Spec
 from ..system.files import ANY_SLUG, access, read_bytes, slug, write_text
+from . import migrations
+
+# The folders in `--out` that hold something for each case, under its slug.
+PER_CASE = ("logs", "outputs", "artifacts")
 
 _FOLDER = "journal"
-_DATA = "*"  # stands for the files that native code may have read unseen
-# The folders in `--out` with something for each case, under its slug.
-PER_CASE = ("logs", "outputs", "artifacts")
+_ORIGIN = "origin.json"
+_UNSEEN_DATA = "*"  # among a case's files, stands for the weights that native code may have read
 
 
 @dataclass(frozen=True)
 class Origin:
-    """All that a measurement depends on."""
+    """Digests of all that a run's measurements depend on. The fields are named for a message."""
 
     spec: str
     code: str
@@ -33,61 +36,83 @@ class Origin:
 
 @dataclass(frozen=True)
 class _Entry(Measurement):
-    files: dict[str, str] = field(default_factory=dict)  # the state of each that it may rest on
+    files: dict[str, str] = field(default_factory=dict)  # the state of each file that it used
 
 
+@dataclass(frozen=True)
 class Journal:
-    def __init__(self, out: Path, origin: Origin, spec: Spec, resume: bool) -> None:
-        self._folder, self._root = out / _FOLDER, spec.folder
-        cases = spec.cases
-        self._data = {_DATA: data_outside_git(spec, out)}
-        header = self._folder / "origin.json"
-        self.is_resumed = resume and header.exists()
-        if self.is_resumed:
-            _check(header, origin)
-            return
-        with access(out, "write"):
-            # Only what is ours by name, as `--out` may hold the user's files too.
-            ours = {slug(case.id) for case in cases}
-            if header.exists():
-                ours |= {entry.stem for entry in self._folder.glob(f"{ANY_SLUG}.json")}
-                header.unlink()  # first, so that no kill leaves it over another run's cases
-            for path in [path for name in (_FOLDER, *PER_CASE) for path in (out / name).glob("*")]:
-                if path.stem in ours:
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
-        write_text(header, codec.dumps(origin))
+    folder: Path
+    root: Path  # the spec's folder, from which files are named
+    unseen_data: str  # a digest of the weights outside git
+    is_resumed: bool
+
+    @classmethod
+    def open(cls, out: Path, origin: Origin, spec: Spec, resume: bool) -> "Journal":
+        """Continues the journal in `out` if asked to, and otherwise starts a new one there."""
+        header = out / _FOLDER / _ORIGIN
+        journal = cls(header.parent, spec.folder, data_outside_git(spec, out), is_resumed=False)
+        if resume and header.exists():
+            _check_origin(header, origin)
+            return replace(journal, is_resumed=True)
+        _remove_last_run(out, spec)
+        write_text(header, json.dumps({"format": RESULTS_FORMAT} | asdict(origin)))
+        return journal
 
     def recall(self, case: Case) -> Measurement | None:
-        """Unless a file that it used has changed since."""
-        if self.is_resumed:
-            with suppress(FileAccessError, ValueError):  # it then just runs again
-                text = read_bytes(self._entry(case), limits.RESULTS_BYTES)
-                files = codec.loads(_Entry, text).files
-                if not files or files == self._states(files.keys() - {_DATA}):
-                    return codec.loads(Measurement, text)
-        return None
+        """Returns the case's measurement, unless a file that it used has changed since."""
+        if not self.is_resumed:
+            return None
+        try:
+            data = json.loads(read_bytes(self._entry(case), limits.RESULTS_BYTES))
+            migrations.upgrade_measurement(data)
+            files = codec.decode(_Entry, data).files
+        except (FileAccessError, *migrations.DAMAGE):  # the case then just runs again
+            return None
+        if files and files != self._states(files.keys() - {_UNSEEN_DATA}):
+            return None
+        return codec.decode(Measurement, data)
 
     def record(self, case: Case, measurement: Measurement) -> None:
-        if measurement.status is not Status.NOT_RUN:
-            used = (file for file in map(Path, measurement.reads) if file.is_file())
-            files = self._states(os.path.relpath(file, self._root) for file in used)
-            write_text(self._entry(case), codec.dumps(_Entry(**vars(measurement), files=files)))
+        if measurement.status is Status.NOT_RUN:
+            return
+        used = [name for name in measurement.reads if Path(name).is_file()]
+        files = self._states(os.path.relpath(name, self.root) for name in used)
+        write_text(self._entry(case), codec.dumps(_Entry(**vars(measurement), files=files)))
 
     def _states(self, names: Iterable[str]) -> dict[str, str]:
-        return self._data | {name: file_state(self._root / name) for name in names}
+        states = {name: file_state(self.root / name) for name in names}
+        return {_UNSEEN_DATA: self.unseen_data} | states
 
     def _entry(self, case: Case) -> Path:
-        return self._folder / f"{slug(case.id)}.json"
+        return self.folder / f"{slug(case.id)}.json"
 
 
-def _check(header: Path, origin: Origin) -> None:
+def _remove_last_run(out: Path, spec: Spec) -> None:
+    """Removes only what has a case's name, as `out` may hold the user's files too."""
+    header = out / _FOLDER / _ORIGIN
+    slugs = {slug(case.id) for case in spec.cases}
+    with access(out, "write"):
+        if header.exists():
+            slugs |= {entry.stem for entry in header.parent.glob(f"{ANY_SLUG}.json")}
+            header.unlink()  # first, so that no kill leaves it over another run's cases
+        for folder in (_FOLDER, *PER_CASE):
+            for path in list((out / folder).glob("*")):
+                if path.stem in slugs and path.is_dir():
+                    shutil.rmtree(path)
+                elif path.stem in slugs:
+                    path.unlink()
+
+
+def _check_origin(header: Path, origin: Origin) -> None:
     try:
-        earlier = codec.loads(Origin, read_bytes(header, limits.SPEC_BYTES))
-        changed = [
-            f.name for f in fields(Origin) if getattr(earlier, f.name) != getattr(origin, f.name)
-        ]
+        data = json.loads(read_bytes(header, limits.SPEC_BYTES))
+        earlier = asdict(codec.decode(Origin, data))
     except ValueError:
         changed = ["journal"]
+    else:
+        if "format" not in data:  # format 1 digests the spec otherwise. Its `code` covers that too
+            earlier["spec"] = origin.spec
+        changed = [name for name, value in asdict(origin).items() if earlier[name] != value]
     if changed:
         raise NotAcceptableError(
             f"{header.parent.parent}: this run can't be resumed, as the {changed[0]} has changed "

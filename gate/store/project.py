@@ -1,4 +1,4 @@
-"""What a run's cases are judged against. `run` and `accept` share it."""
+"""A project's spec and baseline together, which are what its cases are judged against."""
 
 import statistics
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ..judge import Evidence, judge_orphan
+from ..judge import Evidence, evidence_for, judge_orphan
 from ..judge.shards import with_guesses
 from ..records import Case, CaseResult, FailOn, Measurement, Row
 from ..spec import Spec, load_spec
@@ -24,10 +24,11 @@ class Project:
 
     @classmethod
     def load(cls, path: str | Path, baseline: str | Path | None = None) -> "Project":
-        spec, given = load_spec(Path(path)), Path(baseline) if baseline else None
-        spec = replace(spec, baseline=given or spec.baseline)
-        rows = read_baseline(spec.baseline) if spec.baseline and spec.baseline.exists() else None
-        return cls(spec, rows, Path(path), given)
+        spec = load_spec(Path(path))
+        given = Path(baseline) if baseline else None
+        file = given or spec.baseline
+        rows = read_baseline(file) if file and file.exists() else None
+        return cls(replace(spec, baseline=file), rows, Path(path), given)
 
     @property
     def notes(self) -> list[str]:
@@ -45,15 +46,18 @@ class Project:
         return path.read_bytes() if path and path.is_file() else None
 
     def durations(self, cases: Sequence[Case]) -> dict[str, float]:
-        """From every machine's rows, so that all machines agree on them."""
+        """Returns each case's seconds, from every machine's rows so that all machines agree."""
 
         def recorded(case: Case) -> float | None:
+            if case.skip:
+                return 0.0
             found = [row.duration for row in self.rows(case.id) if row.duration]
-            return 0.0 if case.skip else statistics.median(found) if found else None
+            return statistics.median(found) if found else None
 
         return with_guesses({case.id: recorded(case) for case in cases})
 
     def orphans(self) -> list[CaseResult]:
+        """Returns a failure for each case that the baseline has and the spec no longer does."""
         ids = {case.id for case in self.spec.cases}
         stored = self.baseline.rows if self.baseline else {}
         return [judge_orphan(rows[0]) for case_id, rows in stored.items() if case_id not in ids]
@@ -61,13 +65,15 @@ class Project:
 
 @dataclass(frozen=True)
 class Criteria:
+    """All that a run judges its cases by. `run` and `accept` share it."""
+
     own: Project
     reference: Project  # whose rows count: the same, or for a release the base's
-    timed_cases: int
+    timed_cases: int  # how many noisy figures the whole run judges
     fail_on: tuple[FailOn, ...] = ()
 
     def evidence(self, case: Case, measurement: Measurement) -> Evidence:
-        return Evidence(
+        return evidence_for(
             case,
             measurement,
             rows=self.reference.rows(case.id) if self.reference.spec.baseline else None,

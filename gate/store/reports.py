@@ -1,4 +1,4 @@
-"""The reports in `--out`."""
+"""Writes a run's reports into `--out`, without ever replacing a file of the user's."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -17,7 +17,8 @@ from .results import CSV, JSON, SUMMARY, render_results
 
 
 def _cases(run: Run) -> list[CaseResult]:
-    return sorted((r for r in run.cases if r.status is not Status.REMOVED), key=lambda r: r.id)
+    present = [result for result in run.cases if result.status is not Status.REMOVED]
+    return sorted(present, key=lambda result: result.id)
 
 
 # By format, each with its file. `results.json` is the last, so that where it is, all are.
@@ -32,6 +33,7 @@ REPORTS: dict[str, tuple[str, Callable[[Run], str | None]]] = {
 }
 
 # How each of those starts, so that a user's file of the same name is never taken for ours.
+_START_BYTES = 1000  # enough to reach the HTML report's title
 _OURS = re.compile(
     rb"id,machine,dev,name,batch_size,accuracy,speedup,speedup_low,|dev,name,batch_size,[\w,]*,id\n"
     rb'|<\?xml.*<testsuite name="torchgate"|<!doctype html>.*<title>torchgate<|## \S+ torchgate '
@@ -49,7 +51,10 @@ def claim(out: Path, inputs: Iterable[str | Path | None] = ()) -> None:
     read = [Path(name) for name in inputs if name and Path(name).exists()]
     clashes = []
     with access(out, "write"):
-        for file in filter(Path.exists, (out / name for name, _ in reversed(REPORTS.values()))):
+        for name, _ in reversed(REPORTS.values()):
+            file = out / name
+            if not file.exists():
+                continue
             if any(map(file.samefile, read)):
                 clashes.append(f"{file}: this command reads it")
             elif is_ignored_folder(out) or _is_report(file):
@@ -63,11 +68,11 @@ def claim(out: Path, inputs: Iterable[str | Path | None] = ()) -> None:
 
 def _is_report(file: Path) -> bool:
     with file.open("rb") as stream:
-        return bool(_OURS.match(stream.read(1000)))
+        return bool(_OURS.match(stream.read(_START_BYTES)))
 
 
 def publish(run: Run, out: Path) -> None:
-    """Into a claimed folder: all the reports, or none."""
+    """Writes all the reports or none, into a folder that has been claimed."""
     run = masked(run)
     try:
         for name, render in REPORTS.values():

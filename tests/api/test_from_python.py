@@ -20,7 +20,6 @@ MODELS = """
         return torch.log, -torch.ones(2)
 """
 SPEC = """
-    version: 2
     devices: {cpu: {backends: eager}}
     models:
       good: {factory: "models.py:good", checks: correctness}

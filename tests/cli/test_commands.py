@@ -6,7 +6,6 @@ import re
 import pytest
 
 SPEC = """
-    version: 1
     models:
       ranker: {factory: "m:f", params: {n: [1, 2]}, skip: too slow}
 """
@@ -14,7 +13,7 @@ SPEC = """
 
 @pytest.mark.parametrize(("arguments", "exit_code"), [(["--help"], 0), (["run"], 2)])
 def test_help_and_spec_errors_import_nothing_heavy(project, arguments, exit_code):
-    project.write("torchgate.yaml", "version: 1\nmodles: {}")
+    project.write("torchgate.yaml", "modles: {}")
     run = project.torchgate(*arguments, PYTHONPROFILEIMPORTTIME="1")
     imported = set(re.findall(r"\| +(\w+)", run.output))
     assert run.exit_code == exit_code

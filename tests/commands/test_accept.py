@@ -33,7 +33,6 @@ MODELS = """
 """
 
 SPEC = """
-    version: 1
     baseline: baseline.csv
     devices:
       cpu:

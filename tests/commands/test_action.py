@@ -44,7 +44,6 @@ MODELS = """
         time.sleep(600)
 """
 SPEC = """
-    version: 1
     baseline: baseline.csv
     devices: {cpu: {backends: eager}}
     models:

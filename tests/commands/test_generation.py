@@ -29,7 +29,7 @@ CLOCKED = """
 
 
 def write_spec(project, models, backends=("eager",)):
-    spec = {"version": 2, "devices": {"cpu": {"backends": backends}}, "models": models}
+    spec = {"devices": {"cpu": {"backends": backends}}, "models": models}
     return project.write("torchgate.yaml", json.dumps(spec))
 
 

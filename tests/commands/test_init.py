@@ -132,9 +132,7 @@ def test_from_a_hugging_face_model(work):
 
 
 def spec(models, **device):
-    return json.dumps(
-        {"version": 1, "devices": {"cpu": {"backends": "eager"} | device}, "models": models}
-    )
+    return json.dumps({"devices": {"cpu": {"backends": "eager"} | device}, "models": models})
 
 
 def test_an_id_is_enough_with_pretrained_weights_or_a_small_random_model(project):

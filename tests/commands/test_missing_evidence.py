@@ -29,7 +29,7 @@ MODELS = """
     def cut():
         return make()
 """
-HEADER = "version: 2\nbaseline: baseline.csv\ndevices: {cpu: {backends: eager}}\n"
+HEADER = "baseline: baseline.csv\ndevices: {cpu: {backends: eager}}\n"
 
 
 def spec(**models):
@@ -127,7 +127,6 @@ def test_an_installed_copy_never_stands_in_for_the_working_tree(project, flags):
     project.write(
         "torchgate.yaml",
         """
-        version: 1
         devices: {cpu: {backends: eager}}
         models: {m: {factory: "models.py:make", checks: correctness}}
         scripts: {s: {script: score.py, metrics: {score: {better: higher}}}}
@@ -141,7 +140,7 @@ def test_an_installed_copy_never_stands_in_for_the_working_tree(project, flags):
         assert "not from `python/mylib/__init__.py`" in messages(run, name)
 
 
-SCRIPT = "version: 2\nbaseline: baseline.csv\nscripts:\n" + "".join(
+SCRIPT = "baseline: baseline.csv\nscripts:\n" + "".join(
     f"  {name}: {{script: {name}.py, metrics: {{cost: {{better: lower}}}}}}\n" for name in "ab"
 )
 
@@ -177,11 +176,9 @@ def test_the_previous_tag_is_a_base_on_the_command_line_and_a_glob_must_match(sc
     assert run.exit_code == 3 and "no earlier release tag that matches `r*`" in run.output
 
 
-def test_what_the_whole_run_cannot_do_blocks_in_version_2_and_warns_in_version_1(scripts):
-    assert scripts.torchgate("run", "--only=a", "--only=typo").exit_code == 3
-    scripts.edit("torchgate.yaml", "version: 2", "version: 1")
+def test_what_the_whole_run_cannot_do_is_missing_evidence(scripts):
     run = scripts.torchgate("run", "--only=a", "--only=typo")
-    assert run.exit_code == 0 and "This blocks with `version: 2`" in run.output
+    assert run.exit_code == 3 and run.results["gaps"] == ["`--only typo` matches no case."]
 
 
 def test_dropping_the_selected_tag_is_a_loosening(scripts):
@@ -241,4 +238,6 @@ def test_a_floor_for_the_geometric_mean_fails_the_run(project):
     project.edit("torchgate.yaml", "backends: eager", "backends: {same: {use: 'same.py:convert'}}")
     project.write("torchgate.yaml", project.read("torchgate.yaml") + "geomean_speedup: 2")
     run = project.torchgate("run")
-    assert run.exit_code == 1 and run.message("geomean_speedup").startswith("1.000x (< 2.00x")
+    assert run.exit_code == 1 and "the mean speedup is too low" in run.output
+    assert run.results["findings"][0]["message"].startswith("1.000x (< 2.00x")
+    assert "geomean_speedup" not in [case["id"] for case in run.results["cases"]]

@@ -55,9 +55,7 @@ def write(project, models, **keys):
     backends = {name: {"use": f"models.py:{name}"} for name in ("mild", "harsh", "nothing")}
     devices = {"cpu": {"backends": backends | {"eager": {}, "export": {}}}}
     project.write("models.py", MODELS)
-    project.write(
-        "torchgate.yaml", json.dumps({"version": 2, "devices": devices, "models": models} | keys)
-    )
+    project.write("torchgate.yaml", json.dumps({"devices": devices, "models": models} | keys))
 
 
 @pytest.fixture(scope="module")

@@ -28,8 +28,8 @@ MORE = """
 """
 
 
-def write_spec(project, models, version=2, backends=("eager",)):
-    spec = {"version": version, "baseline": "baseline.csv", "models": models}
+def write_spec(project, models, backends=("eager",)):
+    spec = {"baseline": "baseline.csv", "models": models}
     project.write("torchgate.yaml", json.dumps(spec | {"devices": {"cpu": {"backends": backends}}}))
     project.write("baseline.csv", "id,machine\n")
 
@@ -131,13 +131,14 @@ def test_accepting_covers_that_change_on_any_machine_and_ends_with_the_merge(pro
     assert project.torchgate("run", "--base", merged, *only).exit_code == 1
 
 
-def test_version_1_only_warns(project):
-    write_spec(project, {"m": checked("causal_leak")}, version=1)
+def test_version_1_blocks_too(project):
+    write_spec(project, {"m": checked("causal_leak")})
+    project.edit("torchgate.yaml", '{"baseline', '{"version": 1, "baseline')
     put(project, "base", ["causal_leak"])
     project.commit()
     put(project, "head", ["causal_leak"])
     run = project.torchgate("run", "--base", "HEAD")
-    assert run.exit_code == 0 and "This blocks with `version: 2`" in run.message("m")
+    assert run.exit_code == 1 and run.message("m").startswith("results changed")
 
 
 CRASHING = """

@@ -14,7 +14,6 @@ MODELS = """
         raise RuntimeError(f"401 for {url} " + "." * 430 + os.environ["HF_TOKEN"])
 """
 SPEC = """
-    version: 2
     devices: {cpu: {backends: eager}}
     models:
       m: {factory: "models.py:build", checks: correctness}

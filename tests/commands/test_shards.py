@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from torchgate.judge.shards import split
 
 SPEC = """
-    version: 1
     baseline: baseline.csv
     scripts:
       many: &many

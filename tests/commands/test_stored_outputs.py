@@ -8,7 +8,6 @@ MODELS = """
         return lambda x: {"small": x[:3].bfloat16(), "large": x * GAIN, "kind": "scores"}
 """
 SPEC = """
-    version: 1
     baseline: baseline.csv
     devices: {cpu: {backends: eager}}
     models:

@@ -17,7 +17,7 @@ MODELS = """
         return model, torch.ones(4)
 """
 MODEL = "{factory: 'models.py:make', timing_budget: 3}"
-SPEC = f"{{version: 1, devices: {{cpu: {{backends: eager}}}}, models: {{m: {MODEL}}}}}"
+SPEC = f"{{devices: {{cpu: {{backends: eager}}}}, models: {{m: {MODEL}}}}}"
 FINE, SLOW, NAN, BROKEN = "1, 1", "1.15, 1", "1, float('nan')", "1 / 0"
 
 
@@ -67,6 +67,6 @@ def test_it_names_no_commit_that_it_cannot_prove(history, project, states, answe
 def test_it_finds_where_stored_outputs_changed_up_to_a_given_commit(history, project):
     commits = history(FINE, FINE, "1, 2", "1, 2", BROKEN)
     project.write("torchgate.yaml", SPEC.replace("{fac", "{stored_outputs: true, fac"))
-    project.edit("torchgate.yaml", "version: 1", "version: 1, baseline: b.csv")
+    project.edit("torchgate.yaml", "{devices", "{baseline: b.csv, devices")
     outcome = project.torchgate("bisect", "m", "--good", commits[0], "--bad", commits[3])
     assert outcome.exit_code == 0 and f"The first bad commit is {commits[2]}" in outcome.output

@@ -55,7 +55,6 @@ MODELS = """
         return nn.Sequential(nn.Linear(4, 4), nn.Tanh()), torch.randn(2, 4)
 """
 SPEC = """
-    version: 1
     devices:
       cpu:
         backends:

@@ -94,7 +94,7 @@ def test_a_disturbed_card_is_noticed(clocks, others, cause):
 def test_a_spec_can_name_a_card_and_one_that_is_absent_is_missing_evidence(project):
     project.write("models.py", "def make(): ...")
     devices = "{'cuda:99': {backends: eager}}"
-    text = f"{{version: 2, devices: {devices}, models: {{m: {{factory: 'models.py:make'}}}}}}"
+    text = f"{{devices: {devices}, models: {{m: {{factory: 'models.py:make'}}}}}}"
     [case] = load_spec(project.write("torchgate.yaml", text)).cases
     assert (case.id, case.device.index) == ("m/cuda:99/eager/inference/default", 99)
     run = project.torchgate("run")

@@ -49,7 +49,7 @@ MODELS = """
             first.write_text(str(builder))
         return COST == 1 or first.read_text() == str(os.getpid())
 """
-HEADER = "version: 1\nbaseline: baseline.csv\ndevices: {cpu: {backends: eager}}\n"
+HEADER = "baseline: baseline.csv\ndevices: {cpu: {backends: eager}}\n"
 OWN = "  own: {factory: 'models.py:own'}\n"
 
 # What setuptools leaves in site-packages for `pip install -e .` of a package in another folder.
@@ -283,7 +283,7 @@ def test_under_inductor_counts_repeat_and_changes_are_explained(tmp_path):
     models = "".join(
         f"  {n}: {{factory: 'models.py:{n}', {settings}}}\n" for n in ("net", "counting")
     )
-    project.write("torchgate.yaml", f"version: 1\nmodels:\n{models}")
+    project.write("torchgate.yaml", f"models:\n{models}")
     project.commit()
     project.edit("models.py", "# more", "if self.calls: x = self.linear(x)")
     run = project.torchgate("run", "--base", "HEAD")

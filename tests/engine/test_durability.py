@@ -26,14 +26,12 @@ MODELS = """
         return torch.nn.Tanh(), torch.ones(2)
 """
 SPEC = """
-    version: 1
     baseline: baseline.csv
     devices: {cpu: {backends: eager}}
     models:
       m: {factory: "models.py:make", params: {n: [0, 1, 2, 3]}, checks: correctness}
 """
 SCRIPTS = """
-    version: 1
     baseline: baseline.csv
     scripts:
       s: {script: score.py, params: {n: %s}, metrics: {score: {better: higher}}}

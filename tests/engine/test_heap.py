@@ -26,7 +26,7 @@ MODELS = """
     def make():
         return model, torch.ones(2)
 """
-SPEC = "{version: 1, devices: {cpu: {backends: eager}}, models: {m: {factory: 'models.py:make'}}}"
+SPEC = "{devices: {cpu: {backends: eager}}, models: {m: {factory: 'models.py:make'}}}"
 needs_glibc = pytest.mark.skipif(
     platform.libc_ver()[0] != "glibc", reason="its heap is what varies"
 )

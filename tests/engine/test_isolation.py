@@ -83,7 +83,7 @@ MODELS = """
 
 def spec(models, device="{backends: eager}"):
     lines = "".join(f"  {name}: {settings}\n" for name, settings in models.items())
-    return f"version: 1\ndevices: {{cpu: {device}}}\nmodels:\n{lines}"
+    return f"devices: {{cpu: {device}}}\nmodels:\n{lines}"
 
 
 def misbehaving(how, more=""):

@@ -22,7 +22,6 @@ MODELS = """
         return model, torch.ones(2**18)
 """
 SPEC = """
-    version: 2
     devices: {cpu: {backends: eager, threads: 2}}
     models: {m: {factory: "models.py:make"}}
 """

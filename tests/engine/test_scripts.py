@@ -16,7 +16,6 @@ SCRIPT = """
     print(f":tokens/s,{SPEED * (1 + jitter)};:Log Likelihood,{SCORE};")
 """
 SPEC = """
-    version: 1
     baseline: baseline.csv
     scripts:
       decode:

@@ -82,7 +82,7 @@ FACTORIES = """
 def spec(backend="eager", **models):
     devices = {"cpu": {"backends": backend}}
     entries = {name: {"factory": f"models.py:{name}"} | keys for name, keys in models.items()}
-    return json.dumps({"version": 1, "devices": devices, "models": entries})
+    return json.dumps({"devices": devices, "models": entries})
 
 
 @pytest.fixture

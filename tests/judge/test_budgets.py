@@ -97,7 +97,7 @@ def test_the_suites_geometric_mean():
     suite = [judge(case=make_case(str(speedup)), speedups=[speedup] * 4) for speedup in (1.0, 4.0)]
     suite.append(judge(case=make_case(use="eager")))
     assert make_run(*suite, geomean_floor=1.9).verdict is Verdict.PASS
-    result = make_run(*suite, geomean_floor=2.5).results[0]
+    result = make_run(*suite, geomean_floor=2.5)
     assert blocking(result) == ["2.000x (< 2.50x; -20.0% from target)"]
     assert make_run(*suite[2:], geomean_floor=1.0).verdict is Verdict.ERROR
 

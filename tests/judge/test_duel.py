@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from support import make_case, make_duel, make_evidence, make_row
+from support import make_duel, make_evidence, make_row
 from torchgate.diagnose.symptoms import full_duel
 from torchgate.judge import decide, judge_case, next_sampling
 from torchgate.records import (
-    Allowance,
+    Acceptance,
     Change,
     Compilation,
     Decision,
@@ -19,6 +19,7 @@ from torchgate.records import (
     ResultsChange,
     Sampling,
     Timing,
+    Topic,
     Verdict,
 )
 
@@ -30,7 +31,7 @@ def judge(*arguments, **keywords):
 
 
 def accepted(ratio, machine="Another CPU"):
-    return replace(make_row(machine), allowance=Allowance(ratio, "m1"))
+    return replace(make_row(machine), acceptances=(Acceptance(Topic.SLOWDOWN, str(ratio), "m1"),))
 
 
 @pytest.mark.parametrize(
@@ -74,9 +75,9 @@ def test_sampling_ends_with_a_clear_answer_or_the_budget():
 
 
 def test_a_case_that_its_results_block_anyway_gets_a_short_duel():
-    duel, case = make_duel(NOISY, seconds=10), replace(make_case(), version=2)
+    duel = make_duel(NOISY, seconds=10)
     changed = replace(duel, results=ResultsChange(Results.CHANGED, difference="it is off"))
-    sampled = [next_sampling(replace(make_evidence(duel=d), case=case)) for d in (duel, changed)]
+    sampled = [next_sampling(make_evidence(duel=d)) for d in (duel, changed)]
     assert sampled == [Sampling.DUEL, None]
 
 
@@ -106,7 +107,7 @@ def test_a_duel_overrules_the_stored_speedup_only_if_it_saw_the_whole_change():
     assert verdict(make_duel()) is Verdict.PASS
     assert verdict(make_duel(unseen=("uv.lock",))) is Verdict.FAIL
     assert verdict(make_duel(NOISY)) is Verdict.FAIL
-    assert verdict(make_duel(obstacle="it is new")) is Verdict.FAIL
+    assert verdict(make_duel(no_base=Gap("it is new", is_expected=True))) is Verdict.FAIL
 
 
 def test_when_only_eager_got_faster_it_says_so():
@@ -117,8 +118,8 @@ def test_when_only_eager_got_faster_it_says_so():
     assert "Only eager" not in finding.detail
 
 
-def test_an_obstacle_is_never_shown_as_unchanged():
-    result = judge([make_row()], duel=make_duel(obstacle="it is new", is_new=True))
+def test_a_missing_base_is_never_shown_as_unchanged():
+    result = judge([make_row()], duel=make_duel(no_base=Gap("it is new", is_expected=True)))
     assert result.duel is None and result.metrics.duel_ratio is None
     assert result.findings[0].message == "no duel, so only the baseline can gate it: it is new"
 
@@ -166,21 +167,35 @@ def test_a_count_that_was_accepted_elsewhere_and_merged_blames_no_later_change()
 
 @pytest.mark.parametrize(("is_new", "verdict"), [(True, Verdict.PASS), (False, Verdict.FAIL)])
 def test_a_strict_run_needs_a_duel_of_every_case_that_is_not_new(is_new, verdict):
-    duel = make_duel(obstacle="why", is_new=is_new)
+    duel = make_duel(no_base=Gap("why", is_expected=is_new))
     assert judge(duel=duel, fail_on=[FailOn.INCONCLUSIVE]).verdict is verdict
 
 
 def test_an_allowance_is_at_most_the_threshold_past_the_estimate():
     [finding] = judge([make_row()], duel=make_duel([1.8, 1.85, 2.0, 2.05])).findings
-    assert finding.allowance == pytest.approx(1.92 * 1.05, 0.01)
+    assert float(finding.acceptance.value) == pytest.approx(1.92 * 1.05, 0.01)
 
 
-@pytest.mark.parametrize(("version", "verdict"), [(1, Verdict.PASS), (2, Verdict.ERROR)])
-def test_whatever_a_worker_omits_reaches_the_verdict(version, verdict):
-    for lack in ({"gaps": (Gap("a", "b"),)}, {"duel": make_duel(obstacle="why")}):
-        result = judge(case=make_case(version=version), **lack)
-        assert result.verdict is verdict
-        assert ("`version: 2`" in result.findings[0].message) == (version == 1)
+@pytest.mark.parametrize(
+    "lack",
+    [
+        {"gaps": (Gap("why", "b"),)},
+        {"duel": make_duel(no_base=Gap("why"))},
+        {"duel": make_duel(results=None, no_results=Gap("why"))},
+        {"duel": make_duel(no_quality=Gap("why"))},
+    ],
+)
+def test_every_gap_reaches_the_verdict(lack):
+    result = judge(**lack)
+    assert result.verdict is Verdict.ERROR and result.findings[0].message.endswith("why")
+
+
+def test_an_accepted_gap_covers_only_that_comparison():
+    [finding] = judge([make_row()], duel=make_duel(no_base=Gap("why"))).findings
+    rows = [replace(make_row(), acceptances=(replace(finding.acceptance, mark="m1"),))]
+    assert judge(rows, duel=make_duel(no_base=Gap("in other words"))).verdict is Verdict.PASS
+    assert judge(rows, duel=make_duel(no_base=Gap("why"), marks=("m1",))).verdict is Verdict.ERROR
+    assert judge(rows, duel=make_duel(results=None)).verdict is Verdict.ERROR
 
 
 def forked(ratios, parents):
@@ -211,14 +226,13 @@ def test_a_stall_in_every_fifth_call_blocks():
     assert "the base's total time" in finding.message and "some calls stall" in finding.detail
 
 
-@pytest.mark.parametrize(("version", "verdict"), [(1, Verdict.INCONCLUSIVE), (2, Verdict.ERROR)])
-def test_a_large_estimate_gets_more_time_and_may_not_stay_undecided(version, verdict):
+def test_a_large_estimate_gets_more_time_and_may_not_stay_undecided():
     def evidence(seconds):
         duel = make_duel([0.5, 4.5] * 7, seconds=seconds)
-        return make_evidence(case=make_case(version=version), duel=duel)
+        return make_evidence(duel=duel)
 
     assert (next_sampling(evidence(200)), next_sampling(evidence(500))) == (Sampling.DUEL, None)
-    assert judge_case(evidence(500)).verdict is verdict
+    assert judge_case(evidence(500)).verdict is Verdict.ERROR
 
 
 def test_disturbed_samples_are_left_out_and_shown():

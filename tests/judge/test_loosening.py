@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from support import make_case, make_duel, make_evidence, make_row
+from support import make_case, make_duel, make_evidence, make_row, make_run
 from torchgate.judge import judge_case
 from torchgate.judge.loosening import enforce, in_baseline, in_run, in_spec
 from torchgate.records import (
@@ -29,7 +29,6 @@ STRICT = Thresholds(speedup=1.2, flops=0.0, latency_ms=10)
         ({"thresholds": replace(STRICT, flops=None)}, "`flops` went from 0 to none"),
         ({"thresholds": replace(STRICT, latency_ms=12)}, "`latency_ms` went from 10 to 12"),
         ({"skip": "flaky"}, "now skipped (flaky)"),
-        ({"version": 0}, "`version` went from 1 to 0"),
         ({"checks": (Check.PERFORMANCE,)}, "`checks` lost correctness"),
         ({"allow_nan": True}, "`allow_nan` went from false to true"),
         (
@@ -97,4 +96,6 @@ def test_enforcing_fails_the_case_also_when_it_is_gone():
     passed = judge_case(make_evidence())
     assert list(in_spec(make_case(), None)) == ["removed from the spec"]
     loosened = [Loosening(passed.id, "ranker", "a"), Loosening("gone/cpu", "gone", "b")]
-    assert [result.verdict for result in enforce([passed], loosened)] == [Verdict.FAIL] * 2
+    run = enforce(make_run(passed, loosened=(*loosened, Loosening("", "untracked", "c"))))
+    assert [result.verdict for result in run.cases] == [Verdict.FAIL] * 2
+    assert [finding.message for finding in run.blocking] == ["loosened: c"]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from support import make_case, make_evidence, make_row
+from support import make_evidence, make_row, make_script
 from torchgate.judge import judge_case, next_sampling
-from torchgate.records import Allowance, Duel, MetricRule, Verdict
+from torchgate.records import Acceptance, Duel, MetricRule, Topic, Verdict
 
 
 @pytest.mark.parametrize(
@@ -15,8 +15,8 @@ from torchgate.records import Allowance, Duel, MetricRule, Verdict
 )
 def test_an_accepted_slowdown_is_settled_at_once_and_a_larger_one_blocks(seconds, verdict):
     evidence = make_evidence(
-        [replace(make_row(), allowance=Allowance(1.2, "mark"))],
-        case=make_case(script_metrics=(MetricRule("seconds", False, change=0.05),)),
+        [replace(make_row(), acceptances=(Acceptance(Topic.SLOWDOWN, "1.2", "mark"),))],
+        case=make_script(MetricRule("seconds", False, change=0.05)),
         printed=tuple({"seconds": value} for value in seconds),
         duel=Duel(printed=({"seconds": 1.0},) * 4),
         timings=(),

@@ -37,7 +37,6 @@ LAZY = """
         return model, torch.ones(2)
 """
 SPEC = """
-    version: 1
     baseline: baseline.csv
     devices: {cpu: {backends: eager}}
     models:

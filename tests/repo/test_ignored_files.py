@@ -27,7 +27,6 @@ MODELS = """
         return (lambda x: x * torch.load("cache.pt")), torch.ones(8)
 """
 SPEC = """
-    version: 2
     devices: {cpu: {backends: eager}}
     models:
       exporting: {factory: "models.py:exporting", checks: correctness}

@@ -31,7 +31,7 @@ def test_junit_has_each_verdict_and_each_gap_and_keeps_names_as_text():
 
 def test_every_format_renders_again_from_the_results_alone_with_the_baselines_history(project):
     script = "{script: score.py, metrics: {score: {better: higher}}}"
-    project.write("torchgate.yaml", f"{{version: 1, baseline: b.csv, scripts: {{s: {script}}}}}")
+    project.write("torchgate.yaml", f"{{baseline: b.csv, scripts: {{s: {script}}}}}")
     commits = []
     for score in (1, 2, 2):
         project.write("score.py", f"print(':score,{score};')")

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from support import make_case, make_duel, make_evidence, make_row, make_run
 from torchgate.judge import judge_case, judge_orphan
-from torchgate.records import CiRun, Failure, Invocation, Loosening, Run, Status, codec
+from torchgate.records import CiRun, Failure, Gap, Invocation, Loosening, Run, Status, codec
 from torchgate.report.console import Console
 from torchgate.report.escaping import prose
 from torchgate.report.markdown import render_comment, render_summary
@@ -61,7 +61,10 @@ def test_the_comment_of_a_duel():
         result("encoder", duel=make_duel()),
         result("ranker", duel=make_duel([1.17, 1.18, 1.18, 1.19])),
         result("decoder", graph_breaks=1, duel=make_duel()),
-        result("tagger", duel=make_duel(obstacle="the case is new since the base", is_new=True)),
+        result(
+            "tagger",
+            duel=make_duel(no_base=Gap("the case is new since the base", is_expected=True)),
+        ),
     )
     ci = CiRun("https://github.com", "team/models", 100, "torchgate-out")
     loosened = (Loosening("encoder/cpu", "encoder", "`slowdown` went from 0.05 to 0.2"),)

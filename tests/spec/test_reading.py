@@ -12,7 +12,6 @@ from torchgate.records import Thresholds
 from torchgate.spec import json_schema, load_spec
 
 FULL = """\
-version: 1
 baseline: baseline.csv
 devices:
   cpu:
@@ -64,7 +63,7 @@ def load(project):
 
 
 def with_model(settings):
-    return f"version: 1\nmodels:\n  m:\n    factory: a:b\n    {settings}\n"
+    return f"models:\n  m:\n    factory: a:b\n    {settings}\n"
 
 
 def test_settings_multiply_into_cases_with_parameters_sorted_by_name(load):
@@ -125,7 +124,6 @@ def test_percentages_and_fractions_agree(tmp_path_factory, thousandths):
 
 def test_anchors_and_merge_keys(load):
     spec = load("""
-        version: 1
         models:
           a: &a {factory: "m:a", timeout: 5, dtype: float16}
           b: &b {factory: "m:b", timeout: 6, mode: training}
@@ -160,7 +158,7 @@ def test_no_break_spaces_are_spaces(load):
     ("settings", "cause"),
     [
         ("dtpye: float32", "unknown key `dtpye`. Did you mean `dtype`?"),
-        ("factory: c:d", "duplicate key `factory`, also on line 4"),
+        ("factory: c:d", "duplicate key `factory`, also on line 3"),
         ("dtype: flaot32", "Did you mean `float32`?"),
         ("dtype: []", "not an empty list"),
         ("mode: [training, training]", "listed twice"),
@@ -205,7 +203,7 @@ def test_a_fault_names_its_line_and_cause(load, settings, cause):
         load(with_model(settings))
     [fault] = caught.value.faults
     assert cause in fault.cause
-    assert "torchgate.yaml:5: " in str(caught.value)
+    assert "torchgate.yaml:4: " in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -213,11 +211,11 @@ def test_a_fault_names_its_line_and_cause(load, settings, cause):
     [
         ("# nothing\n", "the spec is empty"),
         ("- a\n", "the spec must be a mapping, not a list"),
-        ("version: 1\nmodels: {}", "not an empty mapping"),
-        ("version: 1\nmodels: {m: }", "`factory` is missing"),
-        ("version: 1\nmodels: {m: {factory: m.py}}", "must be file.py:function"),
-        ("version: 1\nmodels: {m: {factory: 'm.py:f'}}", "there is no file `m.py`"),
-        (with_model("").replace("1", "3"), "Upgrade torchgate"),
+        ("models: {}", "not an empty mapping"),
+        ("models: {m: }", "`factory` is missing"),
+        ("models: {m: {factory: m.py}}", "must be file.py:function"),
+        ("models: {m: {factory: 'm.py:f'}}", "there is no file `m.py`"),
+        ("version: 3\n" + with_model(""), "Upgrade torchgate"),
         (with_model("") + "devices: {gpu: }", "`gpu` is not valid"),
         (with_model("") + "devices: {cpu: {backends: {fast: }}}", "has no `use` key"),
         (with_model("") + "devices: {cpu: {backends: {eager: {mode: default}}}}", "not apply"),
@@ -235,7 +233,7 @@ def test_faults_in_the_whole(load, text, cause):
 def test_all_faults_are_listed_at_once(load):
     with pytest.raises(InvalidFileError) as caught:
         load(with_model("timeout: x\n    colour: red\n    backends: lazy") + "basline: b.csv")
-    assert [fault.line for fault in caught.value.faults] == [5, 6, 7, 8]
+    assert [fault.line for fault in caught.value.faults] == [4, 5, 6, 7]
 
 
 @given(st.data())
@@ -274,7 +272,7 @@ def test_the_schema_agrees_with_the_reader():
 
 
 def test_a_no_break_space_in_quotes_stays(project):
-    text = "version: 2\nmodels:\n~~m:~{factory: 'a:b', params: {text: \"1~km\"}}"
+    text = "models:\n~~m:~{factory: 'a:b', params: {text: \"1~km\"}}"
     [case] = load_spec(project.write("spec.yaml", text.replace("~", "\xa0"))).cases
     assert case.params == {"text": "1\xa0km"}
 
@@ -291,9 +289,13 @@ def test_a_no_break_space_in_quotes_stays(project):
         ("checks: performance, stored_outputs: true", "`correctness` among the `checks`"),
     ],
 )
-def test_a_key_that_applies_to_no_case_is_refused_or_in_version_1_warned_of(project, keys, need):
+def test_a_key_that_applies_to_no_case_is_missing_evidence(project, keys, need):
     text = "baseline: b.csv\ndevices: {cpu: {backends: [eager, aotinductor]}}\n"
     text += f"models: {{m: {{factory: 'a:b', {keys}}}}}\n"
-    assert need in load_spec(project.write("spec.yaml", f"{text}version: 1")).notes[0]
-    with pytest.raises(InvalidFileError, match=f":3: .*applies to no case.*{need}"):
-        load_spec(project.write("spec.yaml", f"{text}version: 2"))
+    [gap] = load_spec(project.write("spec.yaml", text)).gaps
+    assert "spec.yaml:3: " in gap.cause and "applies to no case" in gap.cause and need in gap.cause
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_means_the_same_as_none(load, version):
+    assert load(f"version: {version}\n{FULL}") == load(f"# no version\n{FULL}")

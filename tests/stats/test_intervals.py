@@ -9,9 +9,9 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
+from torchgate.records import Change
 from torchgate.stats import (
     LOOKS,
-    Change,
     answer,
     estimate,
     geometric_mean,

@@ -3,7 +3,12 @@
 import numpy
 import pytest
 
-from torchgate.stats.scores import examples_needed, is_clear, is_worse, loss, next_look, pair
+from torchgate.stats import Outcome
+from torchgate.stats.scores import examples_needed, figure, is_clear, loss, next_look, pair
+
+
+def is_worse(found, drop):
+    return figure(found, drop).outcome is Outcome.MISSED
 
 
 def blocks(chance, lost, gained, most=6000):

@@ -12,7 +12,7 @@ PERF = "name,speedup\nm,1.2\n"
 @pytest.fixture
 def work(project):
     project.write("s.py", "print(':score,1;')")
-    spec = "{version: 2, scripts: {s: {script: s.py, metrics: {score: {better: higher}}}}}"
+    spec = "{scripts: {s: {script: s.py, metrics: {score: {better: higher}}}}}"
     project.write("torchgate.yaml", spec)
     return project
 

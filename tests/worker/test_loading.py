@@ -20,7 +20,7 @@ def spec_for(factories):
     models = "".join(
         f"  {name}: {{factory: '{f}', checks: correctness}}\n" for name, f in factories
     )
-    return f"version: 1\ndevices: {{cpu: {{backends: eager}}}}\nmodels:\n{models}"
+    return f"devices: {{cpu: {{backends: eager}}}}\nmodels:\n{models}"
 
 
 @pytest.fixture(scope="module")

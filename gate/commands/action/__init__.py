@@ -13,7 +13,7 @@ from ...errors import ActionError, GateError, GitError
 from ...github import commands
 from ...github.event import Event
 from ...github.inputs import Inputs
-from ...records import PREVIOUS_TAG, Invocation, Run, Verdict
+from ...records import PREVIOUS_TAG, Gap, Invocation, Run, Verdict
 from ...repo.git import Repository
 from ...report.console import Console
 from ...report.markdown import render_comment, render_error
@@ -69,9 +69,9 @@ def _perform(inputs: Inputs, event: Event, console: Console) -> Run:
         publish(run, Path(inputs.out))
         return run
     spec = open_project(_invocation(inputs, event, None)).spec
-    base, lacks = _choose_base(inputs, event, spec)
+    base, gaps = _choose_base(inputs, event, spec)
     _install(inputs, spec, console)
-    return run_gate(_invocation(inputs, event, base), console, lacks)
+    return run_gate(_invocation(inputs, event, base), console, gaps)
 
 
 def _table_check(inputs: Inputs) -> TableCheck:
@@ -91,7 +91,7 @@ def _table_check(inputs: Inputs) -> TableCheck:
     return replace(check, threshold=inputs.threshold, scale=inputs.threshold_scale)
 
 
-def _choose_base(inputs: Inputs, event: Event, spec: Spec) -> tuple[str | None, list[str]]:
+def _choose_base(inputs: Inputs, event: Event, spec: Spec) -> tuple[str | None, list[Gap]]:
     """The base, or why the event's is missing."""
     if inputs.base != "auto":
         return None if inputs.base == "none" else inputs.base, []
@@ -103,7 +103,7 @@ def _choose_base(inputs: Inputs, event: Event, spec: Spec) -> tuple[str | None, 
     except GitError as error:
         if inputs.fail_on or inputs.base_baseline:  # these rest on a base
             raise
-        return None, [f"No duel was run, since {error}"]
+        return None, [Gap(f"No duel was run, since {error}")]
 
 
 def _invocation(inputs: Inputs, event: Event, base: str | None) -> Invocation:

@@ -72,4 +72,4 @@ def _annotations(run: Run) -> Iterator[Annotation]:
     for name, lines in lines_by_model.items():
         message, title = printable("\n".join(lines)), printable(f"torchgate: {name}")
         yield Annotation(message, title, spec, places.get(name))
-    yield from (Annotation(printable(gap)) for gap in run.gaps)
+    yield from (Annotation(printable(line)) for line in wording.problems_of_run(run))

@@ -14,6 +14,7 @@ from ...records import (
     CaseResult,
     Effect,
     Finding,
+    Gap,
     Invocation,
     Kind,
     Metrics,
@@ -54,7 +55,7 @@ class Checked:
             invocation=replace(invocation, check=_command(self.check)),
             spec_digest="",
             complete=True,
-            gaps=tuple(self.gaps),
+            gaps=tuple(map(Gap, self.gaps)),
             cases=worst_first(cases),
             notes=tuple(self.notes),
         )

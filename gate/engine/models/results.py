@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...protocol import Task
-from ...records import Backend, Duel, Measurement, Results, ResultsChange, codec
+from ...records import Backend, Duel, Gap, Measurement, Results, ResultsChange, codec
 from ..machine import MachineLock
 from ..workers.launch import Launch
 
@@ -55,7 +55,7 @@ def _compare(head: Launch, base: Launch, has_same_weights: bool) -> dict[str, An
                 task=task, exchange=str(folder), has_same_weights=has_same_weights
             ).run()
             if failure := report.measurement.failure:
-                return {"uncompared": f"in {name}, {failure.status}: {failure.cause}"}
+                return {"no_results": Gap(f"in {name}, {failure.status}: {failure.cause}")}
         return {"results": report.change}
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...protocol import Stage, Task, built_kernels
-from ...records import Case, Check, Duel, Failure, Measurement, Sampling, Status
+from ...records import Check, Duel, Failure, Gap, Measurement, ModelCase, Sampling, Status
 from ..provenance import sharing_advice, with_usage, with_wrong_source
 from ..workers import memory_guard
 from ..workers.launch import Launch
@@ -38,7 +38,7 @@ class ModelSampler:
         """With a core to spare, the base loads and compiles while this tree does."""
         self._early = self._base.start_early() if self._base and has_spare_core else None
         report = self._prepare(self._head, beside=self._early)
-        self.measurement = with_usage(report.measurement, self._head, report.usage)
+        self.measurement = with_usage(report.measurement, self._head.tree, report.usage)
         self.peak_resident = report.peak_resident
         if duel and not self.measurement.failure:
             duel = self._meet(self._base, duel) if self._base else duel
@@ -83,7 +83,7 @@ class ModelSampler:
                     failure=replace(failure, remedy="Check the Python that was named for the base.")
                 )
             return self._without_base(duel, failure)
-        if (duel := with_wrong_source(duel, base, report.usage)).obstacle:
+        if (duel := with_wrong_source(duel, base.tree, report.usage)).no_base:
             return duel
         duel = replace(duel, **report.measurement.observed())
         if self._head.job.case.compares_results:
@@ -135,7 +135,7 @@ class ModelSampler:
 
     def _score(self, has_base: bool) -> None:
         case, duel = self._head.job.case, self.measurement.duel
-        scores, unscored = None, "the base has another `quality`, or none"
+        scores, gap = None, Gap("the base has another `quality`, or none", is_expected=True)
         try:
             self._update(
                 quality=(
@@ -145,11 +145,10 @@ class ModelSampler:
             if has_base and self._base and _scores_alike(self._base.job.case, case):
                 scores = self._scorer.against_base(own)
         except SideFailed as failed:
-            unscored = f"on the base, {failed.failure.cause}"
-            duel = duel and replace(duel, failed_to_score=failed.is_base)
+            gap = Gap(f"on the base, {failed.failure.cause}", is_expected=not failed.is_base)
             self._update(failure=None if failed.is_base else failed.failure)
         if duel and has_base:
-            self._update(duel=replace(duel, quality=scores, unscored="" if scores else unscored))
+            self._update(duel=replace(duel, quality=scores, no_quality=None if scores else gap))
 
     def _compile_again(self) -> None:
         empty = tempfile.mkdtemp(dir=Path(self._head.job.cache).parent)
@@ -181,15 +180,15 @@ class ModelSampler:
         if failure.status is Status.NOT_RUN:  # a full disk says nothing about the base
             self._update(failure=failure)
         cause = failure.cause.replace(f"{self._base.job.sources.tree}/", "")
-        remedy = sharing_advice(self.measurement, self._head, self._base)
-        obstacle = f"it can't run on the base: {failure.status}: {cause}"
-        return replace(duel, obstacle=obstacle, status=failure.status, remedy=remedy)
+        remedy = sharing_advice(self.measurement, self._head.tree, self._base.tree)
+        gap = Gap(f"it can't run on the base: {failure.status}: {cause}", remedy)
+        return replace(duel, no_base=gap, status=failure.status)
 
     def _update(self, **fields: object) -> None:
         self.measurement = replace(self.measurement, **fields)  # type: ignore[arg-type]
 
 
-def _scores_alike(one: Case, other: Case) -> bool:
+def _scores_alike(one: ModelCase, other: ModelCase) -> bool:
     return bool(one.quality and other.quality and one.quality.score == other.quality.score)
 
 

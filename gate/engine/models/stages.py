@@ -6,7 +6,7 @@ from typing import Any
 
 from ...catalog import backends
 from ...protocol import Stage, Task
-from ...records import Backend, Case, Check, Failure, Status
+from ...records import Backend, Check, Failure, ModelCase, Status
 from ..workers.launch import Launch
 
 
@@ -61,7 +61,7 @@ def _kind(cause: str) -> str:
     return cause.partition(":")[0]
 
 
-def _stages(case: Case) -> list[backends.Stage]:
+def _stages(case: ModelCase) -> list[backends.Stage]:
     kind, on_xla = backends.traits(case.backend.use), case.device.name == "xla"
     device = backends.Stage("the runtime" if on_xla else "the device", (("eager", {}),))
     is_moved = case.device.base_device and not kind.takes_onnx

@@ -9,6 +9,7 @@ from ...errors import GateError, NoEvidenceError
 from ...protocol import Job, Stage
 from ...records import Description, Measurement
 from ...repo.installed import SourceTree
+from ..provenance import Tree
 from .server import ForkServers, ServerUnavailable
 from .worker import Report, Worker
 
@@ -21,6 +22,10 @@ class Launch:
     log: IO[bytes]
     family: str = ""
     code: SourceTree | None = None  # what it must run
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.job.folder, self.job.cache, self.job.sources, self.code)
 
     def doing(self, **changes: object) -> "Launch":
         return replace(self, job=replace(self.job, **changes))  # type: ignore[arg-type]

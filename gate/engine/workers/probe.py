@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ...protocol import Job, Task
-from ...records import Case
+from ...records import ModelCase
 from ...system.files import scratch_folder
 from ..machine import MachineLock
 from .environment import python_for
@@ -15,7 +15,7 @@ from .server import ForkServers
 
 
 def probe(
-    cases: Iterable[Case], folder: Path, python: str | None, task: Task = Task.PROBE
+    cases: Iterable[ModelCase], folder: Path, python: str | None, task: Task = Task.PROBE
 ) -> Generator[Launch, None, None]:
     """A launch for each case, to be run before the next is taken."""
     with (

@@ -1,78 +1,122 @@
-"""Findings that need no clock, so any change is real."""
+"""Findings about figures that have no noise, such as graph breaks and peak memory."""
 
 from collections.abc import Iterator
 
 from ...catalog.metrics import COUNTS, Metric, Scale
 from ...records import Effect, Finding, Kind
+from ...stats import Figure, Interval, Outcome
 from ...units import from_target, lines
-from ..evidence import Evidence, Target
+from ..evidence import ModelEvidence, Target
+from ..findings import budget_remedy
 from .why import new_reasons
 
-_MAX_REASONS = 5
+_MOST_REASONS = 5  # lines under a finding. A choice: `results.json` has them all
 _XLA_HINT = "XLA compiles anew when a shape or a branch changes. PT_XLA_DEBUG_LEVEL=1 shows where."
-# The baseline rounds memory to four digits, and a spreadsheet rounds FLOPs. Neither may block.
+# Half a unit of the fourth digit, to which the baseline rounds memory, and a spreadsheet FLOPs.
 _ROUNDING = 5e-4
 
 
-def findings(evidence: Evidence) -> Iterator[Finding]:
+def findings(evidence: ModelEvidence) -> Iterator[Finding]:
     for metric in COUNTS:
-        if (actual := evidence.metrics.get(metric.name)) is not None:
+        actual = evidence.metrics.get(metric.name)
+        if actual is not None:
             yield from _against_earlier(evidence, metric, actual)
             yield from _against_budget(evidence, metric, actual)
 
 
-def _against_earlier(evidence: Evidence, metric: Metric, actual: float) -> Iterator[Finding]:
-    earlier, thresholds = evidence.target(metric), evidence.case.thresholds
-    reasons = new_reasons(evidence.measurement, metric.name)[:_MAX_REASONS]
-    if metric.kind is Kind.RECOMPILES and evidence.case.device.name == "xla":
-        # Dynamo has a limit of its own. XLA has none, so it needs a target from the first run on.
-        earlier = earlier or (Target(0, "default", "") if thresholds.recompiles is None else None)
-        reasons.append(_XLA_HINT)
+def _against_earlier(evidence: ModelEvidence, metric: Metric, actual: float) -> Iterator[Finding]:
+    earlier = _earlier(evidence, metric)
     if earlier is None:
         return
-    allowed = 0 if metric.scale is Scale.EVENTS else thresholds.get(metric.change)
-    growth = 1 + max(allowed or 0, _ROUNDING if metric.unit else 0)
-    target = earlier.value * (1 + (allowed or 0))
-    upgrade = evidence.torch_change(earlier.torch)
-    detail = upgrade and f"The target is the {earlier.source}'s. {upgrade}"
-    if actual > earlier.value * growth and allowed is not None:
-        effect, message = Effect.BLOCKS, _against(metric, actual, target)
-        if metric.scale is Scale.AMOUNT:
-            room = f"and {allowed * 100:g}% more is allowed."
-            detail = lines(
-                f"The {earlier.source} has {metric.spell(earlier.value)}, {room}", upgrade
-            )
-        detail = lines(*reasons, detail)
-    elif actual > earlier.value * growth or actual * growth < earlier.value:
-        effect, target = Effect.INFORMS if allowed is None else Effect.IMPROVES, earlier.value
-        moved = f"from {metric.spell(target)} to {metric.spell(actual)}"
-        message = f"{metric.label} {'rose' if actual > target else 'fell'} {moved}"
-        message = _against(metric, actual, target) if metric.scale is Scale.EVENTS else message
-    else:
-        return
-    since = metric.since if effect is Effect.BLOCKS else 1
-    yield Finding(
-        metric.kind, effect, message, actual, target, detail, acceptable=True, since=since
-    )
-
-
-def _against_budget(evidence: Evidence, metric: Metric, actual: float) -> Iterator[Finding]:
-    if (budget := evidence.case.thresholds.get(metric.budget)) is None:
-        return
-    if actual > (target := budget / 1e9 if metric.kind is Kind.MEMORY else budget):
+    # The share by which it may grow. With None, it isn't gated, and a change is only shown.
+    allowed = 0 if metric.scale is Scale.EVENTS else evidence.case.thresholds.get(metric.change)
+    factor = 1 + max(allowed or 0, _ROUNDING if metric.unit else 0)
+    has_risen = _exceeds(actual, earlier.value * factor)
+    has_fallen = actual * factor < earlier.value
+    if has_risen and allowed is not None:
+        yield _regression(evidence, metric, actual, earlier, allowed)
+    elif has_risen or has_fallen:
         yield Finding(
-            Kind.MEMORY_BUDGET if metric.kind is Kind.MEMORY else metric.kind,
-            Effect.BLOCKS,
-            _against(metric, actual, target),
+            metric.kind,
+            Effect.INFORMS if allowed is None else Effect.IMPROVES,
+            _movement(metric, actual, earlier.value),
             actual,
-            target,
-            detail=lines(*new_reasons(evidence.measurement, metric.name)[:_MAX_REASONS]),
+            earlier.value,
+            _upgrade_note(evidence, earlier),
+            acceptable=True,
+        )
+
+
+def _against_budget(evidence: ModelEvidence, metric: Metric, actual: float) -> Iterator[Finding]:
+    budget, kind = evidence.case.thresholds.get(metric.budget), metric.kind
+    if budget is None:
+        return
+    if kind is Kind.MEMORY:  # its budget is in bytes, and its figure in GB
+        budget, kind = budget / 1e9, Kind.MEMORY_BUDGET
+    if _exceeds(actual, budget):
+        yield Finding(
+            kind,
+            Effect.BLOCKS,
+            _against(metric, actual, budget),
+            actual,
+            budget,
+            detail=lines(*_reasons(evidence, metric)),
             remedy=budget_remedy(metric.budget),
         )
 
 
-def budget_remedy(key: str) -> str:
-    return f"This budget is set in the spec. If it is too tight, raise `{key}` there."
+def _exceeds(actual: float, limit: float) -> bool:
+    return Figure(Interval.exact(actual), limit).outcome is Outcome.MISSED
+
+
+def _earlier(evidence: ModelEvidence, metric: Metric) -> Target | None:
+    target = evidence.target(metric)
+    has_budget = evidence.case.thresholds.recompiles is not None
+    if not target and _counts_xla_recompiles(evidence, metric) and not has_budget:
+        # Dynamo has a limit of its own. XLA has none, so it needs a target from the first run on.
+        return Target(0, "default", torch="")
+    return target
+
+
+def _regression(
+    evidence: ModelEvidence, metric: Metric, actual: float, earlier: Target, allowed: float
+) -> Finding:
+    details = _reasons(evidence, metric)
+    if _counts_xla_recompiles(evidence, metric):
+        details.append(_XLA_HINT)
+    if metric.scale is Scale.AMOUNT:
+        details.append(
+            f"The {earlier.source} has {metric.spell(earlier.value)}, "
+            f"and {allowed * 100:g}% more is allowed."
+        )
+        details.append(evidence.torch_change(earlier.torch))
+    else:
+        details.append(_upgrade_note(evidence, earlier))
+    target = earlier.value * (1 + allowed)
+    message = _against(metric, actual, target)
+    return Finding(
+        metric.kind, Effect.BLOCKS, message, actual, target, lines(*details), acceptable=True
+    )
+
+
+def _counts_xla_recompiles(evidence: ModelEvidence, metric: Metric) -> bool:
+    return metric.kind is Kind.RECOMPILES and evidence.case.device.name == "xla"
+
+
+def _reasons(evidence: ModelEvidence, metric: Metric) -> list[str]:
+    return new_reasons(evidence.measurement, metric.name)[:_MOST_REASONS]
+
+
+def _upgrade_note(evidence: ModelEvidence, earlier: Target) -> str:
+    upgrade = evidence.torch_change(earlier.torch)
+    return f"The target is the {earlier.source}'s. {upgrade}" if upgrade else ""
+
+
+def _movement(metric: Metric, actual: float, earlier: float) -> str:
+    if metric.scale is Scale.EVENTS:
+        return _against(metric, actual, earlier)
+    verb = "rose" if actual > earlier else "fell"
+    return f"{metric.label} {verb} from {metric.spell(earlier)} to {metric.spell(actual)}"
 
 
 def _against(metric: Metric, actual: float, target: float) -> str:

@@ -1,145 +1,190 @@
-"""Findings from timing the base and this tree side by side."""
+"""Findings from a duel, which times the base and this tree in turns, and when to end it.
+
+A duel's sample is a pair of processes, one for each commit. Pairs are forked from warm parent
+processes, and share a little of their parents' luck, so a block is confirmed from other parents.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
-from ...records import Change, Effect, Finding, Kind, Sampling
-from ...stats import LARGE, LOOKS, is_clear, keep_sampling
-from ...units import count, from_target, lines, significant, some
-from ..evidence import Contest, Evidence
-from ..figures import reference_ms
+from ...records import Acceptance, Change, Duel, Effect, Finding, Kind, Sampling, Topic
+from ...stats import LARGE, LOOKS, Figure, Outcome, is_clear, keep_sampling
+from ...units import count, from_target, lines, rounded_up, significant, some
+from ..estimates import reference_ms
+from ..evidence import Contest, ModelEvidence
+from ..findings import for_outcome
 from .why import differences
 
-# No process has been seen to be this lucky.
+# No parent process has been seen to be this lucky, so such a slowdown needs no confirming.
 _BEYOND_LUCK = 1.5
-# Further processes to fork from are started after these numbers of samples.
+# A long duel gets new parents at these looks. A choice: each costs a load and a warm-up.
 _FRESH_STARTS = (19, 60, 90, 135, 200)
+# The share of its budget for a case that is red anyway. A choice: enough for a rough figure.
 _BUDGET_WHEN_RED = 0.05
 
 
-def slowdown(evidence: Evidence) -> Iterator[Finding]:
-    findings = [finding for contest in evidence.duels if (finding := _judge(evidence, contest))]
-    effects = [finding.effect for finding in findings]
-    for finding in findings:
-        is_moot = Effect.BLOCKS in effects or evidence.resized_input
-        is_repeat = finding.effect is Effect.UNDECIDED and finding is not max(
-            (f for f in findings if f.effect is Effect.UNDECIDED), key=lambda f: f.actual or 0
-        )
-        if finding.blocking or not (is_moot or is_repeat):
-            yield finding
+def slowdown(evidence: ModelEvidence) -> Iterator[Finding]:
+    """Yields each time that is too slow. Failing that, the news, and the worst undecided time."""
+    blocking, news, undecided = [], [], []
+    for contest in evidence.contests:
+        outcome = _outcome(evidence, contest)
+        if outcome is Outcome.MISSED:
+            blocking.append(_slower(evidence, contest))
+        elif outcome.is_undecided:
+            undecided.append(_undecided(evidence, contest, outcome))
+        elif outcome is Outcome.ACCEPTED:
+            news.append(_slower_as_accepted(evidence, contest))
+        elif contest.answer is Change.FASTER:
+            news.append(_finding(evidence, contest, Effect.IMPROVES, f"faster: {_time(contest)}"))
+    if blocking or evidence.resized_input:  # with other inputs, only a sure slowdown says anything
+        yield from blocking
+        return
+    yield from news
+    if undecided:
+        yield max(undecided, key=lambda finding: finding.actual or 0)
 
 
-def _judge(evidence: Evidence, contest: Contest) -> Finding | None:
-    ratio, limit = contest.ratio, 1 + evidence.case.thresholds.slowdown
-    allowance, target = evidence.allowance, evidence.allowed_ratio
-    time = f"{ratio.value:.3f}x the base's {contest.label}"
-    finding = Finding(
-        Kind.DUEL, Effect.INFORMS, "", ratio.value, target, _explain(evidence, contest)
-    )
-    match contest.answer:
-        case Change.FASTER:
-            return replace(finding, effect=Effect.IMPROVES, message=f"faster: {time}")
-        case Change.SLOWER if allowance and ratio.value <= allowance:
-            return replace(finding, message=f"slower, as accepted: {time} (<= {allowance:.2f}x)")
-        case Change.SLOWER if not allowance or ratio.sure_low > allowance:
-            return replace(
-                finding,
-                effect=Effect.BLOCKS,
-                message=f"{time} (> {target:.2f}x; {from_target(ratio.value, target)})",
-                detail=lines(finding.detail, *differences(evidence)),
-                acceptable=True,
-                allowance=min(ratio.high, ratio.value * limit),
-            )
-        case Change.SLOWER | Change.INCONCLUSIVE if ratio.high > target:
-            seen = max(limit - 1, ratio.sure_high / ratio.value - 1)
-            message = f"{time}, and maybe {ratio.high:.3f}x"
-            message += f"; the smallest slowdown that this run could have seen is {seen:.1%}"
-            if contest is not evidence.duels[0] and not contest.series:
-                typical = evidence.duels[0].ratio.value
-                message = f"the typical call is {typical:.3f}x, but all calls take {message}"
-            is_large = ratio.value > LARGE * (allowance or 1)
-            return replace(finding, effect=Effect.UNDECIDED, message=message, since=1 + is_large)
-    return None
-
-
-def limits(evidence: Evidence) -> Iterator[Finding]:
-    """What the duel could not see. None of it may pass for "no change"."""
-    duel = evidence.measurement.duel
-    if duel and duel.unseen and duel.pairs and not duel.obstacle:
+def caveats(evidence: ModelEvidence) -> Iterator[Finding]:
+    """Yields what the timing could not see, so that none of it passes for "no change"."""
+    base, duel = evidence.measurement.base, evidence.measurement.duel
+    if base and base.unseen and base.pairs:
         message = (
-            f"the duel could not see what the edit to {some(duel.unseen)} does, since both sides"
+            f"the duel could not see what the edit to {some(base.unseen)} does, since both sides"
             " share one environment. The stored speedup still counts; `--base-python` would show"
             " it all"
         )
         yield Finding(Kind.DUEL, Effect.INFORMS, message)
     samples = duel.pairs if duel and duel.pairs else evidence.measurement.timings
-    for cause, number in Counter(t.disturbance for t in samples if t.disturbance).items():
+    disturbances = Counter(sample.disturbance for sample in samples if sample.disturbance)
+    for cause, number in disturbances.items():
         message = f"warning: in {number} of {count(len(samples), 'timing sample')}, {cause}"
         yield Finding(Kind.WARNING, Effect.INFORMS, message)
 
 
-def is_settled(evidence: Evidence) -> bool:
-    def is_decided(contest: Contest) -> bool:
-        if contest.ratio.high <= (evidence.allowance or 0):
-            return True
-        found = _judge(evidence, contest)
-        is_undecided = found and found.effect is Effect.UNDECIDED
-        return not is_undecided and is_clear(contest.ratio, evidence.case.thresholds.slowdown)
-
-    contests = evidence.duels
-    if any(c.answer is Change.SLOWER and is_decided(c) for c in contests):
-        return not _rests_on_one_parent(evidence)
-    return bool(contests) and all(map(is_decided, contests))
+def is_settled(evidence: ModelEvidence) -> bool:
+    """Whether further pairs could no longer change the duel's answer."""
+    contests = evidence.contests
+    if any(c.answer is Change.SLOWER and _is_decided(evidence, c) for c in contests):
+        return not _needs_confirming(evidence)
+    return bool(contests) and all(_is_decided(evidence, contest) for contest in contests)
 
 
-def next_pair(evidence: Evidence, is_clear: bool, is_red: bool = False) -> Sampling | None:
-    """A case that `is_red` anyway gets its full duel once that is fixed or accepted."""
-    if not (duel := evidence.measurement.duel) or duel.obstacle:
+def next_pair(evidence: ModelEvidence, is_clear: bool, is_red: bool = False) -> Sampling | None:
+    """Returns the next kind of pair to time, if any.
+
+    A case that `is_red` for its results gets its full duel once those are fixed or accepted.
+    """
+    base = evidence.measurement.base
+    if not base:
         return None
-    is_large = any(contest.ratio.value > LARGE for contest in evidence.duels)
-    share = _BUDGET_WHEN_RED if is_red and not is_large else 1
-    spent = duel.seconds / (share * evidence.case.timing_budget)
-    if not keep_sampling(len(duel.pairs), is_clear, spent, is_large):
+    is_large = any(contest.ratio.value > LARGE for contest in evidence.contests)
+    budget = evidence.case.timing_budget
+    if is_red and not is_large:
+        budget *= _BUDGET_WHEN_RED
+    if not keep_sampling(len(base.pairs), is_clear, base.seconds / budget, is_large):
         return None
-    return Sampling.FRESH_START if _needs_fresh_start(evidence) else Sampling.DUEL
+    return Sampling.FRESH_START if _needs_new_parents(evidence, base) else Sampling.DUEL
 
 
-def _needs_fresh_start(evidence: Evidence) -> bool:
-    """Forks share a little of their parent's luck, which only other parents can average away."""
-    pairs = evidence.measurement.duel.pairs if evidence.measurement.duel else ()
-    if not pairs or not pairs[-1].parent or len(pairs) not in LOOKS:
+def _outcome(evidence: ModelEvidence, contest: Contest) -> Outcome:
+    limit = 1 + evidence.case.thresholds.slowdown
+    accepted = evidence.accepted_amount(Topic.SLOWDOWN)
+    figure = Figure(
+        contest.ratio,
+        limit,
+        noise_threshold=limit if contest.is_total else 1,
+        accepted=accepted,
+        too_large=LARGE * (accepted or 1),
+    )
+    return figure.outcome
+
+
+def _is_decided(evidence: ModelEvidence, contest: Contest) -> bool:
+    accepted = evidence.accepted_amount(Topic.SLOWDOWN)
+    if accepted and contest.ratio.high <= accepted:
+        return True
+    if _outcome(evidence, contest).is_undecided:
         return False
-    return len(pairs) in _FRESH_STARTS or (
-        _rests_on_one_parent(evidence) and pairs[0].parent == pairs[-1].parent
+    return is_clear(contest.ratio, evidence.case.thresholds.slowdown)
+
+
+def _needs_new_parents(evidence: ModelEvidence, base: Duel) -> bool:
+    pairs = base.pairs
+    if len(pairs) not in LOOKS or not pairs[-1].parent:  # fresh processes have no parent
+        return False
+    has_first_parents = pairs[0].parent == pairs[-1].parent
+    return len(pairs) in _FRESH_STARTS or (has_first_parents and _needs_confirming(evidence))
+
+
+def _needs_confirming(evidence: ModelEvidence) -> bool:
+    """Whether a block rests on the forks of one pair of parents, whose luck could explain it."""
+    assert evidence.measurement.duel
+    pairs_per_parent = Counter(pair.parent for pair in evidence.measurement.duel.pairs)
+    has_fresh_processes = 0 in pairs_per_parent
+    well_sampled_parents = sum(pairs >= LOOKS[0] for pairs in pairs_per_parent.values())
+    if has_fresh_processes or well_sampled_parents > 1:
+        return False
+    missed = [c.ratio for c in evidence.contests if _outcome(evidence, c) is Outcome.MISSED]
+    is_beyond_doubt = any(ratio.is_exact or ratio.sure_low > _BEYOND_LUCK for ratio in missed)
+    return bool(missed) and not is_beyond_doubt
+
+
+def _slower(evidence: ModelEvidence, contest: Contest) -> Finding:
+    ratio, target = contest.ratio, evidence.allowed_ratio
+    # The next run's estimate will differ from this one, so accepting leaves it some room.
+    allowance = min(ratio.high, ratio.value * (1 + evidence.case.thresholds.slowdown))
+    return Finding(
+        Kind.DUEL,
+        Effect.BLOCKS,
+        f"{_time(contest)} (> {target:.2f}x; {from_target(ratio.value, target)})",
+        ratio.value,
+        target,
+        lines(_detail(evidence, contest), *differences(evidence)),
+        acceptable=True,
+        acceptance=Acceptance(Topic.SLOWDOWN, rounded_up(allowance)),
     )
 
 
-def _rests_on_one_parent(evidence: Evidence) -> bool:
-    """Whether a block still has to be confirmed from other processes."""
-    assert evidence.measurement.duel
-    parents = Counter(pair.parent for pair in evidence.measurement.duel.pairs)
-    if 0 in parents or sum(size >= LOOKS[0] for size in parents.values()) > 1:
-        return False
-    blocking = [c.ratio for c in evidence.duels if (f := _judge(evidence, c)) and f.blocking]
-    return bool(blocking) and not any(r.is_exact or r.sure_low > _BEYOND_LUCK for r in blocking)
+def _slower_as_accepted(evidence: ModelEvidence, contest: Contest) -> Finding:
+    message = f"slower, as accepted: {_time(contest)} (<= {evidence.allowed_ratio:.2f}x)"
+    return _finding(evidence, contest, Effect.INFORMS, message)
 
 
-def _explain(evidence: Evidence, contest: Contest) -> str:
+def _undecided(evidence: ModelEvidence, contest: Contest, outcome: Outcome) -> Finding:
+    ratio = contest.ratio
+    resolution = max(evidence.case.thresholds.slowdown, ratio.sure_high / ratio.value - 1)
+    message = (
+        f"{_time(contest)}, and maybe {ratio.high:.3f}x; "
+        f"the smallest slowdown that this run could have seen is {resolution:.1%}"
+    )
+    if contest.is_total:
+        typical = evidence.contests[0].ratio.value
+        message = f"the typical call is {typical:.3f}x, but all calls take {message}"
+    miss = _finding(evidence, contest, Effect.BLOCKS, message)
+    return for_outcome(outcome, miss, evidence.is_strict)
+
+
+def _finding(evidence: ModelEvidence, contest: Contest, effect: Effect, message: str) -> Finding:
+    detail = _detail(evidence, contest)
+    return Finding(Kind.DUEL, effect, message, contest.ratio.value, evidence.allowed_ratio, detail)
+
+
+def _time(contest: Contest) -> str:
+    return f"{contest.ratio.value:.3f}x the base's {contest.label}"
+
+
+def _detail(evidence: ModelEvidence, contest: Contest) -> str:
     duel, ratio = evidence.measurement.duel, contest.ratio
     assert duel
-    base_ms = reference_ms(duel.pairs, contest.series)
-    took = (
-        f"The base took {significant(base_ms)} ms and this change"
-        f" {significant(base_ms * ratio.value)} ms."
-    )
-    if contest is not evidence.duels[0] and not contest.series:
-        took = (
-            f"The typical call is {evidence.duels[0].ratio.value:.3f}x the base's, so some calls"
-            " stall."
-        )
+    if contest.is_total:
+        typical = evidence.contests[0].ratio.value
+        times = f"The typical call is {typical:.3f}x the base's, so some calls stall."
+    else:
+        base_ms = reference_ms(duel.pairs, contest.series)
+        own_ms = base_ms * ratio.value
+        times = f"The base took {significant(base_ms)} ms and this change {significant(own_ms)} ms."
     turns = ", which took turns, as both don't fit at once" if duel.took_turns else ""
     return (
-        f"{took} The interval is {ratio.low:.3f}x to {ratio.high:.3f}x, "
+        f"{times} The interval is {ratio.low:.3f}x to {ratio.high:.3f}x, "
         f"over {count(len(duel.pairs), 'pair')} of processes{turns}."
     )

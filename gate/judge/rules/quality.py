@@ -1,114 +1,131 @@
-"""Findings from task scores: the backend's against eager's, and this tree's against the base's."""
+"""Findings from task scores: the backend's against eager's, and this tree's against the base's.
+
+Where the outputs were found to be close, a score is a second opinion, which only speaks if it is
+surely worse. Where they differ, the score is the only judge, and has to prove a pass.
+"""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from ...records import Demand, Effect, Finding, Kind, PairedScores, Results
+from ...records import Acceptance, Demand, Effect, Finding, Gap, Kind, PairedScores, Topic
+from ...stats import Interval, Outcome
 from ...stats import scores as stats
 from ...units import significant
-from ..evidence import Evidence
+from ..evidence import ModelEvidence
+from ..findings import as_accepted, for_gap
 
-_CHANGED = (Results.CHANGED, Results.LESS_PRECISE)
+
+@dataclass(frozen=True)
+class _Comparison:
+    reference: str  # "eager" or "the base"
+    scores: PairedScores
+    loss: Interval
+    drop: float  # the loss that the spec allows
+    is_only_judge: bool
+
+    @property
+    def is_with_base(self) -> bool:
+        return self.reference != "eager"
 
 
-def findings(evidence: Evidence) -> Iterator[Finding]:
-    measurement, duel = evidence.measurement, evidence.measurement.duel
+def findings(evidence: ModelEvidence) -> Iterator[Finding]:
     if not evidence.case.scores_quality:
         return
-    if not measurement.quality:
-        yield Finding(Kind.QUALITY, Effect.MISSING, "its `quality` was not scored")
+    if not evidence.measurement.quality:
+        yield for_gap(Gap("its `quality` was not scored"), Kind.QUALITY)
         return
-    yield from _judge(evidence, measurement.quality, "eager", measurement.is_lossy)
-    if duel and duel.quality:
-        yield from _judge(evidence, duel.quality, "the base", _judges_results(evidence))
+    for comparison in _comparisons(evidence):
+        accepted = evidence.accepted_amount(Topic.QUALITY) if comparison.is_with_base else None
+        outcome = stats.figure(comparison.loss, comparison.drop).outcome
+        if outcome is Outcome.MISSED and accepted is not None and comparison.loss.value <= accepted:
+            yield as_accepted(_worse(comparison), Acceptance(Topic.QUALITY, f"{accepted:g}"))
+        elif outcome is Outcome.MISSED:
+            yield _worse(comparison)
+        elif outcome is Outcome.UNDECIDED and comparison.is_only_judge:
+            yield _too_few_examples(comparison, evidence.timed_cases)
 
 
-def stands_in_for_results(evidence: Evidence) -> bool:
+def stands_in_for_results(evidence: ModelEvidence) -> bool:
+    """Whether the spec lets the score judge changed results, and both sides scored alike."""
     duel = evidence.measurement.duel
-    is_scored_alike = bool(duel and duel.quality and not duel.quality.are_other_examples)
-    return evidence.case.results is Demand.QUALITY and is_scored_alike
+    if evidence.case.results is not Demand.QUALITY or not duel or not duel.quality:
+        return False
+    return not duel.quality.are_other_examples
 
 
-def wants_base(evidence: Evidence) -> bool:
-    duel = evidence.measurement.duel
-    return bool(duel and not duel.obstacle and not duel.unscored)
+def wants_base(evidence: ModelEvidence) -> bool:
+    base = evidence.measurement.base
+    return base is not None and not base.no_quality
 
 
-def needs_more_examples(evidence: Evidence) -> bool:
-    case, own, duel = evidence.case, evidence.measurement.quality, evidence.measurement.duel
-    if not case.scores_quality or not own:
-        return case.scores_quality
+def needs_more_examples(evidence: ModelEvidence) -> bool:
+    case, own = evidence.case, evidence.measurement.quality
+    if not case.scores_quality:
+        return False
+    if not own:
+        return True
     if own.is_final or own.seconds > case.timing_budget:
         return False
-    drop, cases = _drop(evidence), evidence.timed_cases
-    both = (
-        (own, evidence.measurement.is_lossy),
-        (duel and duel.quality, _judges_results(evidence)),
-    )
-    return any(
-        not stats.is_clear(found := stats.loss(scores, cases), drop)
-        and (is_judge or found.value > drop / 2)
-        for scores, is_judge in both
-        if scores
-    )
-
-
-def _judges_results(evidence: Evidence) -> bool:
-    duel = evidence.measurement.duel
-    has_changed = duel and duel.results and duel.results.answer in _CHANGED
-    return bool(has_changed) and evidence.case.results is Demand.QUALITY
-
-
-def _judge(
-    evidence: Evidence, scores: PairedScores, other: str, is_judge: bool
-) -> Iterator[Finding]:
-    """Unless it `is_judge`, another check has already found the two sides alike."""
-    drop, found = _drop(evidence), stats.loss(scores, evidence.timed_cases)
-    examples = f"the same {scores.examples:,} examples"
-    if scores.are_other_examples:
-        examples = f"{scores.examples:,} examples that `quality.data` now prepares otherwise"
-    figures = (
-        f"It scores {significant(scores.candidate, 4)} and {other} "
-        f"{significant(scores.reference, 4)}, on {examples}, of which "
-        f"{scores.differing:,} score otherwise."
-    )
-    if stats.is_worse(found, drop):
-        is_change = other != "eager"
-        own = f"quality:{found.high:.3g}"
-        signature = next((s for s in evidence.accepted if _allows(s, found.value)), own)
-        yield Finding(
-            Kind.QUALITY,
-            Effect.BLOCKS,
-            f"quality is {found.value:.2%} below {other}'s (> {drop:.2%} allowed)",
-            found.value,
-            drop,
-            f"{figures} The loss is at least {found.sure_low:.2%}.",
-            "Fix it, unless it is intended."
-            if is_change
-            else "Convert less lossily, or raise `drop`.",
-            acceptable=is_change,
-            signature=signature * is_change,
-        )
-    elif is_judge and found.high > drop:
-        needed = stats.examples_needed(scores, evidence.timed_cases, drop)
-        cure = "Yield more from `quality.data`" if scores.is_final else "Raise `timing_budget`"
-        message = f"too few examples to judge its quality against {other}'s: {scores.examples:,}"
-        message += f", where about {significant(needed, 2)} are needed" if needed else ""
-        yield Finding(
-            Kind.QUALITY,
-            Effect.MISSING,
-            message,
-            detail=f"{figures} The loss could be up to {found.high:.2%}.",
-            remedy=f"{cure}, or raise `drop`.",
-        )
-
-
-def _allows(signature: str, loss: float) -> bool:
-    with suppress(ValueError):
-        return loss <= float(signature.removeprefix("quality:"))
+    for comparison in _comparisons(evidence):
+        is_suspicious = comparison.loss.value > comparison.drop / 2
+        matters = comparison.is_only_judge or is_suspicious
+        if matters and not stats.is_clear(comparison.loss, comparison.drop):
+            return True
     return False
 
 
-def _drop(evidence: Evidence) -> float:
-    assert evidence.case.quality
-    return evidence.case.quality.drop
+def _comparisons(evidence: ModelEvidence) -> Iterator[_Comparison]:
+    case, measurement, duel = evidence.case, evidence.measurement, evidence.measurement.duel
+    assert case.quality and measurement.quality
+    drop = case.quality.drop
+    loss = stats.loss(measurement.quality, evidence.timed_cases)
+    yield _Comparison("eager", measurement.quality, loss, drop, is_only_judge=measurement.is_lossy)
+    if duel and duel.quality:
+        has_changed = duel.results is not None and duel.results.is_worse
+        is_only_judge = has_changed and case.results is Demand.QUALITY
+        loss = stats.loss(duel.quality, evidence.timed_cases)
+        yield _Comparison("the base", duel.quality, loss, drop, is_only_judge)
+
+
+def _worse(comparison: _Comparison) -> Finding:
+    loss, drop = comparison.loss, comparison.drop
+    finding = Finding(
+        Kind.QUALITY,
+        Effect.BLOCKS,
+        f"quality is {loss.value:.2%} below {comparison.reference}'s (> {drop:.2%} allowed)",
+        loss.value,
+        drop,
+        detail=f"{_both_scores(comparison)} The loss is at least {loss.sure_low:.2%}.",
+        remedy="Convert less lossily, or raise `drop`.",
+    )
+    if not comparison.is_with_base:
+        return finding
+    return replace(
+        finding,
+        remedy="Fix it, unless it is intended.",
+        acceptable=True,
+        acceptance=Acceptance(Topic.QUALITY, f"{loss.high:.3g}"),
+    )
+
+
+def _too_few_examples(comparison: _Comparison, cases: int) -> Finding:
+    scores = comparison.scores
+    cause = f"too few examples to judge its quality against {comparison.reference}'s"
+    cause += f": {scores.examples:,}"
+    if needed := stats.examples_needed(scores, cases, comparison.drop):
+        cause += f", where about {significant(needed, 2)} are needed"
+    cure = "Yield more from `quality.data`" if scores.is_final else "Raise `timing_budget`"
+    detail = f"{_both_scores(comparison)} The loss could be up to {comparison.loss.high:.2%}."
+    return for_gap(Gap(cause, f"{cure}, or raise `drop`."), Kind.QUALITY, detail)
+
+
+def _both_scores(comparison: _Comparison) -> str:
+    scores = comparison.scores
+    examples = f"the same {scores.examples:,} examples"
+    if scores.are_other_examples:
+        examples = f"{scores.examples:,} examples that `quality.data` now prepares otherwise"
+    return (
+        f"It scores {significant(scores.candidate, 4)} and {comparison.reference} "
+        f"{significant(scores.reference, 4)}, on {examples}, of which "
+        f"{scores.differing:,} score otherwise."
+    )

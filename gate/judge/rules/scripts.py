@@ -1,158 +1,201 @@
-"""Findings about what a script printed.
+"""Findings about the metrics that a script prints.
 
-A metric that is the same in every run is gated like a count, and any other like a latency.
+A metric that is the same in every run is steady, and is gated like a count: against the base or the
+baseline. Any other is gated like a latency: in a duel, or against a dedicated runner's baseline.
 """
 
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ...records import Effect, Finding, Kind, MetricRule
-from ...stats import LARGE, LOOKS, Estimate, keep_sampling, linear_estimate
-from ...units import count, significant, snake_case, some
-from ..evidence import Evidence
+from ...records import Acceptance, Effect, Finding, Kind, MetricRule, Topic
+from ...stats import LARGE, LOOKS, Figure, Outcome, keep_sampling, linear_estimate
+from ...units import count, rounded_up, significant, snake_case, some
+from ..evidence import ScriptEvidence
+from ..findings import for_outcome
 
-_STEADY_RUNS = 2
-_TINY = 1e-12  # so that any step away from zero is a large change, and rounding is none
-
-
-def findings(evidence: Evidence) -> Iterator[Finding]:
-    for rule in evidence.case.script_metrics:
-        metric = _Metric(rule, evidence)
-        if metric.is_steady or len(metric.values) >= LOOKS[0]:
-            yield from metric.against_target()
-            yield from metric.against_earlier()
+_STEADY_RUNS = 2  # the fewest that can show a metric to be the same in every run
+_TINY = 1e-12  # far above float64's rounding. Any step away from zero is then a large change
 
 
-def needs_another_run(evidence: Evidence) -> bool:
-    measurement, found = evidence.measurement, list(findings(evidence))
-    effects = {finding.effect for finding in found}
-    metrics = (_Metric(rule, evidence) for rule in evidence.case.script_metrics)
+@dataclass(frozen=True)
+class _Metric:
+    """One metric's values in each run so far."""
+
+    rule: MetricRule
+    value: float  # the median
+    values: Sequence[float]
+    base_values: Sequence[float]  # one for each of `values`, or none
+    is_steady: bool
+    stored: float | None  # the baseline's value
+    trusts_stored: bool  # whether that is the value to gate against
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes more always worse."""
+        return -1 if self.rule.higher_is_better else 1
+
+    @property
+    def is_duelled(self) -> bool:
+        return bool(self.base_values) and not self.trusts_stored
+
+    @property
+    def earlier_values(self) -> Sequence[float]:
+        """What each run's value is compared with. Empty if there is nothing."""
+        if self.is_duelled:
+            return self.base_values
+        return [] if self.stored is None else [self.stored] * len(self.values)
+
+
+def findings(evidence: ScriptEvidence) -> Iterator[Finding]:
+    for metric in _judgeable(evidence):
+        yield from _against_target(metric, evidence)
+        yield from _against_earlier(metric, evidence)
+
+
+def needs_another_run(evidence: ScriptEvidence) -> bool:
+    figures = []
+    for metric in _judgeable(evidence):
+        figures.append(_target_figure(metric, evidence))
+        if metric.is_duelled or metric.trusts_stored:
+            figures.append(_loss_figure(metric, evidence))
+    outcomes = {figure.outcome for figure in figures if figure}
     # Two coarse timings may agree by chance, which must not be enough to block.
-    if all(metric.is_steady for metric in metrics) and Effect.BLOCKS not in effects:
+    if all(metric.is_steady for metric in _metrics(evidence)) and Outcome.MISSED not in outcomes:
         return False
-    spent = measurement.timing_seconds / evidence.case.timing_budget
-    is_large = any(finding.since > 1 for finding in found)
-    return keep_sampling(len(measurement.printed), Effect.UNDECIDED not in effects, spent, is_large)
+    return keep_sampling(
+        len(evidence.measurement.printed),
+        clear=not any(outcome.is_undecided for outcome in outcomes),
+        budgets_spent=evidence.measurement.timing_seconds / evidence.case.timing_budget,
+        is_large=Outcome.TOO_LARGE in outcomes,
+    )
 
 
-def ungated(evidence: Evidence) -> Iterator[str]:
-    metrics = [_Metric(rule, evidence) for rule in evidence.case.script_metrics]
-    alone = [m for m in metrics if m.rule.change is not None and not m.base_values]
-    if names := [m.rule.name for m in alone if m.is_steady and m.stored is None]:
+def ungated(evidence: ScriptEvidence) -> Iterator[str]:
+    without_base = [
+        m for m in _metrics(evidence) if m.rule.change is not None and not m.base_values
+    ]
+    if names := [m.rule.name for m in without_base if m.is_steady and m.stored is None]:
         yield f"No baseline for {some(names)}. Give the spec a `baseline`, and accept a run."
-    if names := [m.rule.name for m in alone if not m.is_steady and not m.trusts_stored]:
+    if names := [m.rule.name for m in without_base if not m.is_steady and not m.trusts_stored]:
         yield (
             f"Varies between runs, and was not compared: {some(names)}. That takes a duel with "
             "`--base REF`, or a `dedicated` runner's baseline row."
         )
 
 
-class _Metric:
-    def __init__(self, rule: MetricRule, evidence: Evidence) -> None:
-        self.rule, self._evidence = rule, evidence
-        self._sign = -1 if rule.higher_is_better else 1  # so that more is always worse
-        duel, key = evidence.measurement.duel, snake_case(rule.name)
-        self.values = [run[key] for run in evidence.measurement.printed]
-        base_runs = duel.printed if duel and not duel.obstacle else ()
-        self.base_values = [run[key] for run in base_runs if key in run]
-        if len(self.base_values) != len(self.values):  # the base doesn't print this one
-            self.base_values = []
-        self.is_steady = len(self.values) >= _STEADY_RUNS and all(
-            len(set(values)) <= 1 for values in (self.values, self.base_values)
-        )
-        # Another machine's row may hold a coarse timing, so it can only excuse what a duel shows.
-        rows = evidence.rows if self.is_steady and self.base_values else [evidence.own_row]
-        stored = (
-            row.metrics.scores[key] for row in rows or () if row and key in row.metrics.scores
-        )
-        self.stored = max(stored, key=lambda value: self._sign * value, default=None)
-        self.trusts_stored = self.stored is not None and self._is_repeatable()
+def _metrics(evidence: ScriptEvidence) -> list[_Metric]:
+    return [_metric(rule, evidence) for rule in evidence.case.metrics]
 
-    def _is_repeatable(self) -> bool:
-        if not self.base_values:
-            return self.is_steady or self._evidence.case.device.dedicated
-        # Beside a duel, a stored value only counts as the acceptance of a worse one.
-        return self.is_steady and self._sign * ((self.stored or 0) - self.base_values[0]) > 0
 
-    def against_target(self) -> Iterator[Finding]:
-        if (target := self.rule.target) is None:
-            return
-        excess = self._span([self._sign * (value - target) for value in self.values])
-        if excess.high > 0:
-            effect = Effect.BLOCKS if excess.sure_low > 0 else Effect.UNDECIDED
-            remedy = "This target is set in the spec. If it is too hard, change it there."
-            yield self._miss(effect, target, self._runs(), remedy=remedy)
+def _judgeable(evidence: ScriptEvidence) -> list[_Metric]:
+    return [m for m in _metrics(evidence) if m.is_steady or len(m.values) >= LOOKS[0]]
 
-    def against_earlier(self) -> Iterator[Finding]:
-        is_duel = bool(self.base_values) and not self.trusts_stored
-        earlier = self.base_values if is_duel else [self.stored] * len(self.values)
-        if self.rule.change is None or earlier[0] is None:
-            return
-        befores = [value for value in earlier if value is not None]
-        before = statistics.fmean(befores)
-        scale = max(abs(before), _TINY)
-        pairs = zip(self.values, befores, strict=True)
-        loss = self._span([self._sign * (now - then) / scale for now, then in pairs])
-        is_noisy_duel = is_duel and not self.is_steady
-        accepted = (self._evidence.allowance or 1) - 1 if is_noisy_duel else 0
-        allowed = max(self.rule.change, accepted) + _TINY
-        moved = f"`{self.rule.name}` went from {_spell(before)} to {_spell(self._value)}"
-        if not is_duel and not self.trusts_stored:
-            if loss.value > allowed:
-                message = f"{moved}, which is only a suspicion"
-                message += "" if self._evidence.measurement.duel else ": `--base` would settle it"
-                yield Finding(Kind.METRIC, Effect.INFORMS, message, self._value, before)
-        elif loss.high > allowed and not (loss.sure_low > 0 and loss.value <= accepted):
-            # As in any duel, it is enough that the change is real, and its estimate too large.
-            blocks = loss.value > allowed and loss.sure_low > (accepted if is_duel else allowed)
-            source = "base" if is_duel else "baseline"
-            detail = (
-                f"The {source} has {_spell(before)}, and {allowed * 100:.3g}% worse is allowed. "
-                + self._runs()
-            )
-            target = before + self._sign * allowed * abs(before)
-            effect = Effect.BLOCKS if blocks else Effect.UNDECIDED
-            most = min(1 + loss.high, (1 + loss.value) * (1 + self.rule.change))
-            allowance = most if blocks and is_noisy_duel else None
-            finding = self._miss(effect, target, detail, acceptable=blocks, allowance=allowance)
-            # A rate that falls by a fifth takes a quarter longer.
-            large = (1 - 1 / LARGE if self.rule.higher_is_better else LARGE - 1) + accepted
-            yield replace(finding, since=2 if loss.value > large and not blocks else 1)
-        elif loss.high < -self.rule.change - _TINY:
-            yield Finding(Kind.METRIC, Effect.IMPROVES, moved, self._value, before, acceptable=True)
-        elif loss.value > self.rule.change + _TINY:
-            yield Finding(Kind.METRIC, Effect.INFORMS, f"worse, as accepted: {moved}")
 
-    @property
-    def _value(self) -> float:
-        return self._evidence.metrics.scores[snake_case(self.rule.name)]
+def _metric(rule: MetricRule, evidence: ScriptEvidence) -> _Metric:
+    key, base = snake_case(rule.name), evidence.measurement.base
+    values = [run[key] for run in evidence.measurement.printed]
+    base_values = [run[key] for run in base.printed if key in run] if base else []
+    if len(base_values) != len(values):  # the base doesn't print this one
+        base_values = []
+    is_steady = len(values) >= _STEADY_RUNS and len(set(values)) == 1 and len(set(base_values)) <= 1
+    worst = min if rule.higher_is_better else max
 
-    def _span(self, values: Sequence[float]) -> Estimate:
-        return linear_estimate(values, self._evidence.timed_cases)
+    if is_steady and base_values:
+        # Beside a duel, a stored value only counts as the acceptance of a worse one. So any
+        # machine's row will do, though it may hold a coarse timing.
+        scores = [row.metrics.scores for row in evidence.rows or ()]
+        stored = worst((row[key] for row in scores if key in row), default=None)
+        trusts_stored = stored is not None and worst(stored, base_values[0]) != base_values[0]
+    else:
+        stored = evidence.stored.scores.get(key)
+        is_repeatable = is_steady or evidence.case.device.dedicated
+        trusts_stored = stored is not None and is_repeatable and not base_values
+    value = evidence.metrics.scores.get(key, 0.0)
+    return _Metric(rule, value, values, base_values, is_steady, stored, trusts_stored)
 
-    def _runs(self) -> str:
-        runs, low, high = count(len(self.values), "run"), min(self.values), max(self.values)
-        if low == high:
-            return f"It was the same in {runs}."
-        return f"In {runs} it lay between {_spell(low)} and {_spell(high)}."
 
-    def _miss(
-        self,
-        effect: Effect,
-        target: float,
-        detail: str,
-        remedy: str = "",
-        acceptable: bool = False,
-        allowance: float | None = None,
-    ) -> Finding:
-        value = self._value
-        distance = f"; {(value - target) / abs(target):+.1%} from target" if target else ""
-        against = f"{'<' if value < target else '>'} {_spell(target)}{distance}"
-        message = f"`{self.rule.name}` {_spell(value)} ({against})"
-        return Finding(
-            Kind.METRIC, effect, message, value, target, detail, remedy, acceptable, allowance
-        )
+def _target_figure(metric: _Metric, evidence: ScriptEvidence) -> Figure | None:
+    if metric.rule.target is None:
+        return None
+    interval = linear_estimate(metric.values, evidence.timed_cases)
+    return Figure(interval, metric.rule.target, metric.rule.higher_is_better)
+
+
+def _loss_figure(metric: _Metric, evidence: ScriptEvidence) -> Figure | None:
+    """Returns the share by which the metric is worse than before, against what is allowed."""
+    earlier = metric.earlier_values
+    if metric.rule.change is None or not earlier:
+        return None
+    scale = max(abs(statistics.fmean(earlier)), _TINY)
+    pairs = zip(metric.values, earlier, strict=True)
+    losses = [metric.sign * (now - before) / scale for now, before in pairs]
+
+    accepted = None
+    accepted_ratio = evidence.accepted_amount(Topic.SLOWDOWN)
+    if accepted_ratio and metric.is_duelled and not metric.is_steady:
+        accepted = accepted_ratio - 1
+    # A rate that falls by a fifth takes a quarter longer.
+    large = 1 - 1 / LARGE if metric.rule.higher_is_better else LARGE - 1
+    return Figure(
+        linear_estimate(losses, evidence.timed_cases),
+        metric.rule.change + _TINY,
+        noise_threshold=0 if metric.is_duelled else None,
+        accepted=accepted,
+        too_large=large + (accepted or 0),
+    )
+
+
+def _against_target(metric: _Metric, evidence: ScriptEvidence) -> Iterator[Finding]:
+    figure = _target_figure(metric, evidence)
+    if figure and figure.outcome is not Outcome.MET:
+        remedy = "This target is set in the spec. If it is too hard, change it there."
+        yield for_outcome(figure.outcome, replace(_miss(metric, figure.limit), remedy=remedy))
+
+
+def _against_earlier(metric: _Metric, evidence: ScriptEvidence) -> Iterator[Finding]:
+    figure = _loss_figure(metric, evidence)
+    if not figure:
+        return
+    loss, before = figure.interval, statistics.fmean(metric.earlier_values)
+    moved = f"`{metric.rule.name}` went from {_spell(before)} to {_spell(metric.value)}"
+    if not metric.is_duelled and not metric.trusts_stored:
+        if loss.value > figure.limit:
+            advice = "" if evidence.measurement.duel else ": `--base` would settle it"
+            message = f"{moved}, which is only a suspicion{advice}"
+            yield Finding(Kind.METRIC, Effect.INFORMS, message, metric.value, before)
+    elif figure.outcome is Outcome.ACCEPTED:
+        yield Finding(Kind.METRIC, Effect.INFORMS, f"worse, as accepted: {moved}")
+    elif figure.outcome is not Outcome.MET:
+        yield for_outcome(figure.outcome, _regression(metric, figure, before), evidence.is_strict)
+    elif loss.high < -figure.limit:
+        yield Finding(Kind.METRIC, Effect.IMPROVES, moved, metric.value, before, acceptable=True)
+
+
+def _regression(metric: _Metric, figure: Figure, before: float) -> Finding:
+    allowed = max(figure.limit, figure.accepted or 0)
+    miss = _miss(metric, target=before + metric.sign * allowed * abs(before))
+    source = "base" if metric.is_duelled else "baseline"
+    lead = f"The {source} has {_spell(before)}, and {allowed * 100:.3g}% worse is allowed."
+    acceptance = None
+    if metric.is_duelled and not metric.is_steady:  # a steady value is accepted by storing it
+        loss = figure.interval
+        ratio = min(1 + loss.high, (1 + loss.value) * (1 + figure.limit))
+        acceptance = Acceptance(Topic.SLOWDOWN, rounded_up(ratio))
+    return replace(miss, detail=f"{lead} {miss.detail}", acceptable=True, acceptance=acceptance)
+
+
+def _miss(metric: _Metric, target: float) -> Finding:
+    value = metric.value
+    sign = "<" if value < target else ">"
+    distance = f"; {(value - target) / abs(target):+.1%} from target" if target else ""
+    message = f"`{metric.rule.name}` {_spell(value)} ({sign} {_spell(target)}{distance})"
+    runs, low, high = count(len(metric.values), "run"), min(metric.values), max(metric.values)
+    if low == high:
+        detail = f"It was the same in {runs}."
+    else:
+        detail = f"In {runs} it lay between {_spell(low)} and {_spell(high)}."
+    return Finding(Kind.METRIC, Effect.BLOCKS, message, value, target, detail)
 
 
 def _spell(value: float) -> str:

@@ -1,13 +1,13 @@
-"""Findings about what happened to a case."""
+"""Findings about a case's status: whether it ran, and agreed with the eager reference."""
 
 from collections.abc import Iterator
 
-from ...records import Effect, Failure, Finding, Kind, Status, Verdict
+from ...records import Effect, Failure, Finding, Kind, ModelCase, Status, Verdict
+from ..estimates import clock_fault
 from ..evidence import Evidence
-from ..figures import defect
 from .known import excuse, why_not_excused
 
-_MAX_OTHERS = 3
+_MAX_OTHERS = 3  # further causes to show. A choice: `results.json` has them all
 _REMEDIES = {
     Status.FAIL_ACCURACY: "Fix it, or list it under the model's `known_failures`.",
     Status.FAIL_TO_RUN: "The model runs in eager, so look for the cause in the backend's error.",
@@ -42,39 +42,48 @@ def verdict_by_status(evidence: Evidence) -> Verdict:
 
 
 def status_findings(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.measurement.status is Status.UNCHANGED:
+    measurement = evidence.measurement
+    if measurement.status is Status.UNCHANGED:
         return
-    if failure := evidence.measurement.failure:
-        blocks = verdict_by_status(evidence) in (Verdict.FAIL, Verdict.ERROR)
-        message = f"{failure.status}: {with_distance(failure)}"
-        if known := excuse(evidence):
-            message = f"known failure ({known.reason}): {message}"
-        yield Finding(
-            Kind.ACCURACY if failure.status is Status.FAIL_ACCURACY else Kind.STATUS,
-            Effect.BLOCKS if blocks else Effect.INFORMS,
-            message,
-            failure.error,
-            failure.allowed,
-            detail="\n".join(_details(evidence, failure)),
-            remedy=(failure.remedy or _remedy(evidence, failure.status)) if blocks else "",
-        )
-    elif problem := defect(evidence.measurement):
+    if measurement.failure:
+        yield _for_failure(measurement.failure, evidence)
+    elif fault := clock_fault(measurement):
         remedy = "Check whether the model's code patches `time.perf_counter`."
-        yield Finding(Kind.MEASUREMENT, Effect.BLOCKS, problem, remedy=remedy)
+        yield Finding(Kind.MEASUREMENT, Effect.BLOCKS, fault, remedy=remedy)
     elif evidence.stored_status not in (None, Status.PASS):
         message = f"passes, and was {evidence.stored_status} in the baseline"
         yield Finding(Kind.STATUS, Effect.IMPROVES, message, acceptable=True)
 
 
-def _remedy(evidence: Evidence, status: Status) -> str:
-    if evidence.case.hub and status is Status.EAGER_FAIL_TO_RUN:
+def _for_failure(failure: Failure, evidence: Evidence) -> Finding:
+    message = f"{failure.status}: {with_distance(failure)}"
+    if known := excuse(evidence):
+        message = f"known failure ({known.reason}): {message}"
+    blocks = verdict_by_status(evidence) in (Verdict.FAIL, Verdict.ERROR)
+    return Finding(
+        Kind.ACCURACY if failure.status is Status.FAIL_ACCURACY else Kind.STATUS,
+        Effect.BLOCKS if blocks else Effect.INFORMS,
+        message,
+        failure.error,
+        failure.allowed,
+        detail="\n".join(_details(evidence, failure)),
+        remedy=_remedy(failure, evidence) if blocks else "",
+    )
+
+
+def _remedy(failure: Failure, evidence: Evidence) -> str:
+    if failure.remedy:
+        return failure.remedy
+    is_named_by_id = isinstance(evidence.case, ModelCase) and evidence.case.hub is not None
+    if is_named_by_id and failure.status is Status.EAGER_FAIL_TO_RUN:
         return "Its inputs were guessed from its settings. Write a `factory` that gives its own."
-    if evidence.case.hub and status is Status.MODEL_FAIL_TO_LOAD:
+    if is_named_by_id and failure.status is Status.MODEL_FAIL_TO_LOAD:
         return "Check the id, and install what the model needs. Otherwise, write a `factory`."
-    return _REMEDIES.get(status, "")
+    return _REMEDIES.get(failure.status, "")
 
 
 def with_distance(failure: Failure) -> str:
+    """Returns the failure's cause, with its error and what was allowed where it has those."""
     if not failure.error or not failure.allowed:
         return failure.cause
     return f"{failure.cause}: error {failure.error:.2g} (> {failure.allowed:.2g} allowed)"

@@ -34,14 +34,18 @@ def render_html(run: Run) -> str:
 
 
 def _page(run: Run) -> dict[str, object]:
-    results, grid = run.results, Grid.of(run.cases)
+    results, grid = run.cases, Grid.of(run.cases)
     places = dict.fromkeys(result.measurement.environment for result in run.cases)
     numbers = {id(result): number for number, result in enumerate(results)}
     return {
         "verdict": run.verdict,
         "headline": wording.headline(run),
         "tally": ". ".join(filter(None, (wording.established(run), wording.tally(run)))),
-        "notes": [*run.gaps, *(f"Loosened: {line}" for line in wording.loosened(run)), *run.notes],
+        "notes": [
+            *wording.problems_of_run(run),
+            *(f"Loosened: {line}" for line in wording.loosened(run)),
+            *run.notes,
+        ],
         "footer": [*map(wording.environment, filter(None, places)), f"torchgate {run.torchgate}."],
         "columns": grid.columns,
         "grid": [

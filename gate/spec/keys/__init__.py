@@ -94,9 +94,7 @@ SCRIPT = Section(
 
 SPEC = Section(
     {
-        "version": Key(
-            scalars.VERSION, "Decides [what blocks by default](#versions).", required=True
-        ),
+        "version": Key(scalars.VERSION, "The spec's format. Versions 1 and 2 mean the same."),
         "baseline": Key(scalars.TEXT, "The baseline CSV. Without it, only the thresholds apply."),
         "devices": Key(
             Named(DEVICE, DEVICES, "cuda:(0|[1-9][0-9]?)"),

@@ -7,7 +7,7 @@ from yaml import MappingNode, Node, ScalarNode
 
 from ...catalog.backends import BACKENDS, traits
 from ...catalog.workloads import WORKLOADS
-from ...records import Case, DType
+from ...records import DType, ModelCase
 from ..syntax import scalars
 from ..syntax.containers import Arguments, Key, Named, OneOrMore, Section, Settings
 from ..syntax.document import Document, suggest
@@ -18,7 +18,7 @@ from .thresholds import THRESHOLDS
 _OF_THE_VARIANT = ("use", "optional", "outputs", "thresholds")  # the worker has no use for these
 
 
-def conflict(case: Case) -> str | None:
+def conflict(case: ModelCase) -> str | None:
     """Why a combination can't work, if it can't."""
     use, device, kind = case.backend.use, case.device.name, traits(case.backend.use)
     if device not in kind.devices:

@@ -6,12 +6,12 @@ from ...catalog import workloads
 from ...globs import is_selected
 from ...records import (
     ANY_DTYPE,
-    Case,
     Demand,
     Dimension,
     DType,
     Generation,
     KnownFailure,
+    ModelCase,
     OutputRule,
     Quality,
     Status,
@@ -147,7 +147,9 @@ CORRECTNESS_KEYS = {
 }
 
 
-def apply(model: Settings, cases: list[Case], where: str, document: Document) -> list[Case]:
+def apply(
+    model: Settings, cases: list[ModelCase], where: str, document: Document
+) -> list[ModelCase]:
     rules = output_rules(model, where, document)
     dynamic = _dimensions(model, where, document)
     generation, quality = _generation(model, where, document), _quality(model, where, document)

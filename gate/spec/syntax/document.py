@@ -12,6 +12,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ... import limits
 from ...errors import Fault, InvalidFileError
+from ...records import Gap
 from ...system.text import read_text
 
 _MERGE_TAG = "tag:yaml.org,2002:merge"
@@ -31,6 +32,7 @@ class Document:
         self.faults: list[Fault] = []
         text, notes = read_text(path, limits.SPEC_BYTES)
         self.notes = list(notes)
+        self.gaps: list[Gap] = []
         self.root = _compose(path, text)
 
     def report(self, node: Node, cause: str) -> None:
@@ -74,7 +76,7 @@ def _compose(path: Path, text: str) -> Node:
         root = _parse(_with_plain_spaces(text))
         if root is not None:
             return root
-        fault = Fault(1, "the spec is empty. It needs `version: 2` and `models`.")
+        fault = Fault(1, "the spec is empty. It needs `models` or `scripts`.")
     except yaml.MarkedYAMLError as error:
         fault = _syntax_fault(error)
     except yaml.reader.ReaderError as error:

@@ -6,7 +6,6 @@ from torchgate.errors import InvalidFileError
 from torchgate.spec import load_spec
 
 SPEC = """
-    version: 1
     devices:
       cpu:
         backends: {eager: {}, inductor: {}, onnxruntime: {optional: true}, fancy: {use: fancy}}
@@ -52,7 +51,7 @@ def test_doctor_without_a_spec_tries_everything(project):
 
 
 def spec(backends, model):
-    return f"version: 1\ndevices: {{cpu: {backends}}}\nmodels: {{m: {{factory: 'a:b', {model}}}}}"
+    return f"devices: {{cpu: {backends}}}\nmodels: {{m: {{factory: 'a:b', {model}}}}}"
 
 
 def test_what_cannot_work_is_left_out_of_a_matrix_with_a_note(project):

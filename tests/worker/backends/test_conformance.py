@@ -60,7 +60,6 @@ MODELS = """
 """
 
 SPEC = """
-    version: 1
     devices:
       %s: {%s backends: {it: %s}}
     models:

@@ -21,7 +21,6 @@ MODELS = """
         return (lambda x: x.new_empty(2**40)), torch.ones(1)
 """
 SPEC = """
-    version: 1
     devices: {cuda: {backends: eager}}
     models:
       product: {factory: "models.py:product"}

@@ -103,7 +103,6 @@ MODELS = """
 """
 
 SPEC = """
-    version: 1
     models:
       healthy:
         factory: models.py:healthy
@@ -215,7 +214,7 @@ def test_a_case_after_failures_is_still_timed(run):
 
 def test_dynamo_switched_off_is_no_pass(project):
     project.write("models.py", MODELS)
-    project.write("torchgate.yaml", "{version: 1, models: {m: {factory: 'models.py:healthy'}}}")
+    project.write("torchgate.yaml", "{models: {m: {factory: 'models.py:healthy'}}}")
     run = project.torchgate("run", TORCHDYNAMO_DISABLE="1")
     assert (run.exit_code, run.case("m")["status"]) == (1, "not_compiled")
     assert "TORCHDYNAMO_DISABLE=1 is set" in run.output

@@ -26,7 +26,6 @@ MODELS = """
         return (lambda x: x + 1 if x.sum() > 0 else x), torch.ones(2)
 """
 SPEC = """
-    version: 1
     devices:
       cpu:
         backends:

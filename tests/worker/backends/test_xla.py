@@ -31,7 +31,6 @@ MODELS = """
         return (lambda x: x + torch.randn_like(x)), torch.ones(4)
 """
 SPEC = """
-    version: 1
     baseline: baseline.csv
     devices: {xla: {}}
     models:

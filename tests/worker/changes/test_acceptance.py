@@ -9,7 +9,7 @@ from comparing import change
 from small_models import keeping
 from torch import nn
 
-from torchgate.judge.rules.results import covers, signature_of
+from torchgate.judge.signatures import covers, signature_of
 
 
 def model(
@@ -93,22 +93,22 @@ FIRST_FORM = [
     (
         {"scale": 2},
         "inference",
-        "results:6af22f:146856:0:-0.549469276/-0.447887942/-2.42696216/3.72231379",
+        "6af22f:146856:0:-0.549469276/-0.447887942/-2.42696216/3.72231379",
     ),
     (
         {"scale": 2},
         "training",
-        "results:6af22f:146856:0:-0.543409655/-0.358678336/-1.77781219/5.58201656",
+        "6af22f:146856:0:-0.543409655/-0.358678336/-1.77781219/5.58201656",
     ),
     (
         {"scale": 2, "gain": 2, "rates": (0.2, 0.1)},
         "training",
-        "results:8737f2:146856:0:-0.543409655/-0.358678336/-1.77781219/5.58201656",
+        "8737f2:146856:0:-0.543409655/-0.358678336/-1.77781219/5.58201656",
     ),
     (
         {"then": lambda y, x: [y]},
         "inference",
-        "results:c00ba1:146856:0:-0.540120539/-0.536742077/-2.49868559/3.69479969",
+        "c00ba1:146856:0:-0.540120539/-0.536742077/-2.49868559/3.69479969",
     ),
 ]
 

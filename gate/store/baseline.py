@@ -1,51 +1,53 @@
-"""The baseline CSV, in and out."""
+"""Reads and writes the baseline CSV, which has a row for each case on each kind of machine."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...errors import Fault, InvalidFileError
-from ...records import CaseResult, Row
-from ...tables import Record, Table, read_table, render
-from ...tables.numbers import with_decimal_points
-from .columns import COLUMNS, FILLED, KEY, cells_of, cells_of_acceptance, numeric_columns, row_of
-
-__all__ = ["Baseline", "read_baseline"]
+from ..errors import Fault, InvalidFileError
+from ..records import CaseResult, Row
+from ..tables import Record, Table, read_table, render
+from ..tables.numbers import with_decimal_points
+from .columns import COLUMNS, FILLED, KEY, cells_of, cells_of_acceptances, numeric_columns, row_of
 
 
 @dataclass(frozen=True)
 class Baseline:
     rows: dict[str, list[Row]]  # by case id
-    table: Table
+    table: Table  # the file's own text, with the user's columns and comments
 
     @classmethod
     def empty(cls) -> "Baseline":
         return cls({}, Table({}))
 
     def render(
-        self,
-        results: Iterable[CaseResult],
-        without: Collection[str] = (),
-        mark: str = "",
+        self, results: Iterable[CaseResult], without: Collection[str] = (), mark: str = ""
     ) -> str:
-        """The CSV with rows for `results`, and none for the ids in `without`.
+        """Returns the CSV with rows for `results`, and none for the ids in `without`.
 
-        With a `mark`, their slowdowns and changes are recorded as accepted.
+        With a `mark`, the results' differences from the base are recorded as accepted.
         Every other row, and every column that we don't know, keeps its text.
         """
         records = {_key(r): r for r in self.table.records if r.cells["id"] not in without}
-        added = dict.fromkeys(COLUMNS)
+        columns = dict(self.table.columns)
+        for name in COLUMNS:
+            columns.setdefault(name, name)
         for result in results:
-            new = Record(cells_of(result) | (cells_of_acceptance(result, mark) if mark else {}))
+            cells = cells_of(result)
+            if mark:
+                cells |= cells_of_acceptances(result, mark)
+            for name in cells:
+                columns.setdefault(name, name)
+            new = Record(cells)
             old = records.get(_key(new), new)
-            records[_key(new)] = old._replace(cells=old.cells | {"memory_growth": ""} | new.cells)
-            added |= dict.fromkeys(new.cells)
-        missing = {name: name for name in added if name not in self.table.columns}
+            # A result has no cell for a growth that has stopped, so the old one is emptied.
+            records[_key(new)] = old._replace(cells=old.cells | {"memory_growth": ""} | cells)
         rows = tuple(records[key] for key in sorted(records))
-        return render(replace(self.table, columns=self.table.columns | missing, records=rows))
+        return render(replace(self.table, columns=columns, records=rows))
 
 
 def read_baseline(path: Path) -> Baseline:
+    """Raises InvalidFileError with every faulty row at once."""
     table = read_table(path, required=KEY, known=FILLED)
     if not table.columns:
         cause = "it has no header. Restore the file, or delete it to start anew."
@@ -53,9 +55,9 @@ def read_baseline(path: Path) -> Baseline:
     table = with_decimal_points(table, numeric_columns(table))
     faults = []
     rows: dict[str, list[Row]] = {}
-    seen: dict[tuple[str, ...], Record] = {}
+    first_by_key: dict[tuple[str, ...], Record] = {}
     for record in table.records:
-        first = seen.setdefault(_key(record), record)
+        first = first_by_key.setdefault(_key(record), record)
         try:
             row = row_of(record)
         except ValueError as error:
