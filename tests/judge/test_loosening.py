@@ -6,14 +6,20 @@ from support import make_case, make_duel, make_evidence, make_row, make_run
 from torchgate.judge import judge_case
 from torchgate.judge.loosening import enforce, in_baseline, in_run, in_spec
 from torchgate.records import (
+    Acceptance,
     Backend,
     Check,
+    Demand,
+    Dimension,
     DType,
+    InputSummary,
     KnownFailure,
     Loosening,
     OutputRule,
+    Quality,
     Status,
     Thresholds,
+    Topic,
     Verdict,
 )
 
@@ -99,3 +105,84 @@ def test_enforcing_fails_the_case_also_when_it_is_gone():
     run = enforce(make_run(passed, loosened=(*loosened, Loosening("", "untracked", "c"))))
     assert [result.verdict for result in run.cases] == [Verdict.FAIL] * 2
     assert [finding.message for finding in run.blocking] == ["loosened: c"]
+
+
+def rule(**settings):
+    return {"outputs": (OutputRule("a", **settings),)}
+
+
+def sizes(low, high, axis=0):
+    return {"dynamic": (Dimension("n", low, high, {"x": axis}),)}
+
+
+@pytest.mark.parametrize(
+    ("strict", "loose"),
+    [
+        (rule(tolerance={"any": 0.1}), rule(tolerance={"any": 0.2})),
+        (rule(cosine=0.99), rule(cosine=0.9)),
+        (rule(kl=0.1), rule(kl=0.2)),
+        (rule(top_k=1), rule(top_k=1, agreement=0.9)),
+        (sizes(1, 8), sizes(2, 8)),
+        (sizes(1, 8), sizes(1, 4)),
+        (sizes(1, 8), {}),
+        ({"tolerance": {"any": 0.1, "float16": 1}}, {"tolerance": {"any": 0.1, "float16": 2}}),
+        ({"quality": Quality("a", "b", 0.01)}, {"quality": Quality("a", "b", 0.02)}),
+        ({"samples": ("a", "b")}, {"samples": ("a",)}),
+        ({"results": Demand.IDENTICAL}, {}),
+        ({"thresholds": Thresholds(percentile=99)}, {"thresholds": Thresholds(percentile=90)}),
+        ({"thresholds": Thresholds(percentile=99)}, {}),
+        ({"backend": Backend("inductor", "inductor", {"fullgraph": True})}, {}),
+        ({}, {"backend": Backend("inductor", "inductor", {"functional": True})}),
+    ],
+)
+def test_each_kind_of_setting_has_a_stricter_side(strict, loose):
+    assert len(list(in_spec(make_case(**strict), make_case(**loose)))) == 1
+    assert list(in_spec(make_case(**loose), make_case(**strict))) == []
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (rule(cosine=0.9), rule(kl=0.1)),
+        (rule(top_k=1), rule(top_k=5)),
+        (rule(cosine=0.9), {}),
+        (sizes(1, 8), sizes(1, 8, axis=1)),
+        ({"quality": Quality("a", "b")}, {"quality": Quality("c", "b")}),
+        ({"quality": Quality("a", "b")}, {}),
+        ({"samples": ("a",)}, {}),
+    ],
+)
+def test_settings_that_cannot_be_ranked_are_listed_either_way(one, other):
+    assert list(in_spec(make_case(**one), make_case(**other)))
+    assert list(in_spec(make_case(**other), make_case(**one)))
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_edited"),
+    [
+        ({"mean": 0.08, "std": 0.95}, False),
+        ({"mean": 0.1}, True),
+        ({"std": 1.2}, True),
+        ({"form": "float16 (10000,)"}, True),
+        ({"path": "y"}, True),
+    ],
+)
+def test_an_edited_sample_is_listed_and_another_draw_is_not(edit, is_edited):
+    before = InputSummary("x", "float32 (10000,)", 10000, mean=0, std=1)
+    evidence = make_evidence(duel=make_duel(inputs=(before,)), inputs=(replace(before, **edit),))
+    assert list(in_run(evidence, [])) == (["its samples were edited: `x`"] if is_edited else [])
+
+
+def test_a_new_acceptance_is_listed_and_one_that_the_base_had_is_not():
+    def row(mark):
+        slowdown, change = (
+            Acceptance(Topic.SLOWDOWN, "1.3", mark),
+            Acceptance(Topic.RESULTS, "", mark),
+        )
+        return replace(make_row(), acceptances=(slowdown, change))
+
+    assert list(in_baseline(make_case(), [row("a")], [row("a")])) == []
+    assert list(in_baseline(make_case(), [row("a")], [row("b")])) == [
+        "a slowdown of up to 1.30x was accepted",
+        "a difference from the base was accepted, which a reviewer should confirm",
+    ]

@@ -109,7 +109,9 @@ class Checker:
     def _eager_differs_from_itself(self) -> Failure | None:
         """Compares a second eager run with the first, under the candidate's rules."""
         names = Names("in the second", "in the first")
-        comparison = replace(self.comparison, names=names, errors={}, tallies={})
+        comparison = replace(
+            self.comparison, names=names, errors={}, tallies={}, tied_paths=[], noisy_paths=[]
+        )
         failure = comparison.failure(self._reruns.run())
         if failure is None:
             return None

@@ -5,8 +5,8 @@ comes from eager in a wider dtype, and stands in for the true values. The candid
 not much further from the true values than eager is.
 """
 
-import functools
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -78,12 +78,18 @@ def estimate_error(
     return estimate
 
 
-@functools.lru_cache(maxsize=1)  # it is asked once for each of a snapshot's tensors
+# Each of a snapshot's tensors asks for this. Weak keys, as a snapshot may be as large as the model.
+_shared_scales: WeakKeyDictionary[Snapshot, float] = WeakKeyDictionary()
+
+
 def shared_scale(snapshot: Snapshot) -> float:
     """Returns the typical size of the largest gradient or parameter, and 0 for other roles."""
     if snapshot.role not in _ROLES_WITH_SHARED_SCALE:
         return 0.0
-    return max(typical_size(leaf) for leaf in snapshot.leaves.values() if is_inexact(leaf))
+    if snapshot not in _shared_scales:
+        leaves = filter(is_inexact, snapshot.leaves.values())
+        _shared_scales[snapshot] = max(map(typical_size, leaves))
+    return _shared_scales[snapshot]
 
 
 def _is_only_noise(expected: torch.Tensor, precise: torch.Tensor) -> bool:

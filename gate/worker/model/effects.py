@@ -3,6 +3,7 @@
 A tensor's *version* is torch's count of the writes to it in place.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -60,7 +61,8 @@ class StateWatcher:
                 values[path] = tensor
         for path, number in numbers.items():
             # A number that only the first call sets describes a cache, which later outputs test.
-            if self._last_numbers.get(path, number) != number:
+            last = self._last_numbers.get(path, number)
+            if last != number and not (math.isnan(last) and math.isnan(number)):
                 labels[path] = COUNTED
             values[path] = number
         self._last_numbers = numbers

@@ -180,7 +180,9 @@ class Trial:
             if _expects_lossy_backend(self.case):
                 gaps.append(Gap(UNCHANGED, "Check that it finds the layers to convert."))
             else:
-                self.measurement = replace(self.measurement, warnings=(*warnings, UNCHANGED))
+                self.measurement = replace(
+                    self.measurement, warnings=(*dict.fromkeys(warnings), UNCHANGED)
+                )
         self.measurement = replace(
             self.measurement,
             similarities=checker.comparison.similarities,

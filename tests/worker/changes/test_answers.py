@@ -1,4 +1,4 @@
-"""Both halves of the comparison with the base, in this process."""
+"""Each kind of pull request gets its answer, its sentence and its culprit."""
 
 import runpy
 
@@ -59,7 +59,8 @@ def net(*arguments, edit=lambda model: None, samples=X, **parts):
 )
 def test_each_pull_request_gets_its_answer(name, answer, culprit):
     found = change(*pair(name))
-    assert (found.answer, found.breaches) == (answer, ()) and culprit in found.culprit
+    assert (found.answer, found.breaches) == (answer, ())
+    assert culprit in found.culprit if culprit else found.culprit == ""
 
 
 def test_becoming_more_precise_is_no_change():
@@ -84,7 +85,7 @@ def test_each_breach_of_the_contract_has_its_sentence(name, mode, breach):
 def test_a_tiny_change_in_the_mathematics_is_named_and_another_order_is_not(dtype, mode):
     settings = {"dtype": dtype, "mode": mode}
     found = change(net(), net(lambda x: x.tanh() * 1.00001), **settings)
-    assert found.answer is Results.CHANGED or dtype is DType.BFLOAT16  # which rounds it away
+    assert found.answer is Results.CHANGED  # though bfloat16 itself rounds it away
     found = change(net(), net(lambda x: (x * 1.01).tanh()), **settings)
     assert found.answer is Results.CHANGED and found.culprit.startswith("`middle` (")
     assert "test_answers.py:" in found.culprit and 1e-3 < found.size < 0.1
@@ -118,7 +119,7 @@ def tie(model):
         (net(), net(spare=nn.Linear(1, 1)), "it lacks the new `spare.weight`, `spare.bias`"),
         (net(spare=nn.Linear(1, 1)), net(), "the model no longer has `spare.weight`"),
         (net(spare=nn.Linear(1, 1)), net(spare=nn.Linear(2, 1)), "from (1, 1) to (1, 2)"),
-        (net(), net(last=Step(lambda x: (x,))), "changed in form"),
+        (net(), net(last=Step(lambda x: (x,))), "changed in form: `output` in call 1 is a tuple"),
         (net(last=Step(abs)), net(last=Step(lambda x: x.abs().double())), "dtype"),
         (net(last=Step(abs)), net(last=Step(lambda x: x.abs()[None])), "shape"),
     ],
