@@ -1,1 +1,5 @@
-"""The tools that torchgate replaces: their CSV checks and sweeps."""
+"""Stand-ins for the tools that torchgate replaces.
+
+`checks/` does the job of the CSV check scripts of PyTorch's benchmarks, and `sweeps/` that of
+`bench_run`, which runs a script over many values.
+"""

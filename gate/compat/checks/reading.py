@@ -1,4 +1,4 @@
-"""The result files of PyTorch's benchmarks, and any others with their columns."""
+"""Reads the result CSVs of PyTorch's benchmarks, and any others with their columns."""
 
 import math
 from collections.abc import Sequence
@@ -9,16 +9,24 @@ from ...tables import Record, read_table
 from ...tables.numbers import with_decimal_points
 from .records import ResultRow
 
+# The columns that hold numbers.
 _FIGURES = (
-    *("speedup", "abs_latency", "compilation_latency", "compression_ratio"),
-    *("eager_peak_mem", "dynamo_peak_mem", "graph_breaks"),
+    "speedup",
+    "abs_latency",
+    "compilation_latency",
+    "compression_ratio",
+    "eager_peak_mem",
+    "dynamo_peak_mem",
+    "graph_breaks",
 )
 
 
 def read_rows(path: Path, column: str, notes: list[str]) -> list[ResultRow]:
-    """`column` is the one that will be judged. Notes on how the file was read join `notes`."""
+    """Returns the rows of a file whose `column` will be judged. It appends any notes to `notes`."""
     table = with_decimal_points(read_table(path, required=("name", column)), _FIGURES)
-    if faults := [fault for record in table.records if (fault := _fault(record, column))]:
+    checked = (_fault(record, column) for record in table.records)
+    faults = [fault for fault in checked if fault]
+    if faults:
         raise InvalidFileError(path, faults)
     file = str(path)
     notes += table.notes
@@ -26,7 +34,7 @@ def read_rows(path: Path, column: str, notes: list[str]) -> list[ResultRow]:
 
 
 def read_expected(path: Path, column: str, notes: list[str]) -> list[ResultRow]:
-    """A file of targets, which can have only one for each case."""
+    """Returns one row for each case and machine. Rows that repeat one must agree on `column`."""
     rows: dict[Sequence[str], ResultRow] = {}
     faults = []
     for row in read_rows(path, column, notes):
@@ -44,7 +52,8 @@ def _fault(record: Record, column: str) -> Fault | None:
         return Fault(
             record.line, "the row has no `name`. Restore it, or make the line a # comment."
         )
-    if column in _FIGURES and "," in (cell := record.cells.get(column, "")):
+    cell = record.cells.get(column, "")
+    if column in _FIGURES and "," in cell:
         return Fault(
             record.line, f"`{column}` is `{cell}`, which is ambiguous. Write it with a point."
         )
@@ -52,9 +61,11 @@ def _fault(record: Record, column: str) -> Fault | None:
 
 
 def _figures(cells: dict[str, str]) -> dict[str, float]:
+    """Returns the cells that hold a number, which may end in an x, as in 1.5x."""
     figures = {}
     for name in _FIGURES:
-        if (cell := cells.get(name)) and "_" not in cell:
+        cell = cells.get(name)
+        if cell and "_" not in cell:  # `float` would read 1_0 as 10
             try:
                 figure = float(cell.rstrip("xX\N{MULTIPLICATION SIGN}"))
             except ValueError:

@@ -1,4 +1,4 @@
-"""Checks of result files that other tools wrote."""
+"""The records of a check of result CSVs: what is asked for, the rows, and their judgements."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ...records.words import Word
 
 
 class Subject(Word):
-    """Each has the command `check-` and its name."""
+    """A subject is what a check looks at. Each has a command, such as `check-perf`."""
 
     PERF = "perf"
     ACCURACY = "accuracy"
@@ -20,12 +20,14 @@ class Subject(Word):
 
 @dataclass(frozen=True)
 class TableCheck:
+    """This is what one `check-` command was asked to do."""
+
     subject: Subject
     files: tuple[str, ...]
-    column: str
-    expected: str | None = None
-    threshold: float | None = None
-    scale: float = 1.0
+    column: str  # the one that is judged
+    expected: str | None = None  # the file with each model's own target
+    threshold: float | None = None  # the target of a model that has none there
+    scale: float = 1.0  # loosens each target
     fail_on_improvement: bool = False
     is_partial: bool = False  # expected models may be absent
     flaky: tuple[str, ...] = ()  # globs of the models whose failures don't block
@@ -35,11 +37,13 @@ class TableCheck:
         return self.column == "abs_latency"
 
     def bounds(self, target: float) -> tuple[float, float]:
-        """The lowest and highest figure that pass."""
+        """Returns the lowest and the highest figure that pass."""
         low, high = sorted((target * self.scale, target / self.scale))
         if self.fail_on_improvement:
             return low, high
-        return (0, high) if self.is_of_latency else (target * self.scale, math.inf)
+        if self.is_of_latency:
+            return 0, high
+        return target * self.scale, math.inf
 
 
 COLUMN_OF = {
@@ -63,10 +67,11 @@ class ResultRow(NamedTuple):
 
     @property
     def case(self) -> tuple[str, ...]:
-        """What tells it from the model's other cases, ending with its batch size."""
+        """Returns the cells that tell this case from others. The batch size is the last of them."""
         return tuple(self.cells.get(key, "") for key in ("name", "id", "dev", "tag", "batch_size"))
 
     def value(self, column: str) -> float | str:
+        """Returns the cell in a form to compare: as a number, or else in lower case."""
         figure = self.figures.get(column)
         return self.cells.get(column, "").lower() if figure is None else figure
 
@@ -74,4 +79,4 @@ class ResultRow(NamedTuple):
 class JudgedRow(NamedTuple):
     row: ResultRow
     finding: Finding | None  # why it fails
-    excused: Finding | None = None  # or would, but for being flaky
+    excused: Finding | None = None  # why it would fail, if it were not listed as flaky

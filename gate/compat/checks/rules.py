@@ -1,23 +1,35 @@
-"""Findings about the rows of other tools' result files."""
+"""Judges the rows of result CSVs.
+
+Each subject has a rule. It takes a row and the expected rows of the same case, and returns the
+finding that fails the row, or None if the row passes.
+"""
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...globs import is_selected
 from ...records import Effect, Finding, Kind
 from ...units import check_figure, count
+from .matching import ExpectedRows
 from .records import JudgedRow, ResultRow, Subject, TableCheck
 
-_LEAST_COMPRESSION = 0.95  # of the expected ratio
+# The share of the expected ratio that passes in PyTorch's `check_memory_compression_ratio.py`.
+_LEAST_COMPRESSION = 0.95
+# A choice: over the rounding of target * scale, so that a figure right on its bound passes.
+_BOUND_TOLERANCE = 1e-12
+# Choices that keep a message to one line.
+_SHOWN_CELL_CHARACTERS = 40
+_SHOWN_LINE_NUMBERS = 20
 _UPDATE = "If that is intended, update the expected file."
 
 
 def judge_rows(
     check: TableCheck, rows: Sequence[ResultRow], expected: Sequence[ResultRow]
 ) -> list[JudgedRow]:
-    """Every row, and then each expected model that vanished."""
-    targets = _Targets(expected)
+    """Judges every row, and then fails each expected model that has no row."""
+    targets = ExpectedRows(expected)
     rule = {
         Subject.PERF: _performance,
         Subject.ACCURACY: _accuracy,
@@ -25,29 +37,23 @@ def judge_rows(
         Subject.MEMORY: _memory,
         Subject.STATUS: _status,
     }[check.subject]
-    findings = [(row, rule(check, row, targets.take(row))) for row in rows]
-    remedy = "Put the model back, or remove its expected row. For a shard, give `--partial`."
-    findings += [
-        (row, _failure(Kind.ORPHAN, f"vanished: only {_place(row)} has it", remedy))
-        for row in (() if check.is_partial else targets.untaken())
-    ]
-    return [
-        JudgedRow(row, None, finding)
-        if finding and check.flaky and is_selected(check.flaky, row.name)
-        else JudgedRow(row, finding)
-        for row, finding in findings
-    ]
+    judged = [_judged(check, row, rule(check, row, targets.take(row))) for row in rows]
+    if not check.is_partial:
+        judged += [_judged(check, row, _vanished(row)) for row in targets.untaken()]
+    return judged
 
 
 def disagreements(judged: Sequence[JudgedRow]) -> Iterator[str]:
-    """Cases that both passed and failed. Each of their rows counts."""
-    failed = {row.name for row, finding, _ in judged if finding}
-    places: dict[tuple[str, ...], tuple[list[str], list[str]]] = {}
-    for row, finding, _ in judged:
-        if row.name in failed:
-            lines = places.setdefault((row.file, *row.case), ([], []))
-            lines[finding is not None].append(str(row.line))
-    for (file, name, *_), (passes, failures) in places.items():
+    """Yields a note for each case that one file has both passing and failing."""
+    failed_names = {row.name for row, finding, _ in judged if finding}
+    by_case: dict[tuple[str, ...], list[JudgedRow]] = defaultdict(list)
+    for item in judged:
+        if item.row.name in failed_names:
+            key = (item.row.file, *item.row.case)
+            by_case[key].append(item)
+    for (file, name, *_), items in by_case.items():
+        passes = [item.row.line for item in items if not item.finding]
+        failures = [item.row.line for item in items if item.finding]
         if passes and failures:
             yield (
                 f"{file}: the rows of `{name}` disagree. It fails on {_lines(failures)} and passes "
@@ -55,53 +61,25 @@ def disagreements(judged: Sequence[JudgedRow]) -> Iterator[str]:
             )
 
 
-class _Targets:
-    def __init__(self, rows: Sequence[ResultRow]) -> None:
-        self._rows = rows
-        self._by_name: dict[str, list[ResultRow]] = {}
-        self._by_case: dict[tuple[str, ...], list[ResultRow]] = {}
-        self._taken: set[int] = set()
-        for row in rows:
-            self._by_name.setdefault(row.name, []).append(row)
-            self._by_case.setdefault(row.case, []).append(row)
-
-    def take(self, row: ResultRow) -> list[ResultRow]:
-        """The rows that may be of the same case. A column that one file lacks tells nothing."""
-        if row.name not in self._by_name:
-            return []
-        if not (found := self._by_case.get(row.case)):
-            alike = [
-                other
-                for other in self._by_name[row.name]
-                if all(
-                    a == b or not (a and b) for a, b in zip(row.case[:-1], other.case, strict=False)
-                )
-            ]
-            # The batch size comes last: a model that failed has 0, and benchmarks retune it.
-            found = [other for other in alike if other.case[-1] == row.case[-1]] or alike
-            if len({other.case[-1] for other in found}) > 1 and row.case[-1] not in ("", "0"):
-                return []
-        self._taken.update(other.line for other in found)
-        machine = row.cells.get("machine")
-        return [other for other in found if other.cells.get("machine") == machine] or found
-
-    def untaken(self) -> list[ResultRow]:
-        return [row for row in self._rows if row.line not in self._taken]
+def _judged(check: TableCheck, row: ResultRow, finding: Finding | None) -> JudgedRow:
+    if finding and check.flaky and is_selected(check.flaky, row.name):
+        return JudgedRow(row, finding=None, excused=finding)
+    return JudgedRow(row, finding)
 
 
 def _performance(check: TableCheck, row: ResultRow, expected: list[ResultRow]) -> Finding | None:
-    column, value = check.column, row.figures.get(check.column, math.nan)
+    column = check.column
+    value = row.figures.get(column, math.nan)
     if not 0 < value < math.inf:
         return _no_figure(row, column)
     target = check.threshold
-    if own := _figures(expected, column):
+    if own := _figures(expected, column):  # the strictest of them counts
         target = min(own) if check.is_of_latency else max(own)
     if target is None:
         return _unexpected(check)
     low, high = check.bounds(target)
-    if low <= value <= high or math.isclose(
-        value, bound := low if value < low else high, rel_tol=1e-12
-    ):
+    bound = low if value < low else high
+    if low <= value <= high or math.isclose(value, bound, rel_tol=_BOUND_TOLERANCE):
         return None
     return _miss(Kind.LATENCY if check.is_of_latency else Kind.SPEEDUP, column, value, bound)
 
@@ -111,8 +89,9 @@ def _memory(check: TableCheck, row: ResultRow, expected: list[ResultRow]) -> Fin
         return _no_figure(row, check.column)
     if not (own := _figures(expected, check.column)):
         return _unexpected(check)
-    value, bound = row.figures[check.column], max(own) * _LEAST_COMPRESSION
-    if value >= bound or math.isclose(value, bound, rel_tol=1e-12):
+    value = row.figures[check.column]
+    bound = max(own) * _LEAST_COMPRESSION
+    if value >= bound or math.isclose(value, bound, rel_tol=_BOUND_TOLERANCE):
         return None
     return _miss(Kind.MEMORY, check.column, value, bound)
 
@@ -134,7 +113,8 @@ def _graph_breaks(check: TableCheck, row: ResultRow, expected: list[ResultRow]) 
     if isinstance(actual, str) or not actual.is_integer():
         return _no_figure(row, check.column)
     for other in expected:
-        if isinstance(wanted := other.value(check.column), str):
+        wanted = other.value(check.column)
+        if isinstance(wanted, str):
             return _unexpected(check)
         if actual != wanted:
             message = (
@@ -158,7 +138,9 @@ def _passes(status: str) -> bool:
 
 
 def _figures(rows: Sequence[ResultRow], column: str) -> list[float]:
-    return [value for row in rows if 0 < (value := row.figures.get(column, 0)) < math.inf]
+    """Returns the column's usable figures, which are positive and finite."""
+    values = (row.figures.get(column, 0) for row in rows)
+    return [value for value in values if 0 < value < math.inf]
 
 
 def _miss(kind: Kind, column: str, value: float, bound: float) -> Finding:
@@ -171,8 +153,14 @@ def _miss(kind: Kind, column: str, value: float, bound: float) -> Finding:
 
 def _no_figure(row: ResultRow, column: str) -> Finding:
     cell = row.cells.get(column)
-    cause = f"{column} is {cell[:40] if cell else 'empty'} on line {row.line}"
+    shown = cell[:_SHOWN_CELL_CHARACTERS] if cell else "empty"
+    cause = f"{column} is {shown} on line {row.line}"
     return _failure(Kind.STATUS, f"did not run ({cause})", "See the benchmark's own log.")
+
+
+def _vanished(row: ResultRow) -> Finding:
+    remedy = "Put the model back, or remove its expected row. For a shard, give `--partial`."
+    return _failure(Kind.ORPHAN, f"vanished: only {_place(row)} has it", remedy)
 
 
 def _unexpected(check: TableCheck) -> Finding:
@@ -188,5 +176,7 @@ def _place(row: ResultRow) -> str:
     return f"{row.file}:{row.line}"
 
 
-def _lines(numbers: list[str]) -> str:
-    return f"line{'s' * (len(numbers) > 1)} {', '.join(numbers[:20])}"
+def _lines(numbers: list[int]) -> str:
+    noun = "lines" if len(numbers) > 1 else "line"
+    shown = ", ".join(str(number) for number in numbers[:_SHOWN_LINE_NUMBERS])
+    return f"{noun} {shown}"

@@ -1,4 +1,7 @@
-"""The product of a sweep's values."""
+"""Expands a sweep's arguments into configurations, each of which has one value for each name.
+
+Text with commas is several values. The public signatures are those of `bench_run`.
+"""
 
 import itertools
 import math
@@ -12,7 +15,7 @@ Config = dict[str, Any]
 
 
 def multi_run(kwargs: Namespace | Mapping[str, Any]) -> bool:
-    """Whether any argument has several values."""
+    """Returns whether any argument has several values."""
     return any(len(_values(value)) > 1 for value in _as_dict(kwargs).values())
 
 
@@ -23,16 +26,24 @@ def make_configs(
     last: Sequence[str] | None = None,
     filter_function: Callable[[Config], bool] | None = None,
 ) -> list[Config]:
-    """Text with commas is several values. The last key changes fastest, or those in `last` do."""
+    """Returns every combination of the arguments' values. Text with commas is several values.
+
+    Names in `drop` are left out, and those in `replace` get its value. The last name changes
+    fastest, or those in `last` do. Only the combinations that `filter_function` accepts are kept.
+    """
+    replacements = replace or {}
+    dropped = drop or ()
     given = {
-        name: (replace or {}).get(name, value)
+        name: replacements.get(name, value)
         for name, value in _as_dict(kwargs).items()
-        if name not in (drop or ())
+        if name not in dropped
     }
-    for name in filter(given.__contains__, last or ()):
-        given[name] = given.pop(name)
-    choices = list(map(_values, given.values()))
-    if (size := math.prod(map(len, choices))) > limits.CASES:
+    for name in last or ():
+        if name in given:
+            given[name] = given.pop(name)  # moves it to the end
+    choices = [_values(value) for value in given.values()]
+    size = math.prod(len(values) for values in choices)
+    if size > limits.CASES:
         raise ValueError(f"{size:,} configurations are over the limit of {limits.CASES:,}")
     configs = (dict(zip(given, values, strict=True)) for values in itertools.product(*choices))
     return [config for config in configs if not filter_function or filter_function(config)]

@@ -1,4 +1,4 @@
-"""Describes the machine that a script runs on."""
+"""Describes the machine that a sweep runs on, for the columns of its table."""
 
 import functools
 import json
@@ -12,7 +12,10 @@ from typing import Any
 
 from ...system.host import processor
 
+# The device files of NVIDIA, ROCm and WSL. Without one, importing torch to ask is wasted time.
 _CARD_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+# A choice: long enough for a cold import of torch, yet a hung driver does not hang the sweep.
+_ASK_TORCH_SECONDS = 120
 _ASK_TORCH = """
 import json, torch
 print(json.dumps([torch.cuda.get_device_name(), torch.cuda.get_device_capability()]))
@@ -24,10 +27,12 @@ def get_processor_name() -> str:
 
 
 def get_machine(capability_as_str: bool = True) -> dict[str, Any]:
-    return describe_machine(sys.executable, capability_as_str)
+    """Describes this machine. A GPU's capability is text such as "9.0", or else a tuple."""
+    return describe_machine(sys.executable, capability_as_str=capability_as_str)
 
 
-def describe_machine(python: str, capability_as_str: bool = True) -> dict[str, Any]:
+def describe_machine(python: str, *, capability_as_str: bool = True) -> dict[str, Any]:
+    """Describes this machine, with the GPU that torch finds under the given Python."""
     card = _find_card(python)
     facts: dict[str, Any] = {
         "machine": platform.machine(),
@@ -49,11 +54,13 @@ def describe_machine(python: str, capability_as_str: bool = True) -> dict[str, A
 
 @functools.cache
 def _find_card(python: str) -> tuple[str, tuple[int, ...]] | None:
-    """Its name and capability. Another process asks, so that this one holds none of its memory."""
+    """Returns the GPU's name and capability. Another process asks, so ours holds no GPU memory."""
     if any(Path(driver).exists() for driver in _CARD_DRIVERS):
         with suppress(OSError, ValueError, IndexError, subprocess.TimeoutExpired):
             command = [python, "-c", _ASK_TORCH]
-            done = subprocess.run(command, capture_output=True, check=False, timeout=120)
+            done = subprocess.run(
+                command, capture_output=True, check=False, timeout=_ASK_TORCH_SECONDS
+            )
             name, capability = json.loads(done.stdout.splitlines()[-1])
             return name, tuple(capability)
     return None
