@@ -1,4 +1,4 @@
-"""`torchgate accept`."""
+"""`torchgate accept` writes the last run into the baseline."""
 
 from pathlib import Path
 

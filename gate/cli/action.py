@@ -1,4 +1,4 @@
-"""`torchgate action`."""
+"""`torchgate action` is the GitHub Action's entry point."""
 
 import click
 
@@ -16,11 +16,12 @@ from .ending import EXIT_CODES, end_on_signals
 @click.command()
 def action() -> ExitCode:
     """Run as a GitHub Action, from the INPUT_ and GITHUB_ variables."""
-    token = take_token()
+    token = take_token()  # first, so that no child process inherits it
     with container_duties(always=True):
         end_on_signals()
         try:
-            inputs, event = read_inputs(), Event.current()
+            inputs = read_inputs()
+            event = Event.current()
             if inputs.shard_budget:
                 output_shards(inputs, inputs.shard_budget)
                 return ExitCode.PASSED

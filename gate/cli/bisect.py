@@ -1,4 +1,4 @@
-"""`torchgate bisect`."""
+"""`torchgate bisect` finds the commit that broke or slowed a case."""
 
 from pathlib import Path
 

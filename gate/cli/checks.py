@@ -1,11 +1,10 @@
-"""`torchgate check-perf` and its siblings, with the flags of PyTorch's scripts."""
+"""`torchgate check-perf` and its siblings judge result CSVs, with PyTorch's scripts' flags."""
 
 import gc
 import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -70,14 +69,39 @@ _flaky = click.option(
 @_partial
 @_flaky
 @_out
-def check_perf(**arguments: Any) -> ExitCode:
+def check_perf(
+    *,
+    files: tuple[str, ...],
+    more: tuple[str, ...],
+    threshold: float | None,
+    scale: float,
+    column: str,
+    fail_on_improvement: bool,
+    expected: str | None,
+    is_partial: bool,
+    flaky: tuple[str, ...],
+    out: str | None,
+) -> ExitCode:
     """Check the speedups in PyTorch-style CSVs."""
-    if arguments["threshold"] is None and not arguments["expected"]:
+    if threshold is None and not expected:
         raise click.UsageError("There is no target. Give `-t THRESHOLD` or `--baseline CSV`.")
-    return _check(Subject.PERF, **arguments)
+    check = TableCheck(
+        Subject.PERF,
+        files + more,
+        column,
+        expected,
+        threshold,
+        scale,
+        fail_on_improvement=fail_on_improvement,
+        is_partial=is_partial,
+        flaky=flaky,
+    )
+    return _run_check(check, out)
 
 
 def _against_expected(subject: Subject, what: str) -> click.Command:
+    """Builds a command that compares one column with an expected CSV."""
+
     @click.command(help=f"Check {what} against an expected CSV.")
     @_files("--actual")
     @_more_files
@@ -85,8 +109,19 @@ def _against_expected(subject: Subject, what: str) -> click.Command:
     @_partial
     @_flaky
     @_out
-    def command(**arguments: Any) -> ExitCode:
-        return _check(subject, column=COLUMN_OF[subject], **arguments)
+    def command(
+        *,
+        files: tuple[str, ...],
+        more: tuple[str, ...],
+        expected: str,
+        is_partial: bool,
+        flaky: tuple[str, ...],
+        out: str | None,
+    ) -> ExitCode:
+        check = TableCheck(
+            subject, files + more, COLUMN_OF[subject], expected, is_partial=is_partial, flaky=flaky
+        )
+        return _run_check(check, out)
 
     return command
 
@@ -102,25 +137,25 @@ check_memory = _against_expected(Subject.MEMORY, "memory compression")
 @click.option("--column", default="accuracy", show_default=True, help="The one with the statuses.")
 @_flaky
 @_out
-def check_status(column: str, **arguments: Any) -> ExitCode:
-    """Check that every status in a CSV is a pass."""
-    return _check(Subject.STATUS, column=snake_case(column), **arguments)
-
-
-def _check(
-    subject: Subject,
+def check_status(
     files: tuple[str, ...],
     more: tuple[str, ...],
+    column: str,
+    flaky: tuple[str, ...],
     out: str | None,
-    **settings: Any,
 ) -> ExitCode:
+    """Check that every status in a CSV is a pass."""
+    check = TableCheck(Subject.STATUS, files + more, snake_case(column), flaky=flaky)
+    return _run_check(check, out)
+
+
+def _run_check(check: TableCheck, out: str | None) -> ExitCode:
     gc.disable()  # rows hold no cycles, and scanning them again and again would double the time
-    check = TableCheck(subject, files + more, **settings)
     if out:
         claim(Path(out), [*check.files, check.expected])
     checked = check_tables(check)
     if not out and "GITHUB_STEP_SUMMARY" not in os.environ:
-        return EXIT_CODES[checked.verdict]
+        return EXIT_CODES[checked.verdict]  # no report is wanted, so none is built
     run = checked.as_run(Invocation(DEFAULT_SPEC, out or DEFAULT_OUT))
     if out:
         publish(run, Path(out))

@@ -1,4 +1,4 @@
-"""`torchgate comment`."""
+"""`torchgate comment` comments on a pull request from a finished run's results."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What falls to us as a container's first process, and as root in someone else's folder."""
+"""What a command must do as a container's first process, and as root in a user's folder."""
 
 import os
 import signal
@@ -7,13 +7,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-_IN_IMAGE = "TORCHGATE_IMAGE"
+_IN_IMAGE = "TORCHGATE_IMAGE"  # the variable that our container image sets
+_SIGNAL_EXIT_BASE = 128  # shells report death by a signal as this plus its number
 
 
 @contextmanager
-def container_duties(always: bool = False) -> Iterator[None]:
-    if os.getpid() == 1 and (child := os.fork()):
-        _act_as_init(child)
+def container_duties(*, always: bool = False) -> Iterator[None]:
+    """Runs the block under an init process, and gives root's new files to the folder's owner.
+
+    Process 1 forks and stays behind as init. Owners change only in our image, or with `always`.
+    """
+    if os.getpid() == 1:
+        child = os.fork()
+        if child:
+            _act_as_init(child)
     folder = Path(os.environ.get("GITHUB_WORKSPACE", "."))
     is_guest = os.geteuid() == 0 and folder.is_dir() and folder.stat().st_uid != 0
     if not is_guest or not (always or _IN_IMAGE in os.environ):
@@ -30,13 +37,15 @@ def container_duties(always: bool = False) -> Iterator[None]:
 
 
 def _act_as_init(child: int) -> NoReturn:
-    """Passes signals on, and reaps the orphans that come to process 1."""
+    """Passes signals to the child and reaps orphans, and then exits as the child did."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: os.kill(child, number))
-    while (ended := os.wait())[0] != child:
-        pass
-    exit_code = os.waitstatus_to_exitcode(ended[1])
-    os._exit(exit_code if exit_code >= 0 else 128 - exit_code)
+    while True:
+        ended, status = os.wait()
+        if ended == child:
+            break
+    exit_code = os.waitstatus_to_exitcode(status)  # negative for a signal
+    os._exit(exit_code if exit_code >= 0 else _SIGNAL_EXIT_BASE - exit_code)
 
 
 def _owned_by_root(folder: Path) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""`torchgate doctor`."""
+"""`torchgate doctor` tells what can run on this machine."""
 
 from pathlib import Path
 

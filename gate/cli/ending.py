@@ -1,4 +1,4 @@
-"""How a run ends."""
+"""How a command ends: on a signal, or with the step's summary and the verdict's exit code."""
 
 import signal
 
@@ -18,9 +18,9 @@ EXIT_CODES = {
 
 
 def end_on_signals() -> None:
-    """A cancelled job ends as on Ctrl-C, and a second signal can't cut its reports short."""
+    """Makes a cancelled job end as on Ctrl-C. Later signals are ignored, so reports get written."""
     numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # `nohup` has its say
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # under `nohup`, it stays ignored
         numbers.append(signal.SIGHUP)
 
     def interrupt(*_: object) -> None:
@@ -33,6 +33,7 @@ def end_on_signals() -> None:
 
 
 def finish(run: Run) -> ExitCode:
+    """Appends the run to GitHub's step summary, if there is one, and returns its exit code."""
     try:
         append_step_summary(lambda room: render_summary(run, room))
     except FileAccessError as error:  # the verdict stands all the same

@@ -1,4 +1,4 @@
-"""`torchgate explain`."""
+"""`torchgate explain` looks for the cause of one case's wrong or slow result."""
 
 from pathlib import Path
 

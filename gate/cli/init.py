@@ -1,4 +1,4 @@
-"""`torchgate init`."""
+"""`torchgate init` writes the first spec and workflow for a model."""
 
 import json
 import re
@@ -12,6 +12,9 @@ from ..report.console import Console
 from ..report.starter import DEFAULT_ACTION
 from . import options
 from .container import container_duties
+
+_JSON_OF_PYTHON_WORD = {"True": "true", "False": "false", "None": "null"}
+_SHAPE = re.compile(r"(?P<sizes>[0-9]+(?:[x,][0-9]+)*)(?::(?P<id_limit>[1-9][0-9]*))?")
 
 
 @click.command()
@@ -43,18 +46,21 @@ def init(
 
 
 def _param(text: str) -> tuple[str, Any]:
+    """Parses NAME=VALUE. The value is JSON or a Python constant where it can be, and else text."""
     name, has_value, value = text.partition("=")
     if not has_value or not name.isidentifier():
         raise click.BadParameter("write it as NAME=VALUE.", param_hint="--param")
     try:
-        return name, json.loads(
-            {"True": "true", "False": "false", "None": "null"}.get(value, value)
-        )
+        return name, json.loads(_JSON_OF_PYTHON_WORD.get(value, value))
     except ValueError:
         return name, value
 
 
 def _input(text: str) -> tuple[list[int], int | None]:
-    if not (match := re.fullmatch(r"([0-9]+(?:[x,][0-9]+)*)(?::([1-9][0-9]*))?", text)):
+    """Parses a shape such as 8x16:1000 into its sizes, and the limit of its ids if it has one."""
+    match = _SHAPE.fullmatch(text)
+    if not match:
         raise click.BadParameter("write a shape, such as 8x3x64x64.", param_hint="--input")
-    return list(map(int, re.split("[x,]", match[1]))), int(match[2]) if match[2] else None
+    sizes = [int(size) for size in re.split("[x,]", match["sizes"])]
+    id_limit = int(match["id_limit"]) if match["id_limit"] else None
+    return sizes, id_limit

@@ -1,4 +1,4 @@
-"""`torchgate matrix`."""
+"""`torchgate matrix` splits a spec into shards that fit a time budget."""
 
 import json
 
@@ -20,6 +20,6 @@ def matrix(spec: str, budget: float, only: tuple[str, ...], baseline: str | None
     """Print the job matrix that fits SPEC into a time budget."""
     shards, seconds = plan_shards(Project.load(spec, baseline), only, budget)
     click.echo(json.dumps({"shard": list(map(str, shards))}))
-    caveat = ", which is over the budget: a case can't be split" * (seconds > budget)
+    caveat = ", which is over the budget: a case can't be split" if seconds > budget else ""
     click.echo(f"{count(len(shards), 'shard')}, the longest of {seconds:.0f} s{caveat}.", err=True)
     return ExitCode.PASSED

@@ -1,4 +1,4 @@
-"""`torchgate merge`."""
+"""`torchgate merge` joins the results of a run's shards."""
 
 import click
 

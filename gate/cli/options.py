@@ -13,8 +13,11 @@ Command = Callable[..., Any]
 
 
 class _Parsed(click.ParamType):  # type: ignore[type-arg]  # it is generic in newer clicks only
+    """Makes a click type of a function that parses text or raises ValueError."""
+
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name, self._parse = name, parse
+        self.name = name
+        self._parse = parse
 
     def convert(
         self, value: object, param: click.Parameter | None, ctx: click.Context | None
@@ -25,7 +28,8 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]  # it is generic in ne
             self.fail(str(error), param, ctx)
 
 
-DURATION, SHARD = _Parsed("time", parse_seconds), _Parsed("i/n", Shard.parse)
+DURATION = _Parsed("time", parse_seconds)
+SHARD = _Parsed("i/n", Shard.parse)
 
 spec = click.argument("spec", default=DEFAULT_SPEC)
 out = click.option(
@@ -38,7 +42,7 @@ python = click.option(
 
 
 def only(command: Command) -> Command:
-    """`--tag NAME` is short for `--only tag:NAME`."""
+    """Adds `--only` and `--tag`. The command gets `--tag NAME` as `tag:NAME` in its `only`."""
 
     @click.option(
         "--only",
@@ -55,7 +59,9 @@ def only(command: Command) -> Command:
 
 
 def one_case(command: Command) -> Command:
-    help_text = "The spec."
-    spec = click.option("--spec", default=DEFAULT_SPEC, show_default=True, help=help_text)
-    with_case: Command = click.argument("case")(spec(out(python(command))))
-    return with_case
+    """Adds the argument CASE, and the options `--spec`, `--out` and `--python`."""
+    case = click.argument("case")
+    spec_option = click.option("--spec", default=DEFAULT_SPEC, show_default=True, help="The spec.")
+    for add in (python, out, spec_option, case):  # the last to be added is listed first
+        command = add(command)
+    return command

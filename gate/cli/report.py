@@ -1,4 +1,4 @@
-"""`torchgate report`."""
+"""`torchgate report` renders a stored run in another format."""
 
 from pathlib import Path
 
@@ -25,13 +25,12 @@ def report(results: Path, kind: str, output: Path | None) -> ExitCode:
 
     The exit code is that of rendering it, whatever the run's verdict.
     """
-    if (text := _FORMATS[kind](read_results(results))) is None:
+    render = _FORMATS[kind]
+    text = render(read_results(results))
+    if text is None:
         raise NoEvidenceError(f"{results}: this run has no case for the format `{kind}`.")
-    if (
-        output
-        and output.exists()
-        and output.samefile(results / JSON if results.is_dir() else results)
-    ):
+    source = results / JSON if results.is_dir() else results
+    if output and output.exists() and output.samefile(source):
         raise FileAccessError(f"{output}: this command reads it. Give another --output.")
     if output:
         write_text(output, text)

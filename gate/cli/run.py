@@ -1,4 +1,4 @@
-"""`torchgate run`."""
+"""`torchgate run` checks and measures a spec's models."""
 
 from typing import Any
 
@@ -45,13 +45,14 @@ from .ending import end_on_signals, finish
 @click.option("--time-limit", type=options.DURATION, help="For the whole run, such as 10m.")
 @click.option("--compile-cache", metavar="DIR", help="Keep built kernels there between runs.")
 @click.option("--dry-run", is_flag=True, help="Check the spec and list its cases, but run nothing.")
-def run(dry_run: bool, fail_on: tuple[str, ...], **arguments: Any) -> ExitCode:
+def run(*, dry_run: bool, fail_on: tuple[str, ...], **arguments: Any) -> ExitCode:
     """Check and measure the models in SPEC.
 
     SPEC defaults to torchgate.yaml.
     """
+    # Every other option is named after its field of `Invocation`.
     invocation = Invocation(fail_on=tuple(map(FailOn, fail_on)), **arguments)
-    if invocation.base == "":  # an unset variable must not switch the duel off
+    if invocation.base == "":  # an unset variable must not switch the comparison off
         raise click.BadParameter("it is empty. Name a commit.", param_hint="--base")
     if (invocation.base_baseline or invocation.changed) and not invocation.base:
         flag = "--changed" if invocation.changed else "--base-baseline"
@@ -65,13 +66,15 @@ def run(dry_run: bool, fail_on: tuple[str, ...], **arguments: Any) -> ExitCode:
 
 
 def _list_cases(invocation: Invocation) -> ExitCode:
-    own = Project.load(
-        invocation.spec, invocation.baseline
-    )  # a damaged baseline would stop the real run too
-    if not (spec := own.spec).select(invocation.only):
+    # The baseline is loaded too, since a damaged one would stop the real run.
+    project = Project.load(invocation.spec, invocation.baseline)
+    spec = project.spec
+    if not spec.select(invocation.only):
         raise NoEvidenceError(spec.why_nothing_selected(invocation.only))
-    for case in select_cases(own, invocation.only, invocation.shard)[0]:
-        click.echo(for_log(case.id + (f"  (skipped: {case.skip})" if case.skip else "")))
-    for note in (*own.notes, *map(str, spec.gaps)):
+    cases, _ = select_cases(project, invocation.only, invocation.shard)
+    for case in cases:
+        line = f"{case.id}  (skipped: {case.skip})" if case.skip else case.id
+        click.echo(for_log(line))
+    for note in (*project.notes, *map(str, spec.gaps)):
         click.echo(for_log(note), err=True)
     return ExitCode.PASSED

@@ -1,4 +1,4 @@
-"""`torchgate schema`."""
+"""`torchgate schema` prints the spec's JSON Schema."""
 
 import json
 

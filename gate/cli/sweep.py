@@ -1,4 +1,4 @@
-"""`torchgate sweep`."""
+"""`torchgate sweep` runs a script for each combination of its options' values."""
 
 import shlex
 import sys
@@ -14,6 +14,10 @@ from ..report.escaping import for_log
 from ..units import count
 from . import options
 from .ending import end_on_signals
+
+# Choices that keep the progress line of a run short. The table has everything.
+_SHOWN_METRICS = 10
+_SHOWN_VALUE_CHARACTERS = 40
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -43,7 +47,8 @@ def sweep(
 
     It prints them as `:name,value;`. Its options go after `--` if one has a name of ours.
     """
-    configs, folder = _configs(words), Path(out)
+    configs = _configs(words)
+    folder = Path(out)
     if script.endswith(".py") and not Path(script).is_file():
         raise click.BadParameter(f"there is no file `{script}`.", param_hint="SCRIPT")
     if start >= len(configs):
@@ -51,16 +56,34 @@ def sweep(
     if not all("=" in pair for pair in missing):
         raise click.BadParameter("write it as NAME=VALUE.", param_hint="--missing")
     defaults = dict(pair.split("=", 1) for pair in missing)
-    places = folder / "sweep.csv", folder / "sweep-logs", folder / "dump" if dump else None
-    if places[0].exists() and f",{INDEX},{ERROR},".encode() not in b"," + places[0].read_bytes():
-        raise FileAccessError(f"{places[0]}: torchgate did not write it. Give another --out.")
+    table = folder / "sweep.csv"
+    if table.exists() and not _is_a_sweeps_table(table):
+        raise FileAccessError(f"{table}: torchgate did not write it. Give another --out.")
     end_on_signals()
-    return _run(Sweep(script, configs, start, timeout, python, *places, defaults), keep_going)
+    plan = Sweep(
+        script,
+        configs,
+        start,
+        timeout,
+        python,
+        table=table,
+        logs=folder / "sweep-logs",
+        dump=folder / "dump" if dump else None,
+        missing=defaults,
+    )
+    return _run(plan, keep_going=keep_going)
 
 
-def _run(plan: Sweep, keep_going: bool) -> ExitCode:
-    failed = [r.cells[INDEX] for r in plan.earlier_records() if r.cells.get(ERROR)]
-    rows, total = plan.run(), len(plan.configs)
+def _is_a_sweeps_table(path: Path) -> bool:
+    """Looks for two columns that every sweep writes side by side, perhaps as the very first."""
+    return f",{INDEX},{ERROR},".encode() in b"," + path.read_bytes()
+
+
+def _run(plan: Sweep, *, keep_going: bool) -> ExitCode:
+    """Runs the sweep and prints its progress. Failures from before a restart still count."""
+    failed = [record.cells[INDEX] for record in plan.earlier_records() if record.cells.get(ERROR)]
+    rows = plan.run()  # lazy: each `next` runs the script once
+    total = len(plan.configs)
     for index in range(plan.start, total):
         _say(f"[{index + 1}/{total}] {shlex.join(plan.command(index)[1:])}")
         try:
@@ -74,9 +97,9 @@ def _run(plan: Sweep, keep_going: bool) -> ExitCode:
             if not keep_going:
                 _say(f"Stopped. `--start {index}` goes on from here, and `--keep-going` past it.")
                 break
-    tally = (
-        f"{count(len(failed), 'run')} failed, at index {', '.join(failed)}" if failed else "Done"
-    )
+    tally = "Done"
+    if failed:
+        tally = f"{count(len(failed), 'run')} failed, at index {', '.join(failed)}"
     _say(f"\n{tally}. Results: {plan.table}. Output: {plan.logs}")
     return ExitCode.FAILED if failed else ExitCode.PASSED
 
@@ -84,16 +107,20 @@ def _run(plan: Sweep, keep_going: bool) -> ExitCode:
 def _outcome(row: Row, config: Config) -> str:
     if row[ERROR]:
         return f"FAILED: {row[ERROR]}"
-    names = list(row)[len(config) : list(row).index(INDEX)]
-    return ", ".join(f"{name}={row[name]!s:.40}" for name in names[:10])
+    columns = list(row)  # the configuration, then the metrics, and then INDEX
+    metrics = columns[len(config) : columns.index(INDEX)]
+    return ", ".join(
+        f"{name}={str(row[name])[:_SHOWN_VALUE_CHARACTERS]}" for name in metrics[:_SHOWN_METRICS]
+    )
 
 
 def _configs(words: Sequence[str]) -> list[Config]:
+    """Expands the script's options, each `--NAME A,B`, `--NAME=A,B` or a bare `--NAME`."""
     given: Config = {}
     name = ""
     for word in words:
-        if word.startswith("--") and len(word) > 2:
-            name, has_value, value = word[2:].partition("=")
+        if word.startswith("--") and word != "--":
+            name, has_value, value = word.removeprefix("--").partition("=")
             if name in given:
                 raise click.UsageError(f"`--{name}` is there twice. Write `--{name} A,B`.")
             given[name] = value if has_value else None
