@@ -1,4 +1,4 @@
-"""`pytest --torchgate SPEC`. Every pytest run loads this file, so it holds only the options."""
+"""Adds `pytest --torchgate SPEC`. Every pytest run loads this file, so it imports little."""
 
 import pytest
 
@@ -13,6 +13,6 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("torchgate") is not None:
         from .api.pytest_cases import SpecTests
 
-        config.pluginmanager.register(SpecTests(config))
+        config.pluginmanager.register(SpecTests.from_config(config))
     elif config.getoption("torchgate_base") is not None:
         raise pytest.UsageError("`--torchgate-base` needs `--torchgate SPEC`.")

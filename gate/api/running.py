@@ -1,4 +1,4 @@
-"""A whole spec, from Python."""
+"""`run_spec` runs a whole spec from Python, as `torchgate run` does from a shell."""
 
 import json
 import os
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class RunResult:
-    """True only if the run passed."""
+    """This is the outcome of `run_spec`. It is true only if the run passed."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -29,11 +29,11 @@ class RunResult:
 
     @property
     def summary(self) -> str:
-        """In markdown."""
+        """Returns the run's summary, in markdown."""
         return render_summary(self._run)
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """A row for each case, with its verdict, its findings and its metrics."""
+        """Returns a row for each case, with its verdict, its findings and its metrics."""
         import pandas  # slow to import
 
         return pandas.DataFrame(map(_row, self._run.cases))
@@ -46,7 +46,7 @@ def run_spec(
     only: str | Iterable[str] = (),
     out: str | os.PathLike[str] = DEFAULT_OUT,
 ) -> RunResult:
-    """As `torchgate run` does. What would end that with exit code 2 raises `GateError`."""
+    """Runs a spec as `torchgate run` does. Where that would exit with 2, it raises `GateError`."""
     if base == "":  # an unset variable must not switch the comparison off
         raise ValueError("`base` is empty. Name a commit, or pass None")
     patterns = (only,) if isinstance(only, str) else tuple(only)
@@ -57,13 +57,16 @@ def run_spec(
 
 
 def _row(result: CaseResult) -> dict[str, object]:
-    words = {name: getattr(result, name) for name in ("status", "verdict", "results", "duel")}
-    metrics = json.loads(codec.dumps(result.metrics))
+    metrics = json.loads(codec.dumps(result.metrics))  # as plain values, as in results.json
     scores = {f"metric_{name}": value for name, value in metrics.pop("scores").items()}
-    return {
-        **{name: getattr(result, name) for name in ("id", "name", "dev", "backend")},
-        **{name: word and word.value for name, word in words.items()},
-        "findings": "\n".join(finding.message for finding in result.findings),
-        **metrics,
-        **scores,
+    row: dict[str, object] = {
+        "id": result.id,
+        "name": result.name,
+        "dev": result.dev,
+        "backend": result.backend,
     }
+    for name in ("status", "verdict", "results", "duel"):
+        member = getattr(result, name)  # of an enum
+        row[name] = None if member is None else member.value
+    row["findings"] = "\n".join(finding.message for finding in result.findings)
+    return {**row, **metrics, **scores}
