@@ -1,4 +1,4 @@
-"""What a step says to the runner: annotations and outputs."""
+"""Writes a step's annotations and outputs, in the forms that GitHub's runner reads."""
 
 import os
 import secrets
@@ -11,8 +11,11 @@ from ..system.files import access
 from ..system.masking import mask
 from ..units import count
 
-# A step shows no more of one level, and cuts each at 4,096 characters, which escapes count towards.
-_MAX_ANNOTATIONS, _MAX_CHARACTERS, _MAX_TITLE = 10, 3500, 200
+# GitHub shows no more annotations of one level for a step.
+_MAX_ANNOTATIONS = 10
+# GitHub cuts an annotation at 4,096 characters, escapes included. These two choices stay under it.
+_MAX_CHARACTERS = 3500
+_MAX_TITLE = 200
 
 
 class Annotation(NamedTuple):
@@ -23,21 +26,14 @@ class Annotation(NamedTuple):
 
 
 def annotate(level: str, annotations: Sequence[Annotation]) -> None:
-    """The first are kept, and if there are too many the last place says so."""
+    """Prints annotations. If there are too many, the last one says how many were left out."""
     if len(annotations) > _MAX_ANNOTATIONS:
-        rest = count(len(annotations) - _MAX_ANNOTATIONS + 1, "more annotation")
-        annotations = [
-            *annotations[: _MAX_ANNOTATIONS - 1],
-            Annotation(f"{rest} left out: see the summary."),
-        ]
-    for message, title, file, line in annotations:
-        properties = {
-            "file": file and in_workspace(file),
-            "line": line,
-            "title": title[:_MAX_TITLE],
-        }
-        spelled = ",".join(f"{k}={_property(str(v))}" for k, v in properties.items() if v)
-        print(f"::{level} {spelled}::{_data(mask(message))[:_MAX_CHARACTERS]}")
+        kept = annotations[: _MAX_ANNOTATIONS - 1]
+        rest = count(len(annotations) - len(kept), "more annotation")
+        annotations = [*kept, Annotation(f"{rest} left out: see the summary.")]
+    for annotation in annotations:
+        message = _escape_data(mask(annotation.message))[:_MAX_CHARACTERS]
+        print(f"::{level} {_properties(annotation)}::{message}")
     sys.stdout.flush()
 
 
@@ -46,28 +42,42 @@ def warn(message: str) -> None:
 
 
 def set_outputs(outputs: Mapping[str, str]) -> None:
-    if name := os.environ.get("GITHUB_OUTPUT"):
-        path = Path(name)
-        with access(path, "write"), path.open("a", encoding="utf-8", errors="replace") as file:
-            for key, value in outputs.items():
-                fence = f"end-{secrets.token_hex(16)}"
-                is_one_line = value.isprintable()
-                file.write(
-                    f"{key}={value}\n" if is_one_line else f"{key}<<{fence}\n{value}\n{fence}\n"
-                )
+    """Appends the step's outputs to the file in GITHUB_OUTPUT, if that is set."""
+    name = os.environ.get("GITHUB_OUTPUT")
+    if not name:
+        return
+    path = Path(name)
+    with access(path, "write"), path.open("a", encoding="utf-8", errors="replace") as file:
+        for key, value in outputs.items():
+            if value.isprintable():
+                file.write(f"{key}={value}\n")
+            else:
+                fence = f"end-{secrets.token_hex(16)}"  # random, so that no value can end it
+                file.write(f"{key}<<{fence}\n{value}\n{fence}\n")
 
 
 def in_workspace(path: Path) -> str:
-    """Relative where it can be, since a container has the workspace at another place."""
+    """Makes a path inside the workspace relative to it, since a container mounts it elsewhere."""
     workspace = Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()
     path = path.resolve()
     return str(path.relative_to(workspace) if path.is_relative_to(workspace) else path)
 
 
-def _data(text: str) -> str:
-    text = text.replace("##[", "## [")
+def _properties(annotation: Annotation) -> str:
+    properties = {
+        "file": in_workspace(annotation.file) if annotation.file else None,
+        "line": annotation.line,
+        "title": annotation.title[:_MAX_TITLE],
+    }
+    return ",".join(
+        f"{name}={_escape_property(str(value))}" for name, value in properties.items() if value
+    )
+
+
+def _escape_data(text: str) -> str:
+    text = text.replace("##[", "## [")  # the runner also obeys commands that start so
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def _property(text: str) -> str:
-    return _data(text).replace(":", "%3A").replace(",", "%2C")
+def _escape_property(text: str) -> str:
+    return _escape_data(text).replace(":", "%3A").replace(",", "%2C")

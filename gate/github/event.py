@@ -1,4 +1,7 @@
-"""The workflow run that we are a step of, and the base that its event implies."""
+"""The workflow run that this process is a step of, and the base that its event implies.
+
+The base is the commit that a change is made on, which the change is compared with.
+"""
 
 import json
 import os
@@ -15,18 +18,20 @@ from ..system.files import read_bytes
 
 @dataclass(frozen=True)
 class Event:
-    name: str
-    payload: object
+    name: str  # such as `push` or `pull_request`
+    payload: object  # the JSON that GitHub sent with the event
     ref: str
     repository: str
     server: str
     api: str
-    job: str  # with its workflow
+    job: str  # as WORKFLOW/JOB
     run_id: int
     attempt: int
 
     @classmethod
     def current(cls) -> "Event":
+        """Reads the event from the runner's GITHUB_ variables."""
+
         def variable(name: str, default: str = "") -> str:
             return os.environ.get(f"GITHUB_{name}") or default
 
@@ -47,6 +52,7 @@ class Event:
             raise ActionError(f"The runner's event or variables are damaged: {error}.") from error
 
     def field(self, path: str) -> Any:
+        """Returns the payload's value under dotted keys, or None."""
         return dig(self.payload, path)
 
     @property
@@ -59,6 +65,7 @@ class Event:
         return self.field("pull_request.head.repo.full_name") not in (None, self.repository)
 
     def ci_run(self, artifact: str) -> CiRun | None:
+        """Returns what reports need to link to this run, or None outside a workflow."""
         commit = str(self.field("pull_request.head.sha") or "")
         run = CiRun(self.server, self.repository, self.run_id, artifact, commit)
         return run if self.run_id else None
@@ -75,25 +82,27 @@ class Event:
         return self.name in ("pull_request", "merge_group", "push")
 
     def base(self, repository: Repository) -> str | None:
-        """The commit that this change is made on."""
+        """Returns the commit that this change is made on, or None if there is none."""
         if self.name == "merge_group":
             return repository.commit(str(self.field("merge_group.base_sha")))
         if self.name == "pull_request":
-            parents, head = repository.parents(), self.field("pull_request.head.sha")
+            parents = repository.parents()
+            head = self.field("pull_request.head.sha")
             # The checkout is GitHub's merge as a rule. The payload's base can be stale.
             if len(parents) == 2 and repository.commit("HEAD") != head:
                 return repository.commit(parents[0])
             return repository.merge_base(str(self.field("pull_request.base.sha")))
-        if (before := str(self.field("before") or "")).strip("0"):
+        before = str(self.field("before") or "")
+        if before.strip("0"):  # it is all zeros for a new branch
             return repository.commit(before)
-        default = self.field("repository.default_branch")  # this branch is new
+        default = self.field("repository.default_branch")
         if not default or self.ref == f"refs/heads/{default}":
             return None
         return repository.merge_base(f"origin/{default}")
 
 
 def dig(data: object, path: str) -> Any:
-    """The value under dotted keys, or None."""
+    """Returns the value under dotted keys, such as `user.login`, or None."""
     for key in path.split("."):
         data = data.get(key) if isinstance(data, dict) else None
     return data

@@ -1,4 +1,8 @@
-"""The actions' inputs and outputs, declared once. `make docs` writes each `action.yml`."""
+"""Declares the actions' inputs and outputs, and reads the inputs from the environment.
+
+`make docs` writes each `action.yml` from these declarations. The token is kept out of `Inputs`,
+and is erased from the environment when it is read, since the user's models run in our children.
+"""
 
 import ctypes
 import math
@@ -15,6 +19,9 @@ from ..errors import ActionError
 from ..records import DEFAULT_OUT, DEFAULT_SPEC, FailOn, Shard, Word
 from ..units import parse_seconds
 
+# A choice: real tokens are longer, and a shorter text could be part of anything, such as PATH.
+_SHORT_TOKEN_CHARACTERS = 16
+
 
 class CommentPolicy(Word):
     ALWAYS = "always"
@@ -28,11 +35,12 @@ class Input(NamedTuple):
 
 
 def _input(description: str, default: str = "", parse: Callable[[str], object] = str) -> Any:
+    """Declares a field of `Inputs`. `parse` turns its text into a value, or raises ValueError."""
     return field(metadata={"input": Input(default, description), "parse": parse})
 
 
 def _lines(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.splitlines())))
+    return tuple(line.strip() for line in text.splitlines() if line.strip())
 
 
 def _positive(text: str) -> float:
@@ -47,10 +55,13 @@ def _count(text: str) -> int:
 
 
 def _choice(*choices: str) -> Callable[[str], str]:
+    """Returns a parser for one of `choices`, in any case, with spaces or _ for hyphens."""
+
     def parse(text: str) -> str:
-        if (word := "-".join(text.lower().replace("_", " ").split())) not in choices:
+        word = "-".join(text.lower().replace("_", " ").split())
+        if word not in choices:
             raise ValueError(f"`{text}` is not valid. Use one of: {', '.join(choices)}.")
-        return choices[choices.index(word)]
+        return choices[choices.index(word)]  # the enum's member, where choices are those
 
     return parse
 
@@ -60,7 +71,8 @@ def _boolean(text: str) -> bool:
 
 
 def _fail_on(text: str) -> tuple[str, ...]:
-    return tuple(map(_choice(*FailOn), text.replace(",", " ").split()))
+    parse = _choice(*FailOn)
+    return tuple(parse(word) for word in text.replace(",", " ").split())
 
 
 def _arguments(text: str) -> tuple[str, ...]:
@@ -72,7 +84,7 @@ def _arguments(text: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Inputs:
-    """One that may be None is so when it is empty."""
+    """Each field is an input. One whose type allows None is None when the input is empty."""
 
     spec: str = _input("The spec's path.", DEFAULT_SPEC)
     baseline: str = _input("A baseline CSV, in place of the spec's.")
@@ -179,8 +191,7 @@ def read_inputs() -> Inputs:
     values = {}
     for item in fields(Inputs):
         name = item.name.replace("_", "-")
-        given = (os.environ.get(variable, "").strip() for variable in _variables(name))
-        text = next(filter(None, given), INPUTS[name].default)
+        text = _first_set(_variables(name)) or INPUTS[name].default
         try:
             is_absent = not text and type(None) in get_args(item.type)
             values[item.name] = None if is_absent else item.metadata["parse"](text)
@@ -190,17 +201,30 @@ def read_inputs() -> Inputs:
 
 
 def take_token(*variables: str) -> str:
-    """The token, which no process that we start can find afterwards, under any name."""
-    names = (*_variables("github-token"), *variables)
-    token = next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+    """Returns the token, and erases every variable that holds it, so that no child finds it.
+
+    The token is the input `github-token`, or else the first of `variables` that is set.
+    """
+    token = _first_set((*_variables("github-token"), *variables))
+    if not token:
+        return ""
+    is_long = len(token) > _SHORT_TOKEN_CHARACTERS
     for name, value in list(os.environ.items()):
-        # A real token is long. A short one could be part of anything, such as PATH.
-        if token and (token == value.strip() or (len(token) > 16 and token in value)):
+        if token == value.strip() or (is_long and token in value):
             _erase(name)
     return token
 
 
+def _first_set(variables: tuple[str, ...]) -> str:
+    """Returns the first of the variables' values that is not blank, or an empty string."""
+    for variable in variables:
+        if value := os.environ.get(variable, "").strip():
+            return value
+    return ""
+
+
 def _erase(name: str) -> None:
+    """Unsets a variable, after overwriting its value in this process's memory."""
     if sys.platform == "linux":  # /proc shows the first environment, whatever is unset later
         getenv = ctypes.CDLL(None).getenv
         getenv.restype = ctypes.c_void_p
@@ -210,5 +234,8 @@ def _erase(name: str) -> None:
 
 
 def _variables(name: str) -> tuple[str, str]:
-    """As the runner spells it, and as the composite action does, since shells dislike hyphens."""
+    """Returns an input's variable as the runner spells it, and as the composite action does.
+
+    They differ since a shell's variables can't have hyphens.
+    """
     return f"INPUT_{name.upper()}", f"INPUT_{name.upper().replace('-', '_')}"

@@ -26,7 +26,7 @@ def waits(monkeypatch):
 
 def publish(github, text, run=1, attempt=1, key="job", commit="head", may_start=True, token=TOKEN):
     thread = Thread(Api(github.url, token), "team/models", 7, key)
-    return thread.publish(text, Stamp(run, attempt), commit, may_start)
+    return thread.publish(text, Stamp(run, attempt), commit, may_start=may_start)
 
 
 def texts(github):

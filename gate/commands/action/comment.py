@@ -40,7 +40,7 @@ def comment_on_own_run(
     with _explaining_failure(event):
         api = Api(event.api, token)
         thread = Thread(api, event.repository, event.pull_request, key)
-        print(thread.publish(text, stamp, commit, _may_start(inputs, verdict)))
+        print(thread.publish(text, stamp, commit, may_start=_may_start(inputs, verdict)))
 
 
 def comment_on_finished_run(inputs: Inputs, event: Event, token: str) -> None:
@@ -63,7 +63,7 @@ def comment_on_finished_run(inputs: Inputs, event: Event, token: str) -> None:
                 print("No comment: no open pull request has that run's commit as its head.")
             for number in numbers:
                 thread = Thread(api, event.repository, number, key)
-                print(thread.publish(text, stamp, commit, may_start))
+                print(thread.publish(text, stamp, commit, may_start=may_start))
 
     try:
         run = _distrust(read_results(Path(inputs.comment_from)), ci)
