@@ -1,122 +1,17 @@
-"""YAML to cases."""
+"""Turns the spec, the user's YAML file, into cases. `loading.py` is the place to start.
 
-import os
-from dataclasses import dataclass
-from enum import Enum
-from pathlib import Path
+syntax/        reads YAML into values that know their lines
+keys/          declares every key that a spec can have
+cases.py       multiplies the settings into cases
+targets.py     lists each backend on each device
+sources.py     finds where a model comes from: a factory, or a library
+references.py  checks that the files which a spec names exist
+size.py        refuses a spec with too many cases
+unused.py      finds settings that apply to no case
+matching.py    pairs the cases of two revisions of a spec
+editing.py     adds a model to a spec's text
+"""
 
-from ..errors import FileAccessError, InvalidFileError, SelectionError
-from ..globs import is_selected
-from ..records import TAG, Case, Gap
-from ..system.files import digest, slug
-from ..units import some
-from .cases import check_size, expand, name_nodes
-from .keys import SPEC
-from .syntax.containers import Settings
-from .syntax.document import Document, line_of, suggest
-from .syntax.scalars import Schema, read_or_report
+from .loading import Spec, json_schema, load_spec
 
 __all__ = ["Spec", "json_schema", "load_spec"]
-
-
-@dataclass(frozen=True)
-class Spec:
-    folder: Path
-    baseline: Path | None
-    cases: tuple[Case, ...]
-    digest: str  # of what it asks for, whatever its comments, layout and location
-    lines: dict[str, int]  # where each model's entry starts
-    tags: dict[str, tuple[str, ...]]  # by model
-    geomean_speedup: float | None = None
-    untracked: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ()  # notes on the combinations that can't work
-    notes: tuple[str, ...] = ()
-    gaps: tuple[Gap, ...] = ()  # settings that can apply to no case
-
-    @property
-    def untracked_paths(self) -> list[Path]:
-        paths = (Path(os.path.normpath(self.folder / name)) for name in self.untracked)
-        return [path.parent.resolve() / path.name for path in paths]
-
-    def stored_outputs(self, case_id: str) -> Path | None:
-        """Where a case's accepted outputs are kept, if it has any."""
-        if self.baseline is None:
-            return None
-        return self.baseline.with_name(f"{self.baseline.stem}-outputs") / f"{slug(case_id)}.npz"
-
-    def select(self, patterns: tuple[str, ...]) -> list[Case]:
-        """By names, ids and `tag:NAME`. Any one match will do."""
-        tags = tuple(glob.removeprefix(TAG) for glob in patterns if glob.startswith(TAG))
-        return [
-            case
-            for case in self.cases
-            if is_selected(patterns, case.name, case.id)
-            or (tags and is_selected(tags, *self.tags[case.name]))
-        ]
-
-    def find_one(self, pattern: str) -> Case:
-        exact = [case for case in self.cases if case.id == pattern]
-        if not (cases := exact or self.select((pattern,))):
-            raise SelectionError(self.why_nothing_selected((pattern,)))
-        if len(cases) > 1:
-            ids = some((case.id for case in cases), 10)
-            raise SelectionError(f"`{pattern}` matches {len(cases)} cases. Name one of: {ids}.")
-        return cases[0]
-
-    def why_nothing_selected(self, patterns: tuple[str, ...]) -> str:
-        globs = " or ".join(f"`{pattern}`" for pattern in patterns)
-        tags = (TAG + tag for tags in self.tags.values() for tag in tags)
-        hint = suggest(patterns[0], dict.fromkeys([*self.tags, *tags]))
-        return f"No case was selected: no model's name or case's id matches {globs}. {hint}"
-
-
-def load_spec(path: Path) -> Spec:
-    if not path.exists():
-        raise FileAccessError(f"{path}: there is no such spec. Create it, or give another path.")
-    document = Document(path)
-    check_size(document)
-    settings = read_or_report(SPEC, document.root, "", document)
-    cases, left_out = expand(settings, document) if settings else ([], [])
-    if document.faults:
-        raise InvalidFileError(path, document.faults)
-    baseline = settings["baseline"] and path.parent / settings["baseline"].replace("\\", "/")
-    sections = [key for key in ("models", "scripts") if settings[key]]
-    return Spec(
-        path.parent.resolve(),
-        baseline,
-        tuple(cases),
-        digest=_digest(settings),
-        lines={name: line_of(node) for name, node in name_nodes(settings, document).items()},
-        tags={name: one["tags"] or () for key in sections for name, one in settings[key].items()},
-        geomean_speedup=settings["geomean_speedup"],
-        untracked=settings["untracked"] or (),
-        left_out=tuple(left_out),
-        notes=tuple(document.notes),
-        gaps=tuple(document.gaps),
-    )
-
-
-def _digest(settings: Settings) -> str:
-    """Digests the values that the spec gives. Defaults are left out, so new keys don't alter it."""
-    given = {k: v for k, v in settings.given.items() if k not in ("baseline", "version")}
-    return digest(_as_plain_data(given))
-
-
-def _as_plain_data(value: object, is_ordered: bool = False) -> object:
-    if isinstance(value, Settings):
-        value = value.given
-    if isinstance(value, dict):
-        # Order only matters among the rules for outputs, where the first match applies.
-        keys = list(value) if is_ordered else sorted(value, key=str)
-        return [(key, _as_plain_data(value[key], is_ordered=key == "outputs")) for key in keys]
-    if isinstance(value, list | tuple):
-        return [_as_plain_data(item) for item in value]
-    return repr(value.value if isinstance(value, Enum) else value)
-
-
-def json_schema() -> Schema:
-    return {
-        "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "torchgate spec",
-        "anyOf": [{"required": ["models"]}, {"required": ["scripts"]}],
-    } | SPEC.schema

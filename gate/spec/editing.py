@@ -4,31 +4,56 @@ import textwrap
 
 import yaml
 
+# What a spec raises here if it isn't YAML, or isn't made of the mappings that a spec has.
+_UNEXPECTED_LAYOUT = (yaml.YAMLError, AttributeError, IndexError, TypeError, ValueError)
+
 
 def with_model(spec: str, entry: str) -> str | None:
-    """`entry` is the model's YAML. None if the spec is laid out so that it has no safe place."""
+    """Returns the spec with `entry`, a model's YAML, or None if there is no safe place for it.
+
+    The edit is made in the text, to keep comments. Parsing the result proves that it is right.
+    """
     try:
-        before, root = yaml.safe_load(spec), yaml.compose(spec, yaml.SafeLoader)
-        assert root
-        models = next((value for key, value in root.value if key.value == "models"), None)
-        lines = spec.splitlines(keepends=True)
-        if models:
-            end, indent = _last_line(models) + 1, models.value[0][0].start_mark.column
-        else:
-            end, indent, entry = len(lines), 0, f"models:\n{textwrap.indent(entry, '  ')}"
-        newline = "\r\n" if "\r\n" in spec else "\n"
-        added = textwrap.indent(entry, " " * indent).replace("\n", newline)
-        text = "".join(lines[:end]).removesuffix(newline) + newline + added + "".join(lines[end:])
-        new = yaml.safe_load(entry) if models else yaml.safe_load(entry)["models"]
-        wanted = before | {"models": before.get("models", {}) | new}
-        return text if yaml.safe_load(text) == wanted else None
-    except (yaml.YAMLError, AssertionError, AttributeError, IndexError, TypeError, ValueError):
+        before = yaml.safe_load(spec)
+        if not isinstance(before, dict):
+            return None
+        edited = _insert(spec, entry)
+        models = before.get("models", {}) | yaml.safe_load(entry)
+        wanted = before | {"models": models}
+        return edited if yaml.safe_load(edited) == wanted else None
+    except _UNEXPECTED_LAYOUT:
         return None
 
 
+def _insert(spec: str, entry: str) -> str:
+    """Puts the entry after the last model, or else in a new `models` section at the end."""
+    root = yaml.compose(spec, yaml.SafeLoader)
+    assert root
+    models = next((value for key, value in root.value if key.value == "models"), None)
+    lines = spec.splitlines(keepends=True)
+    if models:
+        position = _last_line(models) + 1
+        first_name, _ = models.value[0]
+        added = textwrap.indent(entry, " " * first_name.start_mark.column)
+    else:
+        position = len(lines)
+        added = "models:\n" + textwrap.indent(entry, "  ")
+    newline = "\r\n" if "\r\n" in spec else "\n"
+    above = "".join(lines[:position]).removesuffix(newline) + newline
+    below = "".join(lines[position:])
+    return above + added.replace("\n", newline) + below
+
+
 def _last_line(node: yaml.Node) -> int:
-    """A block's own end lies past the comments that follow it."""
+    """Returns the index of the line on which a node's last value ends.
+
+    A block's own end mark won't do, since it lies past the comments that follow the block.
+    """
     if isinstance(node, yaml.ScalarNode) or getattr(node, "flow_style", False):
-        return int(node.end_mark.line - (not node.end_mark.column))
-    last = node.value[-1]
-    return _last_line(last[1] if isinstance(node, yaml.MappingNode) else last)
+        line = int(node.end_mark.line)
+        ends_with_newline = node.end_mark.column == 0
+        return line - 1 if ends_with_newline else line
+    if isinstance(node, yaml.MappingNode):
+        _, last_value = node.value[-1]
+        return _last_line(last_value)
+    return _last_line(node.value[-1])

@@ -1,4 +1,7 @@
-"""Finds the case that another spec has in place of one, also when its id has changed."""
+"""Pairs the cases of a spec with those of an earlier revision, even where an id has changed.
+
+Otherwise, renaming a model or changing a parameter would leave it with nothing to compare with.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,19 +15,24 @@ _SHARED_BY_MODELS = ("dtype", "results", "contract", "outputs")
 
 
 def counterparts(cases: Sequence[Case], earlier: Sequence[Case]) -> dict[str, Case]:
-    """By the id of each of `cases` that has one. Only a case that is gone can have been renamed."""
+    """Maps the id of each of `cases` to its counterpart among `earlier`, if it has one.
+
+    Equal ids pair first. Then each earlier case whose id is gone takes the most similar new case.
+    """
     kinds = {case.id: type(case) for case in cases}
     found = {old.id: old for old in earlier if kinds.get(old.id) is type(old)}
-    fresh = [case for case in cases if case.id not in found]
-    for old in (old for old in earlier if old.id not in kinds):
-        heirs = [case for case in fresh if case.id not in found and _may_be_one(old, case)]
-        if heirs:
-            found[max(heirs, key=lambda case: _likeness(old, case)).id] = old
+    unpaired = [case for case in cases if case.id not in found]
+    gone = [old for old in earlier if old.id not in kinds]
+    for old in gone:
+        candidates = [new for new in unpaired if new.id not in found and _may_be_same(old, new)]
+        if candidates:
+            closest = max(candidates, key=lambda new: _similarity(old, new))
+            found[closest.id] = old
     return found
 
 
 def on_equal_terms(old: Case, new: Case) -> Case:
-    """The earlier case, doing the work that the new one's id names."""
+    """Returns the earlier case, changed to do the new one's work so that the two compare."""
     shared: dict[str, Any] = {key: getattr(new, key) for key in _SHARED}
     if old.id != new.id:
         shared["params"] = {name: new.params.get(name, value) for name, value in old.params.items()}
@@ -35,7 +43,7 @@ def on_equal_terms(old: Case, new: Case) -> Case:
     return replace(old, **shared)
 
 
-def _may_be_one(old: Case, new: Case) -> bool:
+def _may_be_same(old: Case, new: Case) -> bool:
     if type(old) is not type(new):
         return False
     if isinstance(old, ModelCase) and isinstance(new, ModelCase) and old.mode != new.mode:
@@ -43,7 +51,7 @@ def _may_be_one(old: Case, new: Case) -> bool:
     return old.name == new.name or old.source == new.source
 
 
-def _likeness(old: Case, new: Case) -> tuple[int, int]:
+def _similarity(old: Case, new: Case) -> tuple[int, int]:
     """Returns how many of their traits agree, and how many of their parameters."""
     traits = sum(a == b for a, b in zip(_traits(old), _traits(new), strict=True))
     params = sum(new.params.get(name) == value for name, value in old.params.items())

@@ -8,12 +8,18 @@ from .syntax.document import Document
 
 
 def check_files(settings: Settings, key: str, where: str, document: Document) -> None:
-    """The key holds either paths, or one reference to a function in a file or module."""
-    value = settings[key] or ()
-    if isinstance(value, str):
-        source = value.rpartition(":")[0] or value
-        value = (source,) * source.endswith(".py")
-    for file in [value] if isinstance(value, Path) else value:
+    """Reports a fault for each file that the key names and that doesn't exist."""
+    for file in _files_in(settings[key] or ()):
         if not os.path.isfile(document.path.parent / file):  # noqa: PTH113, as it never raises
             cause = f"there is no file `{file}`. Paths are relative to the spec's folder."
             document.report(settings.entries[key].value, f"{where}.{key}: {cause}")
+
+
+def _files_in(value: str | Path | tuple[Path, ...]) -> tuple[str | Path, ...]:
+    """Returns the files in a value: paths, or text such as `file.py:function` or `a.module`."""
+    if isinstance(value, Path):
+        return (value,)
+    if isinstance(value, str):
+        source = value.rpartition(":")[0] or value
+        return (source,) if source.endswith(".py") else ()
+    return value

@@ -1,4 +1,4 @@
-"""The spec's backends on its devices, and which of them a model gets."""
+"""Lists a spec's targets, each a backend on a device, and picks those that a model asks for."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -23,42 +23,55 @@ class Target(NamedTuple):
 
 
 def read_targets(spec: Settings, document: Document) -> Iterator[Target]:
-    for label, settings in (spec["devices"] or {"cpu": Settings(DEVICE.keys)}).items():
-        device_name, _, index = label.partition(":")
-        device = Device(
-            device_name,
-            threads=settings["threads"],
-            python=settings["python"],
-            optional=settings["optional"],
-            base_python=settings["base_python"],
-            dedicated=settings["dedicated"],
-            base_device={"cpu": None, "xla": "cpu"}.get(device_name, settings["base_device"]),
-            pjrt_device=settings["pjrt_device"] and settings["pjrt_device"].upper(),
-            tf32=settings["tf32"],
-            index=int(index) if index.isdecimal() else None,
-        )
-        for key, owner in _KEYS_OF_ONE_DEVICE.items():
-            if key in settings.entries and device_name != owner:
-                cause = f"`{key}` only applies to `{owner}`. Remove it."
-                document.report(settings.entries[key].key, f"devices.{label}: {cause}")
-        usual = {"lazy" if device_name == "xla" else "inductor": Settings(BACKEND.keys)}
-        for name, variant in (settings["backends"] or usual).items():
+    """Yields every target. A backend's thresholds override its device's, and those the spec's."""
+    devices = spec["devices"] or {"cpu": Settings(DEVICE.keys)}
+    for label, settings in devices.items():
+        device = _read_device(label, settings, document)
+        default_backend = "lazy" if device.name == "xla" else "inductor"
+        variants = settings["backends"] or {default_backend: Settings(BACKEND.keys)}
+        for name, variant in variants.items():
             where = f"devices.{label}.backends.{name}"
             check_files(variant, "use", where, document)
-            backend = Backend(
-                name, variant["use"] or name, backend_options(variant), variant["optional"]
-            )
+            use = variant["use"] or name
+            backend = Backend(name, use, backend_options(variant), variant["optional"])
             thresholds = thresholds_in(spec) | thresholds_in(settings) | thresholds_in(variant)
-            yield Target(
-                device, backend, thresholds, correctness.output_rules(variant, where, document)
-            )
+            outputs = correctness.output_rules(variant, where, document)
+            yield Target(device, backend, thresholds, outputs)
+
+
+def _read_device(label: str, settings: Settings, document: Document) -> Device:
+    name, _, index = label.partition(":")
+    for key, owner in _KEYS_OF_ONE_DEVICE.items():
+        if key in settings.entries and name != owner:
+            cause = f"`{key}` only applies to `{owner}`. Remove it."
+            document.report(settings.entries[key].key, f"devices.{label}: {cause}")
+    base_device = settings["base_device"]  # where the reference runs, if not on this device
+    if name == "cpu":
+        base_device = None
+    elif name == "xla":
+        base_device = "cpu"
+    return Device(
+        name,
+        threads=settings["threads"],
+        python=settings["python"],
+        optional=settings["optional"],
+        base_python=settings["base_python"],
+        dedicated=settings["dedicated"],
+        base_device=base_device,
+        pjrt_device=settings["pjrt_device"].upper() if settings["pjrt_device"] else None,
+        tf32=settings["tf32"],
+        index=int(index) if index.isdecimal() else None,
+    )
 
 
 def thresholds_in(settings: Settings) -> dict[str, Any]:
+    """Returns the thresholds that a section sets itself, without defaults."""
     return dict(settings["thresholds"].given) if settings["thresholds"] else {}
 
 
 def choose(targets: list[Target], model: Settings, where: str, document: Document) -> list[Target]:
+    """Returns the targets that a model's or script's `devices` and `backends` select."""
+
     def narrow(key: str, names: list[str], owner: str) -> list[Target]:
         wanted = model[key] or names
         for name in wanted:
@@ -66,9 +79,10 @@ def choose(targets: list[Target], model: Settings, where: str, document: Documen
                 hint = suggest(name, dict.fromkeys(names))
                 cause = f"`{name}` is not among the {key} of {owner}. {hint}"
                 document.report(model.entries[key].value, f"{where}.{key}: {cause}")
-        return [t for t, name in zip(targets, names, strict=True) if name in wanted] or targets
+        kept = [target for target, name in zip(targets, names, strict=True) if name in wanted]
+        return kept or targets  # after a fault, so that the remaining checks have cases
 
     targets = narrow("devices", [target.device.label for target in targets], "this spec")
-    if "backends" not in model.keys:
+    if "backends" not in model.keys:  # a script has no such key
         return targets
     return narrow("backends", [target.backend.name for target in targets], "this model's devices")

@@ -1,116 +1,13 @@
-"""The spec's sections. Each key is declared once, here or in the file of its subject."""
+"""Declares each key of a spec once, for its parsing, default, JSON Schema and reference entry.
 
-from ...catalog.backends import DEVICES
-from ...catalog.workloads import INFERENCE, WORKLOADS
-from ...records import DEFAULT_TIMEOUT, DEFAULT_TIMING_BUDGET, Check, DType
-from ..syntax import scalars
-from ..syntax.containers import Key, Named, OneOrMore, Parameters, Section
-from ..syntax.scalars import choice
-from .backends import Backends
-from .correctness import CORRECTNESS_KEYS
-from .scripts import SCRIPT_KEYS
+sections.py     the top level, a device, a model and a script
+backends.py     a device's backends
+correctness.py  a model's correctness check
+scripts.py      a script's command and metrics
+thresholds.py   the keys under `thresholds`
+"""
+
+from .sections import DEVICE, MODEL, SCRIPT, SPEC
 from .thresholds import THRESHOLDS
 
-DEVICE = Section(
-    {
-        "backends": Key(Backends(), "What to run here. By default `inductor`, or for XLA `lazy`."),
-        "threads": Key(scalars.COUNT, "CPU threads, for reference and candidate alike.", 1),
-        "python": Key(
-            scalars.TEXT,
-            "The workers' Python: a path, or a name on PATH. It needs torch, but not torchgate. "
-            "By default, the one that runs torchgate.",
-        ),
-        "base_python": Key(scalars.TEXT, "The Python of a duel's base. By default, the same."),
-        "base_device": Key(
-            choice(["cpu"]), "Run the reference there, not on this device. XLA always does."
-        ),
-        "pjrt_device": Key(
-            scalars.TEXT,
-            "For `xla`: the kind that must run, such as `TPU`. By default, `PJRT_DEVICE`.",
-        ),
-        "tf32": Key(scalars.BOOLEAN, "For `cuda`: allow TF32, on both sides.", False),
-        "dedicated": Key(
-            scalars.BOOLEAN, "Nothing else runs on this machine, so stored latency blocks.", False
-        ),
-        "optional": Key(scalars.BOOLEAN, "Skip the device, visibly, where it is absent.", False),
-        "thresholds": Key(THRESHOLDS, "Thresholds for this device."),
-    }
-)
-
-MODEL = Section(
-    {
-        "factory": Key(scalars.REFERENCE, "Returns `(model, samples)`. Or one of the next two."),
-        "transformers": Key(scalars.TEXT, "A Hugging Face model's id or folder."),
-        "timm": Key(scalars.TEXT, "A timm model's name."),
-        "pretrained": Key(
-            scalars.BOOLEAN, "With those: `false` for random weights, and fewer layers.", True
-        ),
-        "revision": Key(scalars.TEXT, "With `transformers`: the commit, tag or branch to load."),
-        "params": Key(
-            Parameters(),
-            "The factory's keyword arguments. Lists multiply into cases, so a literal list is "
-            "written `[[1, 3]]`.",
-        ),
-        "mode": Key(OneOrMore(choice(WORKLOADS)), "How the model is run.", (INFERENCE,)),
-        "dtype": Key(
-            OneOrMore(choice(DType)),
-            "Casts the model and its floating inputs. `default` leaves them as they were made.",
-            (DType.DEFAULT,),
-        ),
-        "devices": Key(OneOrMore(scalars.TEXT), "Which of the spec's devices. By default, all."),
-        "backends": Key(OneOrMore(scalars.TEXT), "Which of their backends. By default, all."),
-        "checks": Key(OneOrMore(choice(Check)), "What to check.", tuple(Check)),
-        "onnx_file": Key(
-            scalars.file(".onnx"), "Your own export, which `onnxruntime` runs in place of ours."
-        ),
-        **CORRECTNESS_KEYS,
-        "timeout": Key(scalars.POSITIVE, "Seconds per worker process.", DEFAULT_TIMEOUT),
-        "timing_budget": Key(
-            scalars.POSITIVE,
-            "Seconds after which a duel, and likewise the speedup, gets no further processes. "
-            "It bounds the search for a fault's stage too.",
-            DEFAULT_TIMING_BUDGET,
-        ),
-        "memory_limit": Key(
-            scalars.SIZE,
-            "Resident memory per worker, with its children. By default, what the machine has.",
-        ),
-        "tags": Key(OneOrMore(scalars.TEXT), "Names by which `--tag` selects it."),
-        "skip": Key(scalars.REASON, "Skips the model, and shows why."),
-        "thresholds": Key(THRESHOLDS, "Thresholds for this model."),
-    }
-)
-
-SCRIPT = Section(
-    {
-        **SCRIPT_KEYS,
-        "params": Key(Parameters(are_options=True), "Lists multiply into cases. `null` is a flag."),
-        "devices": Key(
-            OneOrMore(scalars.TEXT), "Whose Python and threads it gets. By default, the first's."
-        ),
-        **{k: MODEL.keys[k] for k in ("timeout", "timing_budget", "memory_limit", "tags", "skip")},
-    }
-)
-
-SPEC = Section(
-    {
-        "version": Key(scalars.VERSION, "The spec's format. Versions 1 and 2 mean the same."),
-        "baseline": Key(scalars.TEXT, "The baseline CSV. Without it, only the thresholds apply."),
-        "devices": Key(
-            Named(DEVICE, DEVICES, "cuda:(0|[1-9][0-9]?)"),
-            f"Devices by name: {', '.join(DEVICES)}, or a card, as `cuda:1`. "
-            "By default, Inductor on"
-            " the CPU.",
-        ),
-        "thresholds": Key(THRESHOLDS, "Thresholds for every case."),
-        "geomean_speedup": Key(
-            scalars.POSITIVE, "Minimum for the geometric mean of all the cases' speedups."
-        ),
-        "untracked": Key(
-            OneOrMore(scalars.TEXT),
-            "Files or folders outside git, such as weights, that a duel's base may share.",
-        ),
-        "models": Key(Named(MODEL), "Models, under names of your choice."),
-        "scripts": Key(Named(SCRIPT), "Benchmark scripts, beside the models or in their place."),
-    }
-)
+__all__ = ["DEVICE", "MODEL", "SCRIPT", "SPEC", "THRESHOLDS"]

@@ -1,4 +1,7 @@
-"""A device's backends: their keys, and where each one can work."""
+"""Declares the keys of a device's backends, and says where a backend can't work.
+
+A variant is a backend with settings of its own, under a name that the user picks.
+"""
 
 import difflib
 from dataclasses import dataclass
@@ -15,12 +18,18 @@ from ..syntax.scalars import Refused, Scalar, Schema, choice, read_or_report
 from .correctness import OUTPUT
 from .thresholds import THRESHOLDS
 
-_OF_THE_VARIANT = ("use", "optional", "outputs", "thresholds")  # the worker has no use for these
+# These keys are for the gate. All others go to the worker, as the backend's options.
+_NOT_OPTIONS = ("use", "optional", "outputs", "thresholds")
+# A choice, above difflib's default of 0.6: an unknown name may be a backend that is registered
+# with `torch.compile`, so only one that is very like ours counts as a typo.
+_TYPO_SIMILARITY = 0.85
 
 
 def conflict(case: ModelCase) -> str | None:
-    """Why a combination can't work, if it can't."""
-    use, device, kind = case.backend.use, case.device.name, traits(case.backend.use)
+    """Returns why a case's backend, device, mode and dtype can't work together, or None."""
+    use = case.backend.use
+    device = case.device.name
+    kind = traits(use)
     if device not in kind.devices:
         return f"`{use}` does not run on `{device}`"
     if kind.is_exported and (verb := WORKLOADS[case.mode].verb):
@@ -38,7 +47,9 @@ def _use(node: ScalarNode) -> str:
     if ":" in node.value:
         return str(scalars.REFERENCE.convert(node))
     name = str(scalars.TEXT.convert(node))
-    if name not in BACKENDS and difflib.get_close_matches(name.lower(), BACKENDS, cutoff=0.85):
+    if name not in BACKENDS and difflib.get_close_matches(
+        name.lower(), BACKENDS, cutoff=_TYPO_SIMILARITY
+    ):
         raise Refused(f"`{name}` is not a backend. {suggest(name, BACKENDS)}")
     return name
 
@@ -105,7 +116,7 @@ class Backends:
 
 
 def backend_options(settings: Settings) -> dict[str, object]:
-    return {key: value for key, value in settings.given.items() if key not in _OF_THE_VARIANT}
+    return {key: value for key, value in settings.given.items() if key not in _NOT_OPTIONS}
 
 
 def _check_options(settings: Settings, use: str, where: str, document: Document) -> None:

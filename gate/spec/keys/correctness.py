@@ -1,4 +1,4 @@
-"""A model's keys that shape its correctness check, and their way into its cases."""
+"""Declares the keys that shape a model's correctness check, and copies them into its cases."""
 
 from dataclasses import replace
 
@@ -22,6 +22,7 @@ from ..syntax.containers import Key, Lookup, Named, OneOrMore, Section, Sections
 from ..syntax.document import Document
 from ..syntax.scalars import Scalar, choice
 
+# The statuses that an entry of `known_failures` may name.
 _EXCUSABLE = (
     Status.FAIL_ACCURACY,
     Status.FAIL_TO_RUN,
@@ -150,9 +151,11 @@ CORRECTNESS_KEYS = {
 def apply(
     model: Settings, cases: list[ModelCase], where: str, document: Document
 ) -> list[ModelCase]:
+    """Returns the cases with their model's correctness settings, and reports faults in those."""
     rules = output_rules(model, where, document)
     dynamic = _dimensions(model, where, document)
-    generation, quality = _generation(model, where, document), _quality(model, where, document)
+    generation = _generation(model, where, document)
+    quality = _quality(model, where, document)
     known = model["known_failures"] or []
     for entry in known:
         if entry["cases"] and not any(is_selected(entry["cases"], case.id) for case in cases):
@@ -171,21 +174,34 @@ def apply(
             outputs=rules + case.outputs,
             allow_nan=model["allow_nan"],
             stored_outputs=model["stored_outputs"],
-            results=Demand.EQUIVALENT
-            if model["results"] is Demand.QUALITY and case.mode != workloads.INFERENCE
-            else model["results"],
+            results=_demand(model, case),
             contract=model["contract"],
-            known_failures=tuple(
-                KnownFailure(e["reason"], e["status"], e["match"] or (), e["torch"], e["expires"])
-                for e in known
-                if is_selected(e["cases"] or (), case.id)
-            ),
+            known_failures=_known_failures(known, case),
         )
         for case in cases
     ]
 
 
+def _demand(model: Settings, case: ModelCase) -> Demand:
+    """Returns what the case's results must be. Only inference has a quality score to go by."""
+    demand: Demand = model["results"]
+    if demand is Demand.QUALITY and case.mode != workloads.INFERENCE:
+        return Demand.EQUIVALENT
+    return demand
+
+
+def _known_failures(entries: list[Settings], case: ModelCase) -> tuple[KnownFailure, ...]:
+    return tuple(
+        KnownFailure(
+            entry["reason"], entry["status"], entry["match"] or (), entry["torch"], entry["expires"]
+        )
+        for entry in entries
+        if is_selected(entry["cases"] or (), case.id)
+    )
+
+
 def output_rules(owner: Settings, where: str, document: Document) -> tuple[OutputRule, ...]:
+    """Returns the rules under a model's or backend's `outputs`, and reports keys that clash."""
     rules = []
     for pattern, rule in (owner["outputs"] or {}).items():
         ways = [key for key in ("tolerance", "cosine", "top_k", "kl", "ignore") if rule[key]]

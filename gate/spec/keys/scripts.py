@@ -1,4 +1,4 @@
-"""The keys of a script, which is gated by what it prints."""
+"""Declares the keys of a script: a user's own benchmark, gated by the metrics that it prints."""
 
 from ...records import MetricRule
 from ...units import snake_case
@@ -28,12 +28,14 @@ SCRIPT_KEYS = {
 def metric_rules(
     script: Settings, slowdown: float, where: str, document: Document
 ) -> tuple[MetricRule, ...]:
+    """Returns a rule for each metric. One with no `target` or `change` may worsen by `slowdown`."""
     rules: dict[str, MetricRule] = {}
     for name, metric in (script["metrics"] or {}).items():
         if snake_case(name) in rules or set(name) & set(":,;"):
             cause = f"`{name}` has `:`, `,` or `;`, or is too like another name. Rename it."
             document.report(script.entries["metrics"].value, f"{where}.metrics: {cause}")
-        change = metric.given.get("change", slowdown if metric["target"] is None else None)
+        default_change = slowdown if metric["target"] is None else None
+        change = metric.given.get("change", default_change)
         is_higher = metric["better"] == "higher"
         rules[snake_case(name)] = MetricRule(name, is_higher, metric["target"], change)
     return tuple(rules.values())

@@ -1,4 +1,4 @@
-"""The keys under `thresholds`."""
+"""Declares the keys under `thresholds`, which the spec, a device, a backend or a model can set."""
 
 from ...catalog.metrics import METRICS, Metric, Scale
 from ...records import Thresholds
@@ -7,6 +7,7 @@ from ..syntax.containers import Key, Section
 
 
 def _keys_of(metric: Metric) -> dict[str, Key]:
+    """Returns the keys for a metric's growth and budget, unless `Thresholds` has its own fields."""
     limit = scalars.TALLY if metric.scale is Scale.EVENTS else scalars.POSITIVE_OR_NULL
     keys = {
         metric.change: Key(scalars.FRACTION, f"Allowed growth of {metric.plural}."),

@@ -1,4 +1,9 @@
-"""The lists and mappings that a spec can hold."""
+"""Defines the kinds of list and mapping that a spec can hold.
+
+Each is a `ValueKind`: it has a `summary` for messages, a JSON `schema`, and `read`, which turns a
+YAML node into a value. `read` raises `Refused` if the node has the wrong shape, and reports faults
+in its parts to the document, under `where`, the node's dotted path.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -6,7 +11,7 @@ from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from .document import Document, Entry, suggest
+from .document import Document, Entry, items_of, suggest
 from .scalars import Refused, Scalar, Schema, ValueKind, choice, parameter, read_or_report
 
 
@@ -19,14 +24,26 @@ class Key:
     default: Any = None
     required: bool = False
 
+    @property
+    def schema(self) -> Schema:
+        schema = self.kind.schema | {"description": self.doc}
+        if self.default is not None:
+            schema["default"] = self.default
+        return schema
+
 
 @dataclass(frozen=True)
 class Settings:
     """A section as read. Indexing gives a key's value, or its default."""
 
     keys: dict[str, Key]
-    given: dict[str, Any] = field(default_factory=dict)
-    entries: dict[str, Entry] = field(default_factory=dict)
+    given: dict[str, Any] = field(default_factory=dict)  # a value that was refused is None
+    entries: dict[str, Entry] = field(default_factory=dict)  # the YAML nodes, for their lines
+
+    @property
+    def first_key(self) -> Node:
+        """Returns the node at which to report a fault of the section as a whole."""
+        return next(iter(self.entries.values())).key
 
     def __getitem__(self, name: str) -> Any:
         value = self.given.get(name)
@@ -43,12 +60,7 @@ class Section:
     @property
     def schema(self) -> Schema:
         required = [name for name, key in self.keys.items() if key.required]
-        properties = {
-            name: key.kind.schema
-            | {"description": key.doc}
-            | ({} if key.default is None else {"default": key.default})
-            for name, key in self.keys.items()
-        }
+        properties = {name: key.schema for name, key in self.keys.items()}
         return {
             "type": "object" if required else ["object", "null"],
             "properties": properties,
@@ -90,14 +102,16 @@ class Named:
     @property
     def schema(self) -> Schema:
         schema = {"type": "object", "minProperties": 1, "additionalProperties": self.section.schema}
-        names = [
-            choice(self.names).schema,
-            *[{"pattern": f"^{self.pattern}$"}] * bool(self.pattern),
-        ]
-        return schema | ({"propertyNames": {"anyOf": names}} if self.names else {})
+        if self.names:
+            allowed = [choice(self.names).schema]
+            if self.pattern:
+                allowed.append({"pattern": f"^{self.pattern}$"})
+            schema["propertyNames"] = {"anyOf": allowed}
+        return schema
 
     def read(self, node: Node, where: str, document: Document) -> dict[str, Settings]:
-        if not isinstance(node, MappingNode) or not (entries := document.entries(node)):
+        entries = document.entries(node) if isinstance(node, MappingNode) else {}
+        if not entries:
             raise Refused
         sections = {}
         for name, entry in entries.items():
@@ -129,7 +143,7 @@ class OneOrMore:
         if isinstance(node, MappingNode) or not node.value:
             raise Refused
         values = []
-        for item in node.value if isinstance(node, SequenceNode) else [node]:
+        for item in items_of(node):
             value = read_or_report(self.item, item, where, document)
             if value in values:
                 document.report(item, f"{where}: `{value}` is listed twice. Keep one.")
@@ -150,7 +164,7 @@ class Sections:
         return {"anyOf": [self.section.schema, {"type": "array", "items": self.section.schema}]}
 
     def read(self, node: Node, where: str, document: Document) -> list[Settings]:
-        items = node.value if isinstance(node, SequenceNode) else [node]
+        items = items_of(node)
         sections = (read_or_report(self.section, item, where, document) for item in items)
         return [section for section in sections if section]
 
@@ -179,12 +193,11 @@ class Lookup:
             return {self.otherwise: self.value.read(node, where, document)}
         if not isinstance(node, MappingNode) or not node.value:
             raise Refused
-        return {
-            read_or_report(self.key, key, where, document): (
-                read_or_report(self.value, value, f"{where}.{name}", document)
-            )
-            for name, (key, value) in document.entries(node).items()
-        }
+        mapping = {}
+        for name, entry in document.entries(node).items():
+            key = read_or_report(self.key, entry.key, where, document)
+            mapping[key] = read_or_report(self.value, entry.value, f"{where}.{name}", document)
+        return mapping
 
 
 class Data:
@@ -225,7 +238,7 @@ class Arguments:
 
 @dataclass(frozen=True)
 class Parameters:
-    """Each argument's values."""
+    """A mapping of argument names to the values that each takes, one for each case."""
 
     are_options: bool = False  # of a command line, whose names may have hyphens
     summary = "a mapping of argument names to values"
@@ -240,7 +253,8 @@ class Parameters:
         parameters = {}
         for name, entry in document.entries(node).items():
             value = read_or_report(Data(), entry.value, f"{where}.{name}", document)
-            if not (re.sub(r"(?<=\w)[-.]", "_", name) if self.are_options else name).isidentifier():
+            identifier = re.sub(r"(?<=\w)[-.]", "_", name) if self.are_options else name
+            if not identifier.isidentifier():
                 kind = "an option's name without its `--`" if self.are_options else "a Python name"
                 document.report(entry.key, f"{where}: `{name}` is not {kind}. Rename it.")
             if value == []:

@@ -1,9 +1,13 @@
-"""YAML text to nodes that know their lines, with duplicate and merge keys dealt with."""
+"""Parses a spec's text into YAML nodes, and collects the faults that readers find in them.
+
+Unlike loaded values, nodes know their lines and keep duplicate keys, so messages can name both.
+"""
 
 import difflib
 import gc
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +20,7 @@ from ...records import Gap
 from ...system.text import read_text
 
 _MERGE_TAG = "tag:yaml.org,2002:merge"
-_QUICK_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_QUICK_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # libyaml, if PyYAML has it
 
 
 class Entry(NamedTuple):
@@ -24,29 +28,34 @@ class Entry(NamedTuple):
     value: Node
 
 
+@dataclass(frozen=True)
 class Document:
-    """A spec's nodes, and the faults found in them so far."""
+    """A spec's nodes, and what has been found in them so far."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.faults: list[Fault] = []
+    path: Path
+    root: Node
+    notes: list[str]  # about how the file was decoded
+    faults: list[Fault] = field(default_factory=list)  # these keep the spec from loading
+    gaps: list[Gap] = field(default_factory=list)  # settings that can apply to no case
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        """Parses the file, or raises `InvalidFileError` if it is empty, too large or not YAML."""
         text, notes = read_text(path, limits.SPEC_BYTES)
-        self.notes = list(notes)
-        self.gaps: list[Gap] = []
-        self.root = _compose(path, text)
+        return cls(path, _compose(path, text), list(notes))
 
     def report(self, node: Node, cause: str) -> None:
         self.faults.append(Fault(line_of(node), cause))
 
     def entries(self, mapping: MappingNode) -> dict[str, Entry]:
-        """A mapping's own keys, over those that `<<` brings in."""
+        """Returns a mapping's entries by key. Its own override those that `<<` merges in."""
         merged: dict[str, Entry] = {}
         own: dict[str, Entry] = {}
         for key, value in mapping.value:
             if not isinstance(key, ScalarNode):
                 self.report(key, "a key must be text, not a list or a mapping. Put it in quotes.")
             elif key.tag == _MERGE_TAG:
-                for source in value.value if isinstance(value, SequenceNode) else [value]:
+                for source in items_of(value):
                     if isinstance(source, MappingNode):
                         merged = self.entries(source) | merged
                     else:
@@ -60,11 +69,16 @@ class Document:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The nearest valid word, or all of them when none is near."""
+    """Returns a sentence that offers the nearest choice, or all of them when none is near."""
     choices = list(choices)
     if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean `{nearest[0]}`?"
     return f"Use one of: {', '.join(choices)}."
+
+
+def items_of(node: Node) -> list[Node]:
+    """Returns a list's items. Any other node counts as a list of one."""
+    return list(node.value) if isinstance(node, SequenceNode) else [node]
 
 
 def line_of(node: Node) -> int:
@@ -93,7 +107,8 @@ def _compose(path: Path, text: str) -> Node:
 
 def _parse(text: str) -> Node | None:
     def parse(loader: Any) -> Node | None:
-        _check_size(iter(loader(text).get_event, None))
+        events = iter(loader(text).get_event, None)
+        _check_size(events)
         return yaml.compose(text, loader)
 
     gc.disable()  # scanning the nodes again and again would triple the time
@@ -106,8 +121,9 @@ def _parse(text: str) -> Node | None:
 
 
 def _with_plain_spaces(text: str) -> str:
-    """Text that is pasted from a web page has no-break spaces. Those in quotes are meant."""
-    if (plain := text.replace("\N{NO-BREAK SPACE}", " ")) == text:
+    """Replaces no-break spaces, which text pasted from a web page has, except within quotes."""
+    plain = text.replace("\N{NO-BREAK SPACE}", " ")
+    if plain == text:
         return text
     characters = list(plain)
     for token in yaml.scan(plain, yaml.SafeLoader):
@@ -127,11 +143,17 @@ def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
 
 
 def _check_size(events: Iterable[Any]) -> None:
-    """Counts values with aliases expanded, before any is built, so that readers may recurse."""
-    total, sizes = 0.0, dict[str | None, float]()
-    weights, opened = [1.0], list[tuple[str | None, float]]()
+    """Raises `OverflowError` if the YAML has too many values, with aliases expanded, or levels.
+
+    It runs before any node is built, so that the readers of nodes can safely recurse.
+    """
+    total = 0.0
+    sizes: dict[str | None, float] = {}  # the number of values under each anchor
+    weights = [1.0]  # what one item counts for, at each level that is open
+    opened: list[tuple[str | None, float]] = []  # each open level's anchor, and `total` before it
     for event in events:
-        if (kind := type(event)) is yaml.ScalarEvent:
+        kind = type(event)
+        if kind is yaml.ScalarEvent:
             total += weights[-1]
         elif kind is yaml.AliasEvent:
             total += sizes.get(event.anchor, weights[-1])
@@ -142,7 +164,7 @@ def _check_size(events: Iterable[Any]) -> None:
             total += weights[-1]
             # A key doesn't count, so a mapping's scalars weigh half.
             weights.append(0.5 if kind is yaml.MappingStartEvent else 1.0)
-            sizes[event.anchor] = math.inf  # until it ends
+            sizes[event.anchor] = math.inf  # until it ends, so an alias to itself overflows
         elif kind in (yaml.SequenceEndEvent, yaml.MappingEndEvent):
             weights.pop()
             anchor, start = opened.pop()

@@ -1,4 +1,8 @@
-"""The single values that a spec can hold. Each kind reads itself and gives its JSON Schema."""
+"""Defines the kinds of single value that a spec can hold, such as a count, a share or a size.
+
+Each kind converts a YAML node or raises `Refused`, and has a JSON Schema. A node has a `style` if
+it is quoted or a block of text, and is then never taken for a number or a boolean.
+"""
 
 import math
 import re
@@ -23,9 +27,11 @@ _UNSIGNED = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _REFERENCE = r"(?:.+\.py|[^.:/\s]+(?:\.[^.:/\s]+)*):[^.:/\s]+(?:\.[^.:/\s]+)*"
 _SCRIPT = r"(?:[^-].*\.py|\w+(?:\.\w+)*)"
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
+# Booleans in YAML 1.1, but text in YAML 1.2.
 _OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 _BYTES = {"kB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _SIZE = rf"({_UNSIGNED}) ?({'|'.join(_BYTES)})"
+_MAX_SIZE_FIGURE = 1e15  # a choice: past any real size, and far from overflowing a float
 _PERCENTAGE = rf"({_UNSIGNED})\s?%"
 
 
@@ -36,17 +42,17 @@ class Refused(Exception):
 class ValueKind(Protocol):
     @property
     def summary(self) -> str:
-        """Completes "must be ..."."""
+        """Returns the words that complete "must be ..." in a message."""
 
     @property
     def schema(self) -> Schema: ...
 
     def read(self, node: Node, where: str, document: Document) -> Any:
-        """The value, or raises Refused. Faults in its parts go to `document`."""
+        """Returns the value, or raises `Refused`. Faults in its parts go to `document`."""
 
 
 def read_or_report(kind: ValueKind, node: Node, where: str, document: Document) -> Any:
-    """The value, or None once its fault is reported, so that reading can go on."""
+    """Returns the value, or reports its fault and returns None, so that reading can go on."""
     try:
         return kind.read(node, where, document)
     except Refused as refusal:
@@ -57,13 +63,15 @@ def read_or_report(kind: ValueKind, node: Node, where: str, document: Document) 
 
 def _describe(node: Node) -> str:
     if isinstance(node, ScalarNode):
-        return ("the text " if node.style else "") + f"`{node.value}`" if node.value else "empty"
+        if not node.value:
+            return "empty"
+        return f"the text `{node.value}`" if node.style else f"`{node.value}`"
     shape = "mapping" if isinstance(node, MappingNode) else "list"
     return f"a {shape}" if node.value else f"an empty {shape}"
 
 
 def resolve(node: ScalarNode) -> Any:
-    """A scalar's value by YAML 1.2's rules. PyYAML follows 1.1, where `1e-4` is text."""
+    """Returns a scalar's value by YAML 1.2's rules. PyYAML follows 1.1, where `1e-4` is text."""
     text: str = node.value
     if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
         raise Refused(f"YAML tags such as `{node.tag}` are not supported. Write a plain value.")
@@ -102,7 +110,9 @@ def _text(node: ScalarNode) -> str:
 
 
 def _boolean(node: ScalarNode) -> bool:
-    value = resolve(node) if node.style else _OLD_BOOLEANS.get(node.value.lower(), resolve(node))
+    value = resolve(node)
+    if not node.style:
+        value = _OLD_BOOLEANS.get(node.value.lower(), value)
     if not isinstance(value, bool):
         raise Refused
     return value
@@ -110,19 +120,23 @@ def _boolean(node: ScalarNode) -> bool:
 
 def _numeric(kind: type, is_valid: Callable[[float], bool] = math.isfinite) -> Convert:
     def convert(node: ScalarNode) -> Any:
-        if type(value := resolve(node)) not in (int, kind) or not is_valid(value):
+        value = resolve(node)
+        # Not `isinstance`, for which `true` is an int.
+        if type(value) not in (int, kind) or not is_valid(value):
             raise Refused
         return kind(value)
 
     return convert
 
 
-_positive, _count = (_numeric(kind, lambda value: value > 0) for kind in (float, int))
+_positive = _numeric(float, lambda value: value > 0)
+_count = _numeric(int, lambda value: value > 0)
 
 
 def _matching(pattern: str) -> Convert:
     def convert(node: ScalarNode) -> str:
-        if not re.fullmatch(pattern, text := _text(node).replace("\\", "/")):
+        text = _text(node).replace("\\", "/")  # a path may have been written on Windows
+        if not re.fullmatch(pattern, text):
             raise Refused
         return text
 
@@ -161,7 +175,8 @@ def _version_range(node: ScalarNode) -> str:
 
 
 def _version(node: ScalarNode) -> int:
-    if (version := int(_count(node))) > SPEC_VERSION:
+    version = int(_count(node))
+    if version > SPEC_VERSION:
         cause = f"this torchgate reads versions up to {SPEC_VERSION}, not {node.value}"
         raise Refused(f"{cause}. Upgrade torchgate.")
     return version
@@ -180,13 +195,13 @@ def _fraction(node: ScalarNode) -> float:
 
 def _size(node: ScalarNode) -> int:
     match = re.fullmatch(_SIZE, node.value)
-    if not match or not 0 < float(match[1]) < 1e15:
+    if not match or not 0 < float(match[1]) < _MAX_SIZE_FIGURE:
         raise Refused
     return math.ceil(float(match[1]) * _BYTES[match[2]])
 
 
 def parameter(node: ScalarNode) -> Any:
-    """A factory's argument. Nothing says which type it wants, so nothing is guessed."""
+    """Reads a factory's argument. Its type is unknown, so `yes` and `no` are ambiguous."""
     if not node.style and node.value.lower() in _OLD_BOOLEANS:
         boolean = str(_OLD_BOOLEANS[node.value.lower()]).lower()
         raise Refused(f"`{node.value}` is ambiguous. Write `{boolean}`, or quote it as text.")
@@ -210,7 +225,8 @@ def file(*suffixes: str) -> Scalar:
             raise Refused
         return Path(_text(node).replace("\\", "/"))
 
-    kinds = " or ".join(filter(None, (", ".join(suffixes[:-1]), suffixes[-1])))
+    *others, last = suffixes
+    kinds = f"{', '.join(others)} or {last}" if others else last
     return Scalar(f"a {kinds} file", TEXT.schema, convert)
 
 

@@ -1,4 +1,4 @@
-"""Where a model comes from: a factory, or a library that builds it from an id."""
+"""Reads where a model comes from: the user's factory, or a library that builds it from an id."""
 
 from yaml import Node
 
@@ -6,6 +6,7 @@ from ..records import Hub
 from .syntax.containers import Settings
 from .syntax.document import Document, suggest
 
+# The `params` that each library's models take. They set the shape of the inputs.
 _SHAPES = {
     "transformers": ("batch_size", "length", "image_size"),
     "timm": ("batch_size", "image_size"),
@@ -16,7 +17,10 @@ _SOURCES = ("factory", *_SHAPES)
 def read_source(
     model: Settings, name: Node, where: str, document: Document
 ) -> tuple[str | None, Hub | None]:
-    """The factory, or for a library's model what stands in for it."""
+    """Returns the factory's reference and None, or for a library's model `library:id` and a `Hub`.
+
+    Both are None where a fault leaves the source unknown.
+    """
     given = [key for key in _SOURCES if key in model.entries]
     if "revision" in model.entries and given != ["transformers"]:
         cause = "`revision` is for a `transformers` id. Remove it."
@@ -34,7 +38,8 @@ def read_source(
             cause = "`pretrained` is for `transformers` and `timm`. A factory takes `params`."
             document.report(model.entries["pretrained"].key, f"{where}: {cause}")
         return model["factory"], None
-    elif model[library := given[0]]:
+    elif model[given[0]]:
+        library = given[0]
         _check_shapes(model, library, where, document)
         hub = Hub(library, model[library], model["pretrained"], model["revision"])
         return f"{library}:{hub.id}", hub
