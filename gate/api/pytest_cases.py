@@ -14,7 +14,7 @@ import pytest
 from ..commands.run import run_gate
 from ..errors import GateError
 from ..records import DEFAULT_OUT, CaseResult, Invocation, Run, Verdict
-from ..report import wording
+from ..report import shell, wording
 from ..report.console import Console
 from ..report.escaping import for_log
 from ..store.project import Project
@@ -133,5 +133,5 @@ class _CaseTest(pytest.Item):
 
 def _explanation(run: Run, result: CaseResult) -> str:
     found = (lines(f.message, f.detail, f.remedy) for f in result.blocking)
-    steps = (f"$ {step}" for step in wording.next_steps(run, result))
+    steps = (f"$ {step}" for step in shell.next_steps(run, result))
     return for_log(lines(*found, result.measurement.log_tail, *steps))

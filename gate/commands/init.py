@@ -50,7 +50,7 @@ def initialise(wish: Wish, console: Console) -> None:
         files[_FACTORY] = _with_factory(name, wish, description)
         factory, params = f"{_FACTORY}:make_{name}", {}
     files[spec] = _with_model(
-        spec, starter.render_model(name, factory, params, description.generates)
+        spec, starter.render_model(name, factory, params, generates=description.generates)
     )
     root = _repository_root()
     if os.path.lexists(workflow := Path(os.path.relpath(root / _WORKFLOW))):

@@ -1,4 +1,7 @@
-"""What a run shows in a terminal or a CI log."""
+"""Prints a run's progress and results in a terminal or a CI log.
+
+All text passes through `for_log`, which masks secrets and disarms CI's workflow commands.
+"""
 
 import textwrap
 from collections import Counter
@@ -27,7 +30,7 @@ from ..records import (
     Verdict,
 )
 from ..units import count, significant, size
-from . import wording
+from . import changes, figures, shell, wording
 from .escaping import for_log
 
 _COLOURS = {
@@ -38,6 +41,10 @@ _COLOURS = {
     Verdict.KNOWN: "yellow",
     Verdict.SKIPPED: "dim",
 }
+_BAR_WIDTH = 20  # a choice: it leaves most of the line to the names of the running cases
+# Widths of a line's first column, with its space. Further lines are indented by as much.
+_VERDICT_WIDTH = 8
+_DECISION_WIDTH = 13
 
 
 class Console:
@@ -46,12 +53,12 @@ class Console:
 
     @contextmanager
     def progress(self, total: int, done: int) -> Iterator["_Progress"]:
-        """A live bar on a terminal, and plain lines in a log."""
+        """Shows progress as a live bar on a terminal, and as plain lines in a log."""
         if done:
             self._say(f"Resuming, with {count(done, 'case')} finished.")
         is_live = self._screen.is_interactive and self._screen.file.isatty()
         name = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
-        columns = (BarColumn(20), MofNCompleteColumn(), name)
+        columns = (BarColumn(_BAR_WIDTH), MofNCompleteColumn(), name)
         # Drawn only between timings, when a case begins or ends.
         bar = Progress(*columns, console=self._screen, transient=True, auto_refresh=False)
         with bar if is_live else nullcontext():
@@ -64,34 +71,18 @@ class Console:
         self._say(f"Warning: {text}", style="yellow")
 
     def relay(self, line: str) -> None:
-        """Another program's output."""
+        """Prints a line of another program's output, dimmed."""
         self._say(line.rstrip(), style="dim")
 
     def show_case(self, result: CaseResult) -> None:
-        metrics = result.metrics
-        facts = [] if result.status is Status.PASS else [result.status.value]
-        facts += [f"results {result.results}"] if result.results else []
-        if any(finding.kind is Kind.CONTRACT for finding in result.blocking):
-            facts.append("contract broken")
-        if metrics.abs_latency is not None:
-            facts += [wording.speedup(result)] * (not result.is_own_reference)
-            facts.append(f"{significant(metrics.abs_latency)} ms")
-        if further := wording.further_metrics(result):
-            facts.append(further)
-        if result.duel:
-            facts.append(f"{wording.duel(result)} the base's time")
-        if metrics.dynamo_peak_mem is not None:
-            facts.append(size(metrics.dynamo_peak_mem))
-        if metrics.graph_breaks:
-            facts.append(count(metrics.graph_breaks, "graph break"))
-        verdict = (f"{result.verdict.upper():<7} ", _COLOURS[result.verdict])
-        line = for_log(f"{result.id}  {', '.join(facts)}".rstrip())
-        self._screen.print(Text.assemble(verdict, line))
+        verdict = f"{result.verdict.upper()} ".ljust(_VERDICT_WIDTH)
+        line = for_log(f"{result.id}  {', '.join(_facts(result))}".rstrip())
+        self._screen.print(Text.assemble((verdict, _COLOURS[result.verdict]), line))
         for message in wording.undecided(result) + wording.news(result):
-            self._say(message, indent=8)
+            self._say(message, indent=_VERDICT_WIDTH)
 
     def show_run(self, run: Run) -> None:
-        """Ends with the verdict and the list of regressions, where the eye lands."""
+        """Explains each problem, and ends with the verdict, where the eye lands."""
         problems = wording.problems(run)
         for result in problems:
             self._explain(run, result)
@@ -110,30 +101,25 @@ class Console:
                 self._say(f"  - {label}: {finding.message}")
         for problem in wording.problems_of_run(run):
             self._say(f"  - {problem}")
-        self._say(f"\n{established}." if (established := wording.established(run)) else "")
+        established = changes.established(run)
+        self._say(f"\n{established}." if established else "")
         self._say(f"{wording.tally(run)} Summary: {Path(run.invocation.out, 'summary.md')}")
-        if wording.suggests_accept(run):
-            accept = " && ".join(wording.accept_commands(run))
+        if shell.suggests_accept(run):
+            accept = " && ".join(shell.accept_commands(run))
             self._say(f"To record these results in the baseline: {accept}")
 
     def show_acceptance(self, baseline: Path, cases: Sequence[tuple[Decision, CaseResult]]) -> None:
         for decision, result in cases:
             if decision is not Decision.KEEP:
-                self._say(f"{decision:<12} {result.id}")
+                self._say(f"{decision} ".ljust(_DECISION_WIDTH) + result.id)
             for finding in result.blocking:
-                if decision is Decision.REFUSE:
-                    self._say(finding.message, indent=13)
-                elif not finding.acceptable:
-                    self._say(f"{result.id} still fails: {finding.message}\n{finding.remedy}", 13)
-                elif finding.acceptance and finding.acceptance.topic is Topic.SLOWDOWN:
-                    ratio = float(finding.acceptance.value)
-                    self._say(f"up to {ratio:.2f}x the base's time is now allowed", 13)
-                elif finding.acceptance:
-                    self._say(f"now allowed: {finding.message}", 13)
+                if note := _acceptance_note(decision, result, finding):
+                    self._say(note, indent=_DECISION_WIDTH)
         decisions = Counter(decision for decision, _ in cases)
         tally = ", ".join(f"{decisions[kind]} {kind}" for kind in Decision if decisions[kind])
         is_written = decisions.keys() - {Decision.KEEP, Decision.IGNORE, Decision.REFUSE}
-        self._say(f"{baseline}: {tally}." + " Commit it with your change." * bool(is_written))
+        reminder = " Commit it with your change." if is_written else ""
+        self._say(f"{baseline}: {tally}.{reminder}")
         if decisions[Decision.REFUSE]:
             self._say(
                 "A wrong result or a crash is never accepted: fix it, or see `known_failures`."
@@ -142,23 +128,24 @@ class Console:
     def show_device(self, device: Device, python: str, place: Environment | None) -> None:
         self._say(f"{device.label}: {python}", style="bold")
         if place:
-            self._say(wording.environment(place), indent=2)
+            self._say(figures.environment(place), indent=2)
 
     def show_backend(self, case: ModelCase, failure: Failure | None) -> None:
         if not failure:
-            self._say(f"ok       {case.backend.name}", 2, "green")
+            self._say(f"ok       {case.backend.name}", indent=2, style="green")
             return
         word, style = ("absent ", "dim") if case.is_optional else ("MISSING", "red")
-        self._say(f"{word}  {case.backend.name}: {failure.cause}.", 2, style)
+        self._say(f"{word}  {case.backend.name}: {failure.cause}.", indent=2, style=style)
 
     def _explain(self, run: Run, result: CaseResult) -> None:
         self._say(f"\n{result.id}", style="bold")
         for finding in result.blocking:
             self._show_finding(finding)
         if tail := result.measurement.log_tail:
-            self._say(f"The end of {Path(run.invocation.out, result.measurement.log or '')}:", 2)
+            log = Path(run.invocation.out, result.measurement.log or "")
+            self._say(f"The end of {log}:", indent=2)
             self._say(textwrap.indent(tail, "| "), indent=4, style="dim")
-        for step in wording.next_steps(run, result):
+        for step in shell.next_steps(run, result):
             self._say(f"$ {step}", indent=2)
 
     def _show_finding(self, finding: Finding) -> None:
@@ -170,10 +157,53 @@ class Console:
         self._screen.print(Text(textwrap.indent(for_log(text), " " * indent), style=style))
 
 
+def _facts(result: CaseResult) -> list[str]:
+    """Returns the phrases that follow a case's id on its line."""
+    metrics = result.metrics
+    facts = []
+    if result.status is not Status.PASS:
+        facts.append(result.status.value)
+    if result.results:
+        facts.append(f"results {result.results}")
+    if any(finding.kind is Kind.CONTRACT for finding in result.blocking):
+        facts.append("contract broken")
+    if metrics.abs_latency is not None:
+        if not result.is_own_reference:  # eager has no speedup over itself
+            facts.append(figures.speedup(result))
+        facts.append(f"{significant(metrics.abs_latency)} ms")
+    if further := figures.further_metrics(result):
+        facts.append(further)
+    if result.duel:
+        facts.append(f"{figures.duel(result)} the base's time")
+    if metrics.dynamo_peak_mem is not None:
+        facts.append(size(metrics.dynamo_peak_mem))
+    if metrics.graph_breaks:
+        facts.append(count(metrics.graph_breaks, "graph break"))
+    return facts
+
+
+def _acceptance_note(decision: Decision, result: CaseResult, finding: Finding) -> str | None:
+    """Returns what `accept` has to say about a finding that blocked, if anything."""
+    if decision is Decision.REFUSE:
+        return finding.message
+    if not finding.acceptable:
+        return f"{result.id} still fails: {finding.message}\n{finding.remedy}"
+    if not finding.acceptance:
+        return None
+    if finding.acceptance.topic is Topic.SLOWDOWN:
+        return f"up to {float(finding.acceptance.value):.2f}x the base's time is now allowed"
+    return f"now allowed: {finding.message}"
+
+
 class _Progress:
+    """Shows cases as they begin and end: on the bar if there is one, or else as lines."""
+
     def __init__(self, console: Console, bar: Progress | None, total: int, done: int) -> None:
-        self._console, self._bar, self._total, self._done = console, bar, total, done
-        self._running: dict[str, None] = {}
+        self._console = console
+        self._bar = bar
+        self._total = total
+        self._done = done
+        self._running: dict[str, None] = {}  # the ids, as a set that keeps their order
         if bar:
             bar.add_task("", total=total)
 

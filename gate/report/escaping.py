@@ -5,6 +5,7 @@ import re
 from ..system.masking import mask
 
 _ANSI_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# Controls other than tab and newline, line separators, and what UTF-8 or XML can't hold.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _MARKUP = re.compile(
     r"[\\`*\[\]~$&|]"
@@ -14,10 +15,13 @@ _MARKUP = re.compile(
 )
 # Where GitHub would see a mention, an issue or an address.
 _AUTOMATIC = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=www)(?=\.)|(?<=GH)(?=-\d)", re.I)
-_MAX_LINE, _MAX_BLOCK = 1500, 10_000
+# Choices, in characters: room for a long message or a log's end, but not for filling a report.
+_MAX_LINE = 1500
+_MAX_BLOCK = 10_000
 
 
 def printable(text: str) -> str:
+    """Drops colour codes, masks secrets, and replaces control characters with `?`."""
     return _CONTROL.sub("?", mask(_ANSI_SEQUENCE.sub("", text)))
 
 
@@ -26,13 +30,15 @@ def shortened(text: str, most: int) -> str:
 
 
 def for_log(text: str) -> str:
-    """Without the two spellings that GitHub's runner would obey as a workflow command."""
-    if "::" in (text := printable(text)):
+    """Makes text printable, and breaks up `::` and `##[`, which GitHub's runner would obey."""
+    text = printable(text)
+    if "::" in text:
         text = re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1: ", text)
     return text.replace("##[", "## [")
 
 
 def code(text: str) -> str:
+    """Returns the text as inline code in markdown, whatever backticks it holds."""
     text = shortened(printable(text), _MAX_LINE).replace("\n", " ")
     ticks = "`" * (_longest_tick_run(text) + 1)
     padding = " " if "`" in text else ""
@@ -46,14 +52,14 @@ def code_block(text: str, language: str = "text") -> str:
 
 
 def prose(text: str) -> str:
-    """One line of markdown, in which only `backticks` keep their meaning."""
+    """Returns the text as one line of markdown, in which only `backticks` keep their meaning."""
     line = shortened(" ".join(printable(text).split()), _MAX_LINE)
-    parts = re.split(r"(?<!`)`([^`]+)`(?!`)", line)
+    parts = re.split(r"(?<!`)`([^`]+)`(?!`)", line)  # every second part was in backticks
     return "".join(code(part) if index % 2 else _plain(part) for index, part in enumerate(parts))
 
 
 def table_cell(markdown: str) -> str:
-    """A table splits at pipes before it reads anything else, even inside code."""
+    """Escapes pipes, at which a table splits before it reads anything else, even inside code."""
     return markdown.replace("|", "\\|")
 
 

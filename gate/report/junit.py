@@ -1,10 +1,13 @@
-"""JUnit's XML, for GitLab and Jenkins."""
+"""Writes a run as JUnit's XML, for GitLab and Jenkins.
+
+Each case is a test, and so is each problem of the run as a whole.
+"""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ..records import CaseResult, Effect, Run, Verdict
 from ..units import lines
-from . import wording
+from . import shell
 from .escaping import printable
 
 _TAGS = {
@@ -16,7 +19,8 @@ _TAGS = {
 
 
 def render_junit(run: Run) -> str:
-    suite = SubElement(root := Element("testsuites"), "testsuite", name="torchgate")
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name="torchgate")
     for result in run.cases:
         _add_case(suite, run, result)
     for number, gap in enumerate(run.gaps, start=1):  # or a run without evidence would look green
@@ -45,11 +49,12 @@ def _add_case(suite: Element, run: Run, result: CaseResult) -> None:
     case = SubElement(suite, "testcase", names, time=f"{result.measurement.seconds:.3f}")
     blocking = result.blocking
     if tag := _TAGS.get(result.verdict):
-        message = "; ".join(f.message for f in blocking or result.findings) or result.status
+        findings = blocking or result.findings
+        message = "; ".join(finding.message for finding in findings) or result.status
         outcome = SubElement(case, tag, message=printable(message))
         if blocking:
             reasons = (lines(f.message, f.detail, f.remedy) for f in blocking)
-            outcome.text = printable(lines(*reasons, *wording.next_steps(run, result)))
+            outcome.text = printable(lines(*reasons, *shell.next_steps(run, result)))
     others = (finding.message for finding in result.findings if not finding.blocking)
     if output := lines(*others, result.measurement.log_tail):
         SubElement(case, "system-out").text = printable(output)

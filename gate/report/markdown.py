@@ -1,12 +1,17 @@
-"""The summary and the comment: the verdict and the regressions first, the passes folded away."""
+"""Writes the job summary and the pull request's comment, in GitHub's markdown.
 
+The verdict and the regressions come first, and the passes are folded away. A page is a list of
+blocks, such as paragraphs and tables, and its lists are cut until it fits GitHub's limit.
+"""
+
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ..records import CaseResult, Effect, Finding, Run, Status, Verdict
 from ..units import count, significant, size, some
-from . import wording
+from . import changes, figures, shell, wording
 from .bars import distance_bars
 from .escaping import code, code_block, prose, table_cell
 from .grid import Grid, cell_text
@@ -14,7 +19,8 @@ from .grid import Grid, cell_text
 T = TypeVar("T")
 
 # GitHub drops a longer summary whole, and refuses a longer comment.
-SUMMARY_BYTES, COMMENT_BYTES = 2**20, 2**16
+SUMMARY_BYTES = 2**20
+COMMENT_BYTES = 2**16
 
 _ICONS = {
     Verdict.PASS: "✅",
@@ -24,14 +30,26 @@ _ICONS = {
     Verdict.KNOWN: "🐞",
     Verdict.SKIPPED: "⏭️",
 }
+# These are all choices between a complete page and one that can be read.
+_SUMMARY_ROWS = 1000
 _COMMENT_ROWS = 50  # nobody reads more of them in a thread
-_ROWS_PER_EXPLANATION = 10
-_MAX_REASONS = 12
+_ROWS_PER_EXPLANATION = 10  # an explanation counts as this many rows
+_MAX_REASONS = 12  # findings of one case, or lines of one finding
 _MAX_COLUMNS = 30
+
+_FIGURE_HEADINGS = (
+    "Speedup",
+    "Eager",
+    "Latency",
+    "Peak memory",
+    "Graph breaks",
+    "Compile time",
+    "Error against eager",
+)
 
 
 def render_summary(run: Run, room: int = SUMMARY_BYTES) -> str:
-    return _fit(_Page.summary, _Page(run, rows=1000), room)
+    return _fit(_Page.summary, _Page(run, rows=_SUMMARY_ROWS), room)
 
 
 def render_comment(run: Run, room: int = COMMENT_BYTES) -> str:
@@ -39,12 +57,12 @@ def render_comment(run: Run, room: int = COMMENT_BYTES) -> str:
 
 
 def render_error(message: str) -> str:
-    """In place of either, when nothing could run."""
+    """Returns the page that stands in for the summary or the comment when nothing could run."""
     return f"## {_ICONS[Verdict.ERROR]} torchgate could not run\n\n{code_block(message)}\n"
 
 
 def _fit(blocks: Callable[["_Page"], list[str]], page: "_Page", room: int) -> str:
-    """The fullest page that fits. Cases come worst first, so it is the best that go."""
+    """Cuts the lists by a third until the page fits in `room` bytes. The worst cases stay."""
     while True:
         text = "\n\n".join(blocks(page)) + "\n"
         if len(text.encode()) <= room or not page.rows:
@@ -70,27 +88,27 @@ class _Page:
         ]
 
     def comment(self) -> list[str]:
+        blocks = list(self._top())
         explanations = [*self._explanations(), *self._accept_all()]
-        has_problems = self.run.verdict is not Verdict.PASS and explanations
-        return [
-            *self._top(),
-            *(_folded("Why, and what to do", *explanations) if has_problems else ()),
-            *self._list([f"{code(r.id)}: {prose(text)}" for r, text in self._caveats()]),
-            self._footer(),
-        ]
+        if explanations and self.run.verdict is not Verdict.PASS:
+            blocks += _folded("Why, and what to do", *explanations)
+        blocks += self._list(self._lines_by_case(wording.caveats))
+        blocks.append(self._footer())
+        return blocks
 
     def _top(self) -> Iterator[str]:
         run = self.run
-        yield f"## {_ICONS[run.verdict]} " + ". ".join(
-            filter(None, (wording.headline(run), wording.established(run)))
-        )
+        title = wording.headline(run)
+        if established := changes.established(run):
+            title += f". {established}"
+        yield f"## {_ICONS[run.verdict]} {title}"
         if run.loosened:
             yield "**⚠️ This change weakens the gate that checks it:**"
             yield from self._list(list(map(prose, wording.loosened(run))))
         yield wording.tally(run)
-        yield from (
-            f"> {prose(text)}" for text in (*map(str, run.gaps), *run.notes)[: self.rows + 1]
-        )
+        notes = [*map(str, run.gaps), *run.notes]
+        for note in notes[: self.rows + 1]:  # one stays, even on the shortest page
+            yield f"> {prose(note)}"
         for finding in run.findings:
             yield f"**{code(finding.kind)}**"
             yield _explanation(finding)
@@ -131,45 +149,49 @@ class _Page:
 
     def _explanations(self) -> Iterator[str]:
         problems = wording.problems(self.run)
-        shown = problems[: -(-self.rows // _ROWS_PER_EXPLANATION)]
+        shown = problems[: math.ceil(self.rows / _ROWS_PER_EXPLANATION)]
         for result in shown:
             yield f"### {code(result.id)}"
             yield "\n".join(map(_explanation, result.blocking[:_MAX_REASONS]))
-            if steps := "\n".join(wording.next_steps(self.run, result)):
+            if steps := "\n".join(shell.next_steps(self.run, result)):
                 yield code_block(steps, "sh")
-            if (log := result.measurement).log_tail:
-                yield from _folded(
-                    "The end of its log", code(log.log or ""), code_block(log.log_tail)
-                )
+            measurement = result.measurement
+            if measurement.log_tail:
+                path = code(measurement.log or "")
+                yield from _folded("The end of its log", path, code_block(measurement.log_tail))
         yield from _left_out(len(problems) - len(shown), "explanation")
 
-    def _caveats(self) -> list[tuple[CaseResult, str]]:
-        """What a reviewer should know even of a green run."""
-        return [(result, text) for result in self.run.cases for text in wording.caveats(result)]
+    def _lines_by_case(self, texts_of: Callable[[CaseResult], list[str]]) -> list[str]:
+        """Returns a line for each text of each case, which starts with the case's id."""
+        lines = []
+        for result in self.run.cases:
+            lines += [f"{code(result.id)}: {prose(text)}" for text in texts_of(result)]
+        return lines
 
     def _news(self) -> Iterator[str]:
-        run = self.run
-        if lines := [f"{code(r.id)}: {prose(text)}" for r in run.cases for text in wording.news(r)]:
+        if lines := self._lines_by_case(wording.news):
             yield "### Worth knowing"
             yield from self._list(lines)
         yield from self._accept_all()
 
     def _passes(self) -> Iterator[str]:
         has_base = self.run.base_commit is not None
-        headings = ["Case", *["Results", "Time / base's"] * has_base, "Speedup", "Eager", "Latency"]
-        headings += ["Peak memory", "Graph breaks", "Compile time", "Error against eager"]
-
-        has_more = any(map(wording.further_metrics, self.run.cases))
-        headings += ["Metrics"] * has_more
+        has_more = any(map(figures.further_metrics, self.run.cases))
+        headings = ["Case"]
+        if has_base:
+            headings += ["Results", "Time / base's"]
+        headings += _FIGURE_HEADINGS
+        if has_more:
+            headings.append("Metrics")
 
         def row(result: CaseResult) -> list[str]:
-            scores = [prose(wording.further_metrics(result))] * has_more
-            return [
-                code(result.id),
-                *[result.results or "", wording.duel(result)] * has_base,
-                *_figures(result),
-                *scores,
-            ]
+            cells = [code(result.id)]
+            if has_base:
+                cells += [result.results or "", figures.duel(result)]
+            cells += _figure_cells(result)
+            if has_more:
+                cells.append(prose(figures.further_metrics(result)))
+            return cells
 
         if passed := wording.with_verdict(self.run, Verdict.PASS):
             title = f"{count(len(passed), 'case')} passed"
@@ -194,23 +216,24 @@ class _Page:
             yield from _folded("What was not gated, and other notes", *self._list(lines))
 
     def _accept_all(self) -> Iterator[str]:
-        if wording.suggests_accept(self.run):
+        if shell.suggests_accept(self.run):
             yield "To record these results in the baseline:"
-            yield code_block("\n".join(wording.accept_commands(self.run)), "sh")
+            yield code_block("\n".join(shell.accept_commands(self.run)), "sh")
 
     def _footer(self) -> str:
         run = self.run
-        environments = dict.fromkeys(result.measurement.environment for result in run.cases)
-        facts = [
-            prose(wording.environment(place))
-            for place in [*filter(None, environments)][: self.rows]
-        ]
         ci = run.invocation.ci
-        facts += [f"Commit {code(ci.commit[:12])}."] if ci and ci.commit else []
-        facts += [f"Base {code(run.base_commit[:12])}."] if run.base_commit else []
+        distinct = dict.fromkeys(result.measurement.environment for result in run.cases)
+        environments = [place for place in distinct if place]
+        facts = [prose(figures.environment(place)) for place in environments[: self.rows]]
+        if ci and ci.commit:
+            facts.append(f"Commit {code(figures.short_commit(ci.commit))}.")
+        if run.base_commit:
+            facts.append(f"Base {code(figures.short_commit(run.base_commit))}.")
         facts.append(f"torchgate {prose(run.torchgate)}.")
-        facts += [f"[The whole report]({ci.url})."] if ci else []
-        facts.append(f"To run this again: {code(wording.run_command(run, run.invocation.only))}")
+        if ci:
+            facts.append(f"[The whole report]({ci.url}).")
+        facts.append(f"To run this again: {code(shell.run_command(run, run.invocation.only))}")
         return f"<sub>{' '.join(facts)}</sub>"
 
     def _table(
@@ -237,11 +260,13 @@ def _explanation(finding: Finding) -> str:
     return "\n".join([f"- {prose(finding.message)}", *(f"  - {prose(line)}" for line in reasons)])
 
 
-def _figures(result: CaseResult) -> list[str]:
+def _figure_cells(result: CaseResult) -> list[str]:
+    """Returns a cell for each of `_FIGURE_HEADINGS`."""
     metrics = result.metrics
-    times, seconds = (metrics.eager_latency, metrics.abs_latency), metrics.compilation_latency
+    times = (metrics.eager_latency, metrics.abs_latency)
+    seconds = metrics.compilation_latency
     return [
-        f"{wording.speedup(result)} {wording.significance(result)}".strip(),
+        f"{figures.speedup(result)} {figures.significance(result)}".strip(),
         *("" if time is None else f"{significant(time)} ms" for time in times),
         "" if metrics.dynamo_peak_mem is None else size(metrics.dynamo_peak_mem),
         "" if metrics.graph_breaks is None else str(metrics.graph_breaks),

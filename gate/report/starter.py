@@ -1,4 +1,4 @@
-"""The files that `init` writes."""
+"""Renders the files that `init` writes: a spec, a workflow, and a factory that builds a model."""
 
 import json
 import os
@@ -19,7 +19,7 @@ def render_spec(model: str) -> str:
     return render("torchgate.yaml", model=Code(textwrap.indent(model, "  ").rstrip()))
 
 
-def render_model(name: str, factory: str, params: Mapping[str, Any], generates: bool) -> str:
+def render_model(name: str, factory: str, params: Mapping[str, Any], *, generates: bool) -> str:
     # In a spec, a list is several values.
     values = {key: [value] if isinstance(value, list) else value for key, value in params.items()}
     mode = Code(f"[{INFERENCE}, {GENERATION}]" if generates else INFERENCE)
@@ -30,16 +30,23 @@ def render_workflow(action: str, spec: str, install: str) -> str:
     return render("workflow.yml", action=action, spec=spec, install=install)
 
 
-def _factory(name: str, batch: int, **code: str) -> str:
+def _factory(*, name: str, imports: str, batch: int, model: str, inputs: str) -> str:
     return render(
-        "factory.py", name=Code(name), batch=batch, **{k: Code(v) for k, v in code.items()}
+        "factory.py",
+        name=Code(name),
+        imports=Code(imports),
+        batch=batch,
+        model=Code(model),
+        inputs=Code(inputs),
     )
 
 
 def render_hub_factory(name: str, hub: Hub, description: Description) -> str:
-    model = f"transformers.{description.class_name}.from_pretrained({json.dumps(hub.id)})"
+    """Returns a factory that loads a pretrained model from transformers or timm."""
     if hub.library == "timm":
         model = f"timm.create_model({json.dumps(hub.id.removeprefix('timm/'))}, pretrained=True)"
+    else:
+        model = f"transformers.{description.class_name}.from_pretrained({json.dumps(hub.id)})"
     lines = "".join(f'        "{item.name}": {_tensor(item)},\n' for item in description.inputs)
     imports = "\n".join(sorted(["import torch", f"import {hub.library}"]))
     return _factory(imports=imports, name=name, batch=1, model=model, inputs=f"{{\n{lines}    }}")
@@ -48,40 +55,53 @@ def render_hub_factory(name: str, hub: Hub, description: Description) -> str:
 def render_class_factory(
     name: str, description: Description, params: Mapping[str, Any], source: str
 ) -> str:
-    imported = description.class_name.partition(".")[0]
-    imports = f"import torch\n\nfrom {description.module} import {imported}"
-    # A spec's own folder and its `src` are on the import path, but a script's folder is not.
-    found_from = (
-        Path(source).resolve().parents[description.module.count(".")]
-        if source.endswith(".py")
-        else Path.cwd()
-    )
-    if description.module.startswith("_spec_") or found_from not in (
-        Path.cwd(),
-        Path.cwd() / "src",
-    ):
-        folder = json.dumps(os.path.relpath(found_from))
-        found = f"runpy.run_path({json.dumps(source)})[{json.dumps(imported)}]"
-        imports = "import runpy\nimport sys\n\nimport torch\n\n"
-        imports += f"sys.path.append({folder})\n{imported} = {found}"
-    arguments = ", ".join(f"{key}={value!r}" for key, value in params.items())
+    """Returns a factory for the user's class, with `...` where arguments are still missing."""
+    imports = _class_imports(description, source)
+    arguments = [f"{key}={value!r}" for key, value in params.items()]
+    arguments += [f"{key}=..." for key in description.missing]
+    model = f"{description.class_name}({', '.join(arguments)})"
     if description.missing:
-        given = filter(None, (arguments, *(f"{key}=..." for key in description.missing)))
-        inputs = ", ".join(f'"{item.name}": ...' for item in description.inputs)
-        code = {"imports": imports, "name": name, "inputs": f"{{{inputs}}}" if inputs else "..."}
-        code["model"] = f"{description.class_name}({', '.join(given)})"
-        return render("unfinished_factory.py", **{key: Code(text) for key, text in code.items()})
+        blanks = ", ".join(f'"{item.name}": ...' for item in description.inputs)
+        inputs = f"{{{blanks}}}" if blanks else "..."
+        return render(
+            "unfinished_factory.py",
+            imports=Code(imports),
+            name=Code(name),
+            inputs=Code(inputs),
+            model=Code(model),
+        )
     tensors = ", ".join(map(_tensor, description.inputs))
     return _factory(
         imports=imports,
         name=name,
         batch=description.inputs[0].shape[0],
-        model=f"{description.class_name}({arguments})",
+        model=model,
         inputs=tensors if len(description.inputs) == 1 else f"({tensors})",
     )
 
 
+def _class_imports(description: Description, source: str) -> str:
+    """Returns the lines that import torch and the class, which `source`, a file or module, has."""
+    imported = description.class_name.partition(".")[0]
+    project = Path.cwd()
+    import_root = project
+    if source.endswith(".py"):
+        package_depth = description.module.count(".")
+        import_root = Path(source).resolve().parents[package_depth]
+    # A spec's own folder and its `src` are on the import path, but a script's folder is not.
+    is_on_path = import_root in (project, project / "src")
+    has_made_up_name = description.module.startswith("_spec_")  # a file that was loaded by path
+    if is_on_path and not has_made_up_name:
+        return f"import torch\n\nfrom {description.module} import {imported}"
+    return (
+        "import runpy\nimport sys\n\nimport torch\n\n"
+        f"sys.path.append({json.dumps(os.path.relpath(import_root))})\n"
+        f"{imported} = runpy.run_path({json.dumps(source)})[{json.dumps(imported)}]"
+    )
+
+
 def _tensor(item: Input) -> str:
+    """Returns the Python expression that makes a sample of this input."""
     sizes = ", ".join(["batch_size", *map(str, item.shape[1:])])
     if item.below is None:
         return f"torch.randn({sizes})"

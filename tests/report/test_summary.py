@@ -17,7 +17,7 @@ from torchgate.records import CiRun, Failure, Gap, Invocation, Loosening, Run, S
 from torchgate.report.console import Console
 from torchgate.report.escaping import prose
 from torchgate.report.markdown import render_comment, render_summary
-from torchgate.report.wording import command
+from torchgate.report.shell import command
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 HOSTILE = "a|b` <img src=x> [c](d) **e** @team #1 http://a.b www.c.d ##[error]f ``` </details>"

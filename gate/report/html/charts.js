@@ -1,6 +1,12 @@
+// Draws the charts of report.html, as SVG. Lengths are in pixels, and were chosen by eye.
 const PLOT = 280; // the width of a row's interval
-const PANEL = 420;
+const PANEL = 420; // the width of a chart of the chosen case
+const AXIS_MARGIN = 1.08; // the factor by which an axis goes past its last value
+const TICKS = [2, 0.5, 10, 0.1, 100, 0.01, 5, 0.2, 1.5, 0.75, 1.25, 1.1, 0.9, 1.05, 0.95]; // best first
+const TICK_SPACING = 40; // the least, so that labels don't touch
+const MAX_PATH = 28; // characters of an output's path
 
+// Returns a function from a value to its position. Values out of range go to the nearest end.
 function logScale(low, high, width, start = 0) {
   const span = Math.log(high / low) || 1;
   return (value) => start + width * Math.min(1, Math.max(0, Math.log(value / low) / span));
@@ -13,15 +19,17 @@ const label = (x, y, text, anchor = "middle") => svg("text", { x, y, "text-ancho
 
 const upright = (x, top, bottom, kind) => svg("line", { x1: x, x2: x, y1: top, y2: bottom, class: kind });
 
-// One axis for all rows. An interval that is wider than every estimate runs off its ends.
+// Returns the axis that all rows share, and a function that draws a row's standing on it: a time
+// as a multiple of another, with its interval and target.
+// An interval that is wider than every estimate runs off its ends.
 function changeAxis(standings) {
   const values = standings.flatMap((s) => [s.ratio, s.target ?? 1]);
-  const low = values.reduce((a, b) => Math.min(a, b), 1) / 1.08;
-  const high = values.reduce((a, b) => Math.max(a, b), 1) * 1.08;
+  const low = values.reduce((a, b) => Math.min(a, b), 1) / AXIS_MARGIN;
+  const high = values.reduce((a, b) => Math.max(a, b), 1) * AXIS_MARGIN;
   const x = logScale(low, high, PLOT);
   const ticks = [1];
-  for (const tick of [2, 0.5, 10, 0.1, 100, 0.01, 5, 0.2, 1.5, 0.75, 1.25, 1.1, 0.9, 1.05, 0.95]) {
-    const isClear = ticks.every((other) => Math.abs(x(other) - x(tick)) > 40);
+  for (const tick of TICKS) {
+    const isClear = ticks.every((other) => Math.abs(x(other) - x(tick)) > TICK_SPACING);
     if (tick > low && tick < high && isClear) ticks.push(tick);
   }
   return {
@@ -37,22 +45,27 @@ function changeAxis(standings) {
   };
 }
 
+// Draws a histogram for each of the two `sides`, which are [name, sorted times in ms].
 function distributions(sides) {
   const all = sides.flatMap(([, times]) => times).sort((a, b) => a - b);
   if (!all.length) return null;
   // The slowest few blocks were interrupted, and would squeeze the rest into a corner.
-  const [low, high] = [all[0] / 1.01, all[Math.floor(all.length * 0.98)] * 1.01];
-  const [bins, height] = [60, 56];
-  const bin = logScale(low, high, bins - 0.01);
+  const high = all[Math.floor(all.length * 0.98)] * 1.01;
+  const low = all[0] / 1.01;
+  const bins = 60;
+  const width = PANEL / bins;
+  const height = 56;
+  const bin = logScale(low, high, bins - 0.01); // so that `high` falls in the last bin
   const rows = sides.map(([name, times], index) => {
     const counts = Array(bins).fill(0);
     for (const time of times) counts[Math.floor(bin(time))] += 1;
-    const [tallest, floor, width] = [Math.max(1, ...counts), (index + 1) * height, PANEL / bins];
+    const tallest = Math.max(1, ...counts);
+    const floor = (index + 1) * height;
     const bars = counts.map((count, at) => {
       const length = (count / tallest) * (height - 20);
       return svg("rect", { x: at * width, y: floor - length, width: width - 1, height: length, class: "mark" });
     });
-    const median = times.length ? `: median ${rounded(times[times.length >> 1])} ms` : "";
+    const median = times.length ? `: median ${rounded(times[Math.floor(times.length / 2)])} ms` : "";
     const ground = svg("line", { x1: 0, x2: PANEL, y1: floor, y2: floor, class: "rule" });
     const title = label(0, floor - height + 15, name + median, "start");
     return svg("g", { class: index ? "second" : "first" }, ground, bars, title);
@@ -62,16 +75,21 @@ function distributions(sides) {
   return picture(PANEL, y + 2, "Each side's times", rows, ends);
 }
 
+// Draws each output's error as a share of its tolerance.
 function errorBars(errors) {
   if (!errors.length) return null;
-  const [start, width, step] = [170, 150, 17];
+  const start = 170; // the paths are to the left of this
+  const width = 150;
+  const step = 17; // a row's height
   const x = logScale(1e-4, 1e2, width, start);
   const rows = errors.map(({ path, error, allowed }, index) => {
-    const [y, share] = [index * step, error / allowed];
+    const y = index * step;
+    const share = error / allowed;
+    const shortPath = path.length > MAX_PATH ? `…${path.slice(1 - MAX_PATH)}` : path;
     return svg(
       "g", { class: share > 1 ? "fail" : "pass" },
       svg("title", {}, path),
-      label(0, y + 11, path.length > 28 ? `…${path.slice(-27)}` : path, "start"),
+      label(0, y + 11, shortPath, "start"),
       svg("rect", { x: start, y: y + 3, width: Math.max(2, x(share || 1e-9) - start), height: 9, class: "mark" }),
       label(PANEL, y + 11, `${error ? error.toExponential(1) : 0} / ${allowed.toExponential(1)}`, "end"),
     );
@@ -81,12 +99,15 @@ function errorBars(errors) {
   return picture(PANEL, bottom + 14, "Each output's error against its tolerance", rows, tolerance);
 }
 
-// `points` are [when, value], of which the last is this run's.
+// Draws a metric's history. `points` are [when, value], of which the last is this run's.
 function trend(name, points, spell) {
   const known = points.filter(([, value]) => value != null);
   if (known.length < 2) return null;
   const values = known.map(([, value]) => value);
-  const [low, high, start, width] = [Math.min(...values), Math.max(...values), 90, 250];
+  const low = Math.min(...values);
+  const high = Math.max(...values);
+  const start = 90; // the name is to the left of this
+  const width = 250;
   const places = values.map((value, index) => [
     start + (index / (values.length - 1)) * width,
     high > low ? 30 - ((value - low) / (high - low)) * 24 : 18,

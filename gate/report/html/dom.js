@@ -1,3 +1,4 @@
+// Builds the elements of report.html, and formats its numbers.
 "use strict";
 
 // Children that are strings become text nodes, and nothing here ever parses markup.
@@ -16,6 +17,7 @@ const html = (tag, attributes = {}, ...children) =>
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+// Turns what is in `backticks` into code elements. The split makes that every second part.
 const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
 
 const find = (selector) => document.querySelector(selector);
@@ -23,8 +25,9 @@ const find = (selector) => document.querySelector(selector);
 const rounded = (value, digits = 3) => String(Number(value.toPrecision(digits)));
 
 function size(gigabytes) {
-  const [unit, factor] = gigabytes >= 1 ? ["GB", 1] : gigabytes >= 1e-3 ? ["MB", 1e3] : ["kB", 1e6];
-  return `${rounded(gigabytes * factor)} ${unit}`;
+  if (gigabytes >= 1) return `${rounded(gigabytes)} GB`;
+  if (gigabytes >= 1e-3) return `${rounded(gigabytes * 1e3)} MB`;
+  return `${rounded(gigabytes * 1e6)} kB`;
 }
 
 // Draws only the first rows until more are asked for, so that thousands of cases open at once.
@@ -34,7 +37,8 @@ function pagedTable(headings, items, row, page) {
   function grow() {
     body.append(...items.slice(body.rows.length, body.rows.length + page).map(row));
     const left = items.length - body.rows.length;
-    more.textContent = `Show ${Math.min(left, (page *= 2))} more, of ${left}`;
+    page *= 2;
+    more.textContent = `Show ${Math.min(left, page)} more, of ${left}`;
     more.hidden = !left;
   }
   grow();

@@ -1,7 +1,12 @@
+// Draws report.html from the JSON that page.py wrote: an overview of the cases that pass the
+// filter, and the details of the chosen one. A case's rank is its index in `run.cases`.
 const run = JSON.parse(find("#data").textContent);
 run.cases.forEach((item, rank) => (item.rank = rank)); // the worst come first
 
 const SIGNS = { pass: "✓", fail: "✕", error: "!", inconclusive: "?", known: "!", skipped: "–" };
+// The rows shown at first. A choice: the overview stays short, and more are a click away.
+const OVERVIEW_ROWS = 20;
+const TABLE_ROWS = 100;
 const times = (value) => `${value.toFixed(3)}x`;
 const milliseconds = (value) => `${rounded(value)} ms`;
 const distance = ({ standing }) => (standing?.target ? standing.ratio / standing.target - 1 : null);
@@ -17,8 +22,14 @@ const COLUMNS = [
   ["Breaks", (c) => c.breaks, String],
   ["Compile", (c) => c.compile, (seconds) => `${seconds.toFixed(1)} s`],
 ];
-const state = { column: 1, direction: 1, chosen: run.cases[0] };
+const state = {
+  column: 1, // the one that sorts the table
+  direction: 1, // or -1, for descending
+  chosen: run.cases[0],
+  origin: null, // the element to which Escape returns
+};
 
+// Returns a button that shows the case's details. Its text may wrap after a slash or a comma.
 function chooser(item, text) {
   const click = () => {
     state.chosen = item;
@@ -38,8 +49,11 @@ function visibleCases() {
   const verdict = find("#verdict").value;
   const [, key] = COLUMNS[state.column];
   const compare = (a, b) => {
-    if (a == null || b == null) return (a == null) - (b == null); // empty cells stay last
-    return state.direction * (a < b ? -1 : Number(a > b));
+    if (a == null && b == null) return 0;
+    if (a == null) return 1; // empty cells stay last, in either direction
+    if (b == null) return -1;
+    if (a < b) return -state.direction;
+    return a > b ? state.direction : 0;
   };
   return run.cases
     .filter((c) => !verdict || c.verdict === verdict)
@@ -56,18 +70,20 @@ function changeChart(cases) {
   const axis = changeAxis(cases.map((c) => c.standing));
   const headings = ["Case", axis.heading, "Time", "Of"].map((title) => html("th", {}, title));
   const row = (c) => caseRow(c, chooser(c, c.id), axis.draw(c.standing), times(c.standing.ratio), c.standing.against);
-  return pagedTable(headings, cases, row, 20);
+  return pagedTable(headings, cases, row, OVERVIEW_ROWS);
 }
 
 function grid(cases) {
   const ranks = new Set(cases.map((c) => c.rank));
   const cell = (rank) => {
-    const item = ranks.has(rank) && run.cases[rank];
-    return item ? html("td", { class: `${item.verdict} toned` }, chooser(item, `${SIGNS[item.verdict]} ${item.cell}`)) : html("td");
+    if (!ranks.has(rank)) return html("td");
+    const item = run.cases[rank];
+    const button = chooser(item, `${SIGNS[item.verdict]} ${item.cell}`);
+    return html("td", { class: `${item.verdict} toned` }, button);
   };
   const headings = ["Model", ...run.columns].map((title) => html("th", {}, title));
   const rows = run.grid.filter(([, cells]) => cells.some((rank) => ranks.has(rank)));
-  return pagedTable(headings, rows, ([title, cells]) => html("tr", {}, html("td", {}, title), cells.map(cell)), 20);
+  return pagedTable(headings, rows, ([title, cells]) => html("tr", {}, html("td", {}, title), cells.map(cell)), OVERVIEW_ROWS);
 }
 
 function caseTable(cases) {
@@ -78,11 +94,12 @@ function caseTable(cases) {
       drawOverview();
       find("#cases [aria-sort] button").focus();
     };
-    const order = state.column === index ? (state.direction > 0 ? "ascending" : "descending") : null;
+    const direction = state.direction > 0 ? "ascending" : "descending";
+    const order = state.column === index ? direction : null;
     return html("th", { "aria-sort": order }, html("button", { type: "button", click }, title));
   });
   const row = (c) => caseRow(c, ...COLUMNS.map(([, key, spell]) => (key(c) == null ? "" : spell(key(c), c))));
-  return pagedTable(headings, cases, row, 100);
+  return pagedTable(headings, cases, row, TABLE_ROWS);
 }
 
 function drawOverview() {
@@ -112,25 +129,31 @@ function trends(item) {
     of("Memory", (r) => r.dynamo_peak_mem, size),
     ...Object.keys(item.scores).map((name) => of(name, (r) => r.scores[name], (value) => rounded(value, 5))),
   ].filter(Boolean);
-  const span = () => `The baseline's commits since ${item.history[0].date}, and then this run.`;
-  return charts.length ? [...charts, html("p", { class: "hint" }, span())] : null;
+  if (!charts.length) return null;
+  const span = `The baseline's commits since ${item.history[0].date}, and then this run.`;
+  return [...charts, html("p", { class: "hint" }, span)];
 }
 
 function drawDetail() {
   const item = state.chosen;
   find("#detail").hidden = !item;
   if (!item) return;
-  const part = (title, content) => content && [html("h3", {}, title), content];
-  const list = (lines) => lines.length > 0 && html("ul", { class: "hint" }, lines.map((line) => html("li", {}, prose(line))));
-  const finding = ([effect, message, ...reasons]) =>
-    html("div", { class: `finding ${effect}` }, prose(message), html("div", { class: "hint" }, prose(reasons.filter(Boolean).join("\n"))));
+  const part = (title, content) => (content ? [html("h3", {}, title), content] : null);
+  const list = (lines) => {
+    if (!lines.length) return null;
+    return html("ul", { class: "hint" }, lines.map((line) => html("li", {}, prose(line))));
+  };
+  const finding = ([effect, message, ...reasons]) => {
+    const hint = html("div", { class: "hint" }, prose(reasons.filter(Boolean).join("\n")));
+    return html("div", { class: `finding ${effect}` }, prose(message), hint);
+  };
   find("#detail").replaceChildren(
     html(
       "div", {},
       html("h2", {}, item.id),
       html("p", { class: `${item.verdict} toned` }, item.status === "pass" ? item.verdict : `${item.verdict}: ${item.status}`),
       item.findings.map(finding),
-      item.steps.length > 0 && html("pre", { class: "steps", tabindex: 0 }, item.steps.join("\n")),
+      item.steps.length ? html("pre", { class: "steps", tabindex: 0 }, item.steps.join("\n")) : null,
       part("Metrics", list(Object.entries(item.scores).map(([name, value]) => `${name}: ${rounded(value, 5)}`))),
       part("Time per iteration", distributions(item.times)),
       part("Error against tolerance", errorBars(item.errors)),
@@ -142,13 +165,20 @@ function drawDetail() {
   markChosen();
 }
 
+// Returns the element to which a key moves the focus, if any.
+function focusTarget({ key, target }) {
+  const row = target.closest("tr");
+  if (key === "ArrowDown") return row?.nextElementSibling?.querySelector("button");
+  if (key === "ArrowUp") return row?.previousElementSibling?.querySelector("button");
+  const isTyping = target === find("#filter");
+  if (isTyping) return null;
+  if (key === "/") return find("#filter");
+  if (key === "Escape") return state.origin;
+  return null;
+}
+
 function onKey(event) {
-  const row = event.target.closest("tr");
-  const neighbour = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
-  const isTyping = event.target === find("#filter");
-  const next =
-    neighbour?.querySelector("button") ??
-    { "/": isTyping ? null : find("#filter"), Escape: isTyping ? null : state.origin }[event.key];
+  const next = focusTarget(event);
   if (next) {
     event.preventDefault();
     next.focus();
@@ -166,7 +196,9 @@ fill(find("#headline"), { class: run.verdict }, [run.headline]);
 find("#tally").append(run.tally);
 find("#notes").append(...run.notes.map((note) => html("li", {}, prose(note))));
 find("#footer").append(run.footer.join(" "));
-find("#verdict").append(...[...new Set(run.cases.map((c) => c.verdict))].map((v) => html("option", {}, v)));
+for (const verdict of new Set(run.cases.map((c) => c.verdict))) {
+  find("#verdict").append(html("option", {}, verdict));
+}
 find(".controls").addEventListener("input", drawOverview);
 find("#theme").addEventListener("click", switchTheme);
 document.addEventListener("keydown", onKey);

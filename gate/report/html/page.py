@@ -1,0 +1,104 @@
+"""Writes `report.html`: one file, which asks the network for nothing.
+
+The page gets its data as JSON and sets only text, so that no name can become markup.
+"""
+
+import base64
+import hashlib
+import math
+from collections.abc import Sequence
+from importlib import resources
+
+from markupsafe import Markup
+
+from ...records import CaseResult, Run, Timing, codec
+from .. import changes, figures, shell, wording
+from ..grid import Grid, cell_text
+from ..templates import render
+
+_SCRIPTS = ("dom.js", "charts.js", "page.js")  # each uses those before it
+_MAX_TIMES = 120  # for each side. A choice: enough for a histogram, and the file stays small
+
+
+def render_html(run: Run) -> str:
+    script = "".join(map(_asset, _SCRIPTS))
+    # The page's content security policy lets only the script with this hash run.
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    data = codec.dumps(_page(run)).replace("<", "\\u003c")  # so that no `</script>` ends it
+    return render(
+        "page.html",
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        script_hash=script_hash,
+        data=Markup(data),
+    )
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _page(run: Run) -> dict[str, object]:
+    """Returns the JSON that `page.js` knows as `run`. The grid holds indexes into `cases`."""
+    results = run.cases
+    grid = Grid.of(results)
+    places = dict.fromkeys(result.measurement.environment for result in run.cases)
+    numbers = {id(result): number for number, result in enumerate(results)}
+    return {
+        "verdict": run.verdict,
+        "headline": wording.headline(run),
+        "tally": ". ".join(filter(None, (changes.established(run), wording.tally(run)))),
+        "notes": [
+            *wording.problems_of_run(run),
+            *(f"Loosened: {line}" for line in wording.loosened(run)),
+            *run.notes,
+        ],
+        "footer": [*map(figures.environment, filter(None, places)), f"torchgate {run.torchgate}."],
+        "columns": grid.columns,
+        "grid": [
+            [title, [numbers.get(id(row.get(column))) for column in grid.columns]]
+            for title, row in grid.rows.items()
+        ],
+        "cases": [_case(run, result) for result in results],
+    }
+
+
+def _case(run: Run, result: CaseResult) -> dict[str, object]:
+    measurement, metrics = result.measurement, result.metrics
+    pairs = measurement.duel.pairs if measurement.duel else ()
+    names = ("base", "this change") if pairs else ("eager", result.backend)
+    has_steps = any(finding.blocking for finding in result.findings)
+    return {
+        "id": result.id,
+        "verdict": result.verdict,
+        "status": result.status,
+        "cell": cell_text(result),
+        "standing": result.standing,
+        "speedup": metrics.speedup,
+        "abs_latency": metrics.abs_latency,
+        "dynamo_peak_mem": metrics.dynamo_peak_mem,
+        "breaks": metrics.graph_breaks,
+        "compile": metrics.compilation_latency,
+        "scores": metrics.scores | {k: v for k, v in metrics.more.items() if v is not None},
+        "findings": [[f.effect, f.message, f.detail, f.remedy] for f in result.findings],
+        "steps": list(shell.next_steps(run, result)) if has_steps else [],
+        "ungated": [*result.ungated, *measurement.notes],
+        "log": measurement.log_tail,
+        "times": list(zip(names, _sides(pairs or measurement.timings), strict=True)),
+        "errors": measurement.errors,
+        "history": result.history,
+    }
+
+
+def _sides(timings: Sequence[Timing]) -> list[list[float]]:
+    """Returns a sample of the reference's times, and one of the candidate's."""
+    reference = [time for timing in timings for time in timing.reference]
+    candidate = [time for timing in timings for time in timing.candidate]
+    return [_quantiles_ms(reference), _quantiles_ms(candidate)]
+
+
+def _quantiles_ms(seconds: list[float]) -> list[float]:
+    """Returns evenly spaced quantiles of the times, in milliseconds to four digits."""
+    times = sorted(time for time in seconds if time > 0)
+    step = max(1, math.ceil(len(times) / _MAX_TIMES))
+    return [float(f"{time * 1e3:.4g}") for time in times[step // 2 :: step]]
