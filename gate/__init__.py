@@ -53,7 +53,7 @@ __all__ = [
     "write_tolerance_csv",
 ]
 
-# Searched in order, so that the names which need no torch don't import it.
+# The modules that define those names. The ones that need no torch are searched first.
 _HOMES = (
     "errors",
     "compat.sweeps.configs",
@@ -68,8 +68,10 @@ _HOMES = (
 
 
 def __getattr__(name: str) -> object:
-    """The command must not import torch, so the Python API loads on first use."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = (importlib.import_module(f".{home}", __name__) for home in _HOMES)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+    """Imports a name of the Python API on first use, since the command must not import torch."""
+    if name in __all__:
+        for home in _HOMES:
+            module = importlib.import_module(f".{home}", __name__)
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

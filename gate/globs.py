@@ -4,9 +4,12 @@ import re
 
 
 def expression(glob: str) -> str:
+    """Translates a glob into a regular expression."""
     return re.escape(glob).replace(r"\*", ".*").replace(r"\?", ".")
 
 
 def is_selected(globs: tuple[str, ...], *names: str) -> bool:
-    """Whether a glob matches one of a thing's names. No globs at all select everything."""
-    return not globs or any(re.fullmatch(expression(g), name) for g in globs for name in names)
+    """Returns whether a glob matches one of the names. An empty `globs` selects everything."""
+    if not globs:
+        return True
+    return any(re.fullmatch(expression(glob), name) for glob in globs for name in names)

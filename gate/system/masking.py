@@ -21,15 +21,18 @@ T = TypeVar("T")
 
 MASK = "***"
 
+# The names of environment variables that hold a secret.
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY)(_|$)"
     r"|(^|_)(KEY|PASS|PAT|AUTH|AUTHORIZATION|WEBHOOK|DSN|CONNECTION_STRING)(_|$)",
     re.IGNORECASE,
 )
-# These say where a secret is, or whose.
+# Variables with these endings only say where a secret is, or whose.
 _PUBLIC_NAME = re.compile(r"_(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|TYPE)$", re.IGNORECASE)
-_SHORTEST = 6  # shorter values are settings, such as `1` and `false`
-_TELLING_START = 16  # characters, by which a secret that a message has cut short is still found
+_MIN_SECRET_LENGTH = 6  # a choice: shorter values are settings, such as `1` and `false`
+# A secret is found by this many of its first characters, since a message may cut it short.
+# A choice: fewer would also match ordinary text.
+_PREFIX_LENGTH = 16
 _URL_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^\s/?#]+(?=@)")
 _URL_PARAMETER = re.compile(
     r"([?&][\w-]*(?:token|key|secret|password|signature|sig|credential)=)[^\s&'\"`)]+",
@@ -42,7 +45,7 @@ _KNOWN_TOKEN = re.compile(r"\b(hf|gh[pousr])_[A-Za-z0-9]{30,}|\bgithub_pat_\w{30
 def mask(text: str) -> str:
     """Replaces the values of secret variables, and the credentials in URLs."""
     for secret in _secrets():
-        text = _without(secret, text)
+        text = _mask_secret(secret, text)
     if "://" in text:
         text = _URL_CREDENTIALS.sub(MASK, text)
     if "=" in text:
@@ -70,7 +73,7 @@ def _masked(value: Any) -> Any:
 
 @contextmanager
 def masked_file(path: Path) -> Iterator[IO[bytes]]:
-    """A file for other programs to print to. It has no name, and `path` gets it masked."""
+    """Yields a nameless file for another program to print to, then saves it masked at `path`."""
     write_bytes(path, b"")
     with tempfile.TemporaryFile("a+b", buffering=0) as raw:
         try:
@@ -81,20 +84,25 @@ def masked_file(path: Path) -> Iterator[IO[bytes]]:
             write_bytes(path, mask(text).encode(errors="surrogateescape"))
 
 
-def _without(secret: str, text: str) -> str:
-    start = secret if "://" in secret else secret[:_TELLING_START]
-    pieces, done = [], 0
-    while (found := text.find(start, done)) >= 0:
-        pieces += [text[done:found], MASK]
-        done = found + len(start)
-        while done - found < len(secret) and text[done : done + 1] == secret[done - found]:
-            done += 1
-    return "".join(pieces) + text[done:]
+def _mask_secret(secret: str, text: str) -> str:
+    """Masks each place where the secret's prefix occurs, as far as the text goes on to match."""
+    # A URL's first characters are common to harmless URLs, so it has to match whole.
+    prefix = secret if "://" in secret else secret[:_PREFIX_LENGTH]
+    pieces = []
+    position = 0
+    while (start := text.find(prefix, position)) >= 0:
+        pieces += [text[position:start], MASK]
+        position = start + len(prefix)
+        for character in secret[len(prefix) :]:
+            if not text.startswith(character, position):
+                break
+            position += 1
+    return "".join(pieces) + text[position:]
 
 
 @functools.cache
 def _secrets() -> list[str]:
-    """Each secret in each spelling that a message may give it, the longest first."""
+    """Returns each secret in each spelling that a message may give it, the longest first."""
     spellings = set()
     for value in _secret_values():
         spellings |= {value, *value.splitlines(), unquote(value)}
@@ -103,14 +111,15 @@ def _secrets() -> list[str]:
             json.dumps(value)[1:-1],
             repr(value)[1:-1],
         }
-    long_enough = (spelling for spelling in spellings if len(spelling.strip()) >= _SHORTEST)
+    long_enough = [text for text in spellings if len(text.strip()) >= _MIN_SECRET_LENGTH]
     return sorted(long_enough, key=len, reverse=True)
 
 
 def _secret_values() -> Iterator[str]:
+    """Yields the values of secret variables, and the passwords of URLs in any variable."""
     for name, value in os.environ.items():
-        is_place = value.startswith("/") and os.path.exists(value)  # noqa: PTH110
-        if _SECRET_NAME.search(name) and not _PUBLIC_NAME.search(name) and not is_place:
+        is_path = value.startswith("/") and os.path.exists(value)  # noqa: PTH110
+        if _SECRET_NAME.search(name) and not _PUBLIC_NAME.search(name) and not is_path:
             yield value.strip()
         for credentials in _URL_CREDENTIALS.findall(value):
             yield credentials.rpartition(":")[2]

@@ -1,4 +1,7 @@
-"""Which of a project's Python files import which, as far as their text shows."""
+"""Works out which of a project's Python files import which, from their text alone.
+
+A `tree` is the project's root folder, and each `file` is relative to it.
+"""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -8,17 +11,20 @@ _PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
 
 
 def import_roots(folder: Path) -> list[Path]:
-    """The spec's folder and the project around it, each after its `src`."""
-    projects = (
-        parent
-        for parent in (folder, *folder.parents)
-        if any((parent / mark).exists() for mark in _PROJECT_MARKS)
-    )
-    return [root for base in (folder, next(projects, folder)) for root in (base / "src", base)]
+    """Returns where a spec in `folder` imports from, in order. The project's root is last."""
+    project = _project_around(folder)
+    return [folder / "src", folder, project / "src", project]
+
+
+def _project_around(folder: Path) -> Path:
+    for parent in (folder, *folder.parents):
+        if any((parent / mark).exists() for mark in _PROJECT_MARKS):
+            return parent
+    return folder
 
 
 def module_names(tree: Path, file: Path) -> Iterator[str]:
-    """Every name that a file could be imported by, from any folder that is not a package."""
+    """Yields every name that could import a file, from any folder that is not a package."""
     if file.suffix == ".py":
         for root in file.parents:
             if not (tree / root / "__init__.py").exists():
@@ -27,9 +33,11 @@ def module_names(tree: Path, file: Path) -> Iterator[str]:
 
 
 def top_level_file(tree: Path, file: PurePosixPath) -> PurePosixPath | None:
-    """The `__init__.py` of the outermost package around a file, or else the module itself."""
+    """Returns the `__init__.py` of the outermost package around a file, or else the module."""
     packages = [folder for folder in file.parents[:-1] if (tree / folder / "__init__.py").exists()]
-    return packages[-1] / "__init__.py" if packages else file if file.suffix == ".py" else None
+    if packages:
+        return packages[-1] / "__init__.py"
+    return file if file.suffix == ".py" else None
 
 
 def module_name(file: PurePosixPath) -> str:
@@ -37,22 +45,31 @@ def module_name(file: PurePosixPath) -> str:
 
 
 class ImportGraph:
-    """Where a name could mean several files, it means them all."""
+    """The imports among a tree's files. A name that could mean several files means them all."""
 
-    def __init__(self, tree: Path, files: Iterable[str]) -> None:
+    def __init__(self, tree: Path, files: set[Path], by_name: dict[str, list[Path]]) -> None:
         self._tree = tree
-        self._files = {Path(file) for file in files if file.endswith(".py")}
-        self._by_name: dict[str, list[Path]] = {}
-        self._imports: dict[Path, set[Path]] = {}
-        for file in self._files:
+        self._files = files
+        self._by_name = by_name
+        self._imports: dict[Path, set[Path]] = {}  # a file is parsed when it is first reached
+
+    @classmethod
+    def of(cls, tree: Path, files: Iterable[str]) -> "ImportGraph":
+        python_files = {Path(file) for file in files if file.endswith(".py")}
+        by_name: dict[str, list[Path]] = {}
+        for file in python_files:
             for name in module_names(tree, file):
-                self._by_name.setdefault(name, []).append(file)
+                by_name.setdefault(name, []).append(file)
+        return cls(tree, python_files, by_name)
 
     def reach(self, files: Iterable[Path], modules: Iterable[str]) -> set[Path]:
-        """Those, and all that they could import, also inside functions."""
-        found = {*files, *(file for name in modules for file in self._by_name.get(name, ()))}
+        """Returns these files and modules, and all that they could import, even in a function."""
+        found = set(files)
+        for name in modules:
+            found.update(self._by_name.get(name, ()))
         pending = list(found & self._files)
-        for file in pending:
+        while pending:
+            file = pending.pop()
             if file not in self._imports:
                 self._imports[file] = set(self._imported_by(file))
             pending += self._imports[file] - found
@@ -61,20 +78,28 @@ class ImportGraph:
 
     def _imported_by(self, file: Path) -> Iterator[Path]:
         try:
-            nodes = list(ast.walk(ast.parse((self._tree / file).read_bytes())))
+            syntax = ast.parse((self._tree / file).read_bytes())
         except (OSError, SyntaxError, ValueError, RecursionError):
-            yield from self._files  # the workers' Python may be newer than ours
+            # The workers' Python may be newer than ours, so the file could import anything.
+            yield from self._files
             return
-        for node in nodes:
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                level, origin = getattr(node, "level", 0), getattr(node, "module", None) or ""
+        for node in ast.walk(syntax):
+            if isinstance(node, ast.Import):
                 for alias in node.names:
-                    yield from self._meanings(f"{origin}.{alias.name}".strip("."), level, file)
+                    yield from self._candidates(alias.name, 0, file)
+            elif isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    name = f"{node.module}.{alias.name}" if node.module else alias.name
+                    yield from self._candidates(name, node.level, file)
 
-    def _meanings(self, name: str, level: int, importer: Path) -> Iterator[Path]:
-        beside = importer.parents[min(max(level, 1), len(importer.parents)) - 1]
+    def _candidates(self, name: str, level: int, importer: Path) -> Iterator[Path]:
+        """Yields the files that importing `name` could run. `level` counts its leading dots."""
+        # An absolute import may also mean a file beside the importer, as it does in a script.
+        steps_up = min(max(level, 1), len(importer.parents))
+        folder = importer.parents[steps_up - 1]
         parts = name.split(".")
         for length in range(1, len(parts) + 1):
-            yield from () if level else self._by_name.get(".".join(parts[:length]), ())
-            near = beside.joinpath(*parts[:length])
+            if level == 0:
+                yield from self._by_name.get(".".join(parts[:length]), ())
+            near = folder.joinpath(*parts[:length])
             yield from {near.with_suffix(".py"), near / "__init__.py"} & self._files

@@ -13,7 +13,10 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_CHILD_SUBREAPER = 36  # from <linux/prctl.h>
+_OOM_SCORE_ADJ_MAX = 1000  # from <linux/oom.h>
+_EXIT_NOT_FOUND = 127  # a shell's exit code for a command that it can't find
+_EXIT_SIGNAL_BASE = 128  # a shell adds the number of a fatal signal to this
 
 
 def adopt_orphans() -> None:
@@ -23,22 +26,25 @@ def adopt_orphans() -> None:
 
 
 def volunteer_for_oom_killer() -> None:
+    """Asks Linux to kill this process first when memory runs out."""
     with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+        Path("/proc/self/oom_score_adj").write_text(str(_OOM_SCORE_ADJ_MAX))
 
 
 def reap_children() -> None:
+    """Collects the children that have ended, without waiting for the others."""
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
 
 
 def peak_resident_bytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
+    unit = 1 if sys.platform == "darwin" else 1024  # macOS counts bytes, and Linux KiB
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def end_descendants(worker: int) -> None:
+    """Kills a worker's process group, and then every child of this process."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(worker, signal.SIGKILL)
     while children := _children():  # each round's orphans are the next round's children
@@ -51,14 +57,16 @@ def _children() -> list[int]:
     children = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):
-            _state, parent, *_ = (process / "stat").read_bytes().rsplit(b")", 1)[1].split()
+            # The line is "pid (name) state parent ...", and the name may hold anything.
+            after_name = (process / "stat").read_bytes().rsplit(b")", 1)[1]
+            _state, parent, *_ = after_name.split()
             if int(parent) == os.getpid():
                 children.append(int(process.name))
     return children
 
 
 def _supervise(command: list[str]) -> int:
-    """The command's exit code, as a shell would give it."""
+    """Runs a command until it ends or our input closes, and returns a shell's exit code for it."""
 
     def kill_when_cut_off() -> None:
         os.read(0, 1)
@@ -69,11 +77,11 @@ def _supervise(command: list[str]) -> int:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
         print(f"can't start {command[0]}: {error.strerror}", file=sys.stderr)
-        return 127
+        return _EXIT_NOT_FOUND
     threading.Thread(target=kill_when_cut_off, daemon=True).start()
     exit_code = process.wait()
     end_descendants(process.pid)
-    return exit_code if exit_code >= 0 else 128 - exit_code
+    return exit_code if exit_code >= 0 else _EXIT_SIGNAL_BASE - exit_code
 
 
 if __name__ == "__main__":

@@ -7,9 +7,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchgate.errors import GateError, InvalidFileError
+from torchgate.errors import FileAccessError, GateError, InvalidFileError
 from torchgate.records import Thresholds
 from torchgate.spec import json_schema, load_spec
+from torchgate.system.text import read_text
 
 FULL = """\
 baseline: baseline.csv
@@ -139,7 +140,7 @@ def test_anchors_and_merge_keys(load):
         (codecs.BOM_UTF8, "utf-8"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (codecs.BOM_UTF16_BE, "utf-16-be"),
-        (b"", "utf-16-le"),
+        (codecs.BOM_UTF32_LE, "utf-32-le"),
         (b"", "cp1252"),
     ],
 )
@@ -148,6 +149,21 @@ def test_a_spec_saved_on_windows_reads_the_same(project, load, mark, encoding):
     path.write_bytes(mark + FULL.replace("\n", "\r\n").encode(encoding))
     assert load_spec(path).cases == load(FULL).cases
     assert ("is not UTF-8" in str(load_spec(path).notes)) == (encoding != "utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["°", "£5", "café", "name\n€\n", "a,1\n" * 600 + "Müller,2\n"])
+def test_text_is_read_rightly_however_little_of_it_shows_its_encoding(tmp_path, text, encoding):
+    path = tmp_path / "file"
+    path.write_bytes(text.encode(encoding))
+    assert read_text(path, 2**20).content == text
+
+
+def test_utf_16_without_a_byte_order_mark_is_refused(tmp_path):
+    path = tmp_path / "file"
+    path.write_bytes(FULL.encode("utf-16-le"))
+    with pytest.raises(FileAccessError, match="Save it as UTF-8"):
+        read_text(path, 2**20)
 
 
 def test_no_break_spaces_are_spaces(load):
