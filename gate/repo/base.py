@@ -1,4 +1,8 @@
-"""The base commit, checked out beside the user's tree."""
+"""Checks out the base: the commit that a run compares the working tree with.
+
+A case's "twin" is the same case in the base's spec, and a "duel" times one against the other.
+A "loosening" is an edit of the spec or baseline that makes the gate easier to pass.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -15,12 +19,13 @@ from ..spec.matching import counterparts, on_equal_terms
 from ..store.project import Project
 from ..system.files import scratch_folder
 from .copying import Copier
-from .git import Repository
+from .git import SHORT_HASH, Repository
 from .history import last_accepted
 from .installed import SourceTree
 from .tree import counterpart, lay_out
 
-# What decides the installed packages, or is built into them.
+# These decide the installed packages, or are built into them. Both trees run with the same
+# packages, so a duel can't see a change to one.
 _DEPENDENCY_FILES = (
     *("*requirements*.txt", "*requirements*.in", "*constraints*.txt", "environment*.y*ml"),
     *("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "pixi.toml", ".python-version"),
@@ -34,54 +39,55 @@ class Side:
     """A case as one tree has it."""
 
     case: Case
-    folder: Path  # its spec's
+    folder: Path  # the folder of that tree's spec
     code: SourceTree
-    sources: Sources | None = None  # where there are two trees
+    sources: Sources | None = None  # how the two trees differ, where there are two
 
 
 @dataclass(frozen=True)
 class Base:
+    """One checked-out commit, beside the working tree."""
+
     commit: str
-    folder: Path  # its spec's
+    folder: Path  # the folder of the base's spec
     sources: Sources
-    own: Project  # the working tree's
-    project: Project | None
+    own: Project  # the working tree's spec and baseline
+    project: Project | None  # the base's spec and baseline
     fault: str = ""  # why it has no project, unless the spec is simply new
 
     def twin(self, case: Case) -> Case | None:
         return self._cases.get(case.id)
 
     def side(self, case: Case) -> tuple[Side | None, Duel]:
-        """With what is known of the duel before anything runs."""
-        if not self.project or not (twin := self.twin(case)) or twin.skip:
-            cause = "the base skips it" if self.twin(case) else "the case is new since the base"
+        """Returns the base's side of a case, if any, and what is known of the duel beforehand."""
+        twin = self.twin(case)
+        if not self.project or not twin or twin.skip:
+            cause = "the base skips it" if twin else "the case is new since the base"
             gap = Gap(self.fault or cause, is_expected=not self.fault)
             return None, Duel(commit=self.commit, no_base=gap)
-        return Side(on_equal_terms(twin, case), self.folder, self._code, self.sources), Duel(
+        side = Side(on_equal_terms(twin, case), self.folder, self._code, self.sources)
+        duel = Duel(
             commit=self.commit,
-            unseen=tuple(filter(_is_dependency, self.sources.changed)),
+            unseen=tuple(name for name in self.sources.changed if _is_dependency(name)),
             marks=tuple(mark for row in self.project.rows(twin.id) for mark in row.marks),
             former_id="" if twin.id == case.id else twin.id,
         )
+        return side, duel
 
     def loosened(self, only: tuple[str, ...]) -> list[Loosening]:
-        if not (before := self.project):
+        """Lists the loosenings since the base, of the cases that `only` selects and the suite."""
+        before, own = self.project, self.own
+        if not before:
             return []
-        own, selected = self.own, {case.id for case in self.own.spec.select(only)}
-        heirs = {old.id: new for new in own.spec.cases if (old := self.twin(new))}
-        found = [
-            Loosening(heirs.get(old.id, old).id, heirs.get(old.id, old).name, message)
-            for old in before.spec.select(only)
-            for message in dict.fromkeys(_loosened(before, old, own, heirs.get(old.id), selected))
-        ]
-        floors = before.spec.geomean_speedup, own.spec.geomean_speedup
-        shared = before.spec.untracked, own.spec.untracked
-        for name, values, is_looser in (
-            ("geomean_speedup", floors, (floors[1] or 0) < (floors[0] or 0)),
-            ("untracked", shared, set(shared[1]) - set(shared[0])),
-        ):
-            found += [Loosening("", name, loosening.moved(name, *values))] if is_looser else []
-        return found
+        selected = {case.id for case in own.spec.select(only)}
+        successors = {old.id: new for new in own.spec.cases if (old := self.twin(new))}
+        found = []
+        for old in before.spec.select(only):
+            new = successors.get(old.id)
+            named = new or old
+            messages = _case_loosenings(before, old, own, new, selected)
+            found += [Loosening(named.id, named.name, text) for text in dict.fromkeys(messages)]
+        return [*found, *_suite_loosenings(before, own)]
 
     @cached_property
     def _code(self) -> SourceTree:
@@ -94,7 +100,7 @@ class Base:
 
 @dataclass(frozen=True)
 class Bases:
-    """With `--base baseline`, each case meets the commit that last changed its own rows."""
+    """The base of each case. With `--base baseline`, that is the last commit to change its rows."""
 
     usual: Base
     by_case: dict[str, Base]
@@ -104,24 +110,28 @@ class Bases:
 
 
 class NoEarlierRelease(GitError):
-    def __init__(self, like: str, is_first: bool) -> None:
+    """The base was to be the previous release, and no tag is one."""
+
+    def __init__(self, like: str, *, is_first: bool) -> None:
         super().__init__(f"there is no earlier release tag that matches `{like}`.")
         self.is_first = is_first  # there is no other tag at all
 
 
 @contextmanager
 def check_out(ref: str, own: Project, written: Sequence[Path], tags: str = "*") -> Iterator[Bases]:
-    """`written` are the folders that the run writes to, and `tags` a glob of the releases."""
-    commit = _find_commit(ref, own, tags)
-    commits = last_accepted(own.spec) if ref == BASELINE_REF else {}
+    """Checks out the commits that `ref` stands for, in scratch folders that last for the block.
+
+    `written` are the folders that the run writes to, and `tags` is a glob of the release tags.
+    """
+    usual = _find_commit(ref, own, tags)
+    commit_by_case = last_accepted(own.spec) if ref == BASELINE_REF else {}
     with scratch_folder() as scratch, ExitStack() as stack:
-        bases = {
-            name: _open(
-                name, scratch / name[:12], own, written, stack.enter_context(closing(Copier()))
-            )
-            for name in {commit, *commits.values()}
-        }
-        yield Bases(bases[commit], {name: bases[found] for name, found in commits.items()})
+        bases = {}
+        for commit in {usual, *commit_by_case.values()}:
+            copier = stack.enter_context(closing(Copier()))
+            bases[commit] = _open(commit, scratch / commit[:SHORT_HASH], own, written, copier)
+        by_case = {case_id: bases[commit] for case_id, commit in commit_by_case.items()}
+        yield Bases(bases[usual], by_case)
 
 
 def _find_commit(ref: str, own: Project, tags: str) -> str:
@@ -132,7 +142,7 @@ def _find_commit(ref: str, own: Project, tags: str) -> str:
         raise NoEarlierRelease(tags, is_first=not repository.other_tags())
     if ref != BASELINE_REF:
         return repository.commit(ref)
-    if commit := own.spec.baseline and repository.last_change(own.spec.baseline):
+    if own.spec.baseline and (commit := repository.last_change(own.spec.baseline)):
         return commit
     raise GitError("`--base baseline` needs a baseline in git. Accept one, and commit it.")
 
@@ -140,31 +150,38 @@ def _find_commit(ref: str, own: Project, tags: str) -> str:
 def _open(
     commit: str, scratch: Path, own: Project, written: Sequence[Path], copier: Copier
 ) -> Base:
+    """Writes a commit's files and loads its spec. A failure is kept as the base's `fault`."""
     repository = Repository.around(own.spec.folder)
-    head, tree = repository.root, scratch / repository.root.name
-    ours = [f for f in map(Path.resolve, written) if not own.spec.folder.is_relative_to(f)]
+    head = repository.root
+    tree = scratch / head.name
+    resolved = [folder.resolve() for folder in written]
+    outputs = [folder for folder in resolved if not own.spec.folder.is_relative_to(folder)]
     try:
-        sources = lay_out(repository, commit, tree, own.spec.untracked_paths, ours, copier)
-        if not (spec := counterpart(own.path, head, tree)).exists():
+        sources = lay_out(repository, commit, tree, own.spec.untracked_paths, outputs, copier)
+        spec = counterpart(own.path, head, tree)
+        if not spec.exists():
             spec = _renamed_spec(sources, own) or spec
-        baseline = own.given_baseline and counterpart(own.given_baseline, head, tree)
+        baseline = counterpart(own.given_baseline, head, tree) if own.given_baseline else None
         project = Project.load(spec, baseline) if spec.exists() else None
         return Base(commit, spec.parent, sources, own, project)
     except GateError as error:
-        fault = str(error).replace(f"{tree}/", "").splitlines()[-1]
-        fault = f"the base {commit[:12]} can't be read: {fault}"
+        cause = str(error).replace(f"{tree}/", "").splitlines()[-1]
+        fault = f"the base {commit[:SHORT_HASH]} can't be read: {cause}"
         return Base(commit, tree, Sources(str(tree), str(head), (), {}), own, None, fault)
 
 
 def _renamed_spec(sources: Sources, own: Project) -> Path | None:
-    """Of the specs that the change removes, the one that has the most of this one's cases."""
-    matches = {}
+    """Returns the spec that the change removes and that has the most of this spec's cases."""
+    best = None
+    most_shared = 0
     for name in sources.changed:
         if name.endswith((".yaml", ".yml", ".json")) and not Path(sources.head, name).exists():
-            with suppress(GateError):
-                earlier = Project.load(file := Path(sources.tree, name)).spec.cases
-                matches[file] = len(counterparts(own.spec.cases, earlier))
-    return max(filter(matches.get, matches), key=matches.__getitem__, default=None)
+            file = Path(sources.tree, name)
+            with suppress(GateError):  # it is no spec
+                shared = len(counterparts(own.spec.cases, Project.load(file).spec.cases))
+                if shared > most_shared:
+                    best, most_shared = file, shared
+    return best
 
 
 def _is_dependency(name: str) -> bool:
@@ -172,7 +189,16 @@ def _is_dependency(name: str) -> bool:
     return is_selected(_DEPENDENCY_FILES, path.name) or path.parent.name == "requirements"
 
 
-def _loosened(
+def _suite_loosenings(before: Project, own: Project) -> Iterator[Loosening]:
+    old, new = before.spec, own.spec
+    if (new.geomean_speedup or 0) < (old.geomean_speedup or 0):
+        message = loosening.moved("geomean_speedup", old.geomean_speedup, new.geomean_speedup)
+        yield Loosening("", "geomean_speedup", message)
+    if set(new.untracked) - set(old.untracked):
+        yield Loosening("", "untracked", loosening.moved("untracked", old.untracked, new.untracked))
+
+
+def _case_loosenings(
     before: Project, old: Case, own: Project, new: Case | None, selected: set[str]
 ) -> Iterator[str]:
     yield from loosening.in_spec(old, new)

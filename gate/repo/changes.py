@@ -1,6 +1,11 @@
-"""Which cases a change provably can't affect. Any doubt runs the case."""
+"""Finds the cases that a change provably can't affect, for `--changed`. Any doubt runs the case.
+
+`may_skip` decides from the files alone. The case is then traced, which records the files and
+modules that it uses, and `is_untouched` decides from that trace.
+"""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..catalog.backends import BACKENDS
@@ -15,84 +20,114 @@ from .git import Repository
 
 # No build or library reads these, so they only matter to a model that does.
 _PROSE = ("*.md", "*.rst", "LICENSE*", "CODEOWNERS", ".gitignore")
+# These take effect without being imported by the project's code.
 _BUILD_SCRIPTS = ("setup.py", "sitecustomize.py", "usercustomize.py")
 
 
+@dataclass(frozen=True, eq=False)
 class Changes:
-    def __init__(self, base: Base, has_other_python: bool) -> None:
-        self._base, self._own = base, (own := base.own)
-        self._root = root = Path(base.sources.head)
-        # These are compared case by case.
-        judges = {
-            own.path.resolve(),
-            own.spec.baseline and own.spec.baseline.resolve(),
-        }
-        judges |= {(own.spec.stored_outputs(case.id) or root).resolve() for case in own.spec.cases}
-        self._changed = {Path(name) for name in base.sources.changed}
-        unseen = [
-            str(n) for n in sorted(self._changed) if root / n not in judges and self._is_unseen(n)
-        ]
-        self._changes_code = any(name.suffix == ".py" for name in self._changed)
-        self.changes_prose = any(is_selected(_PROSE, name.name) for name in self._changed)
-        self.doubt = None
-        if not base.project:
-            self.doubt = "the base has no spec that can be read"
-        elif has_other_python:
-            self.doubt = "the base has another Python"
-        elif unseen:
-            self.doubt = f"there is no telling what depends on {some(unseen)}"
-        elif own.spec.untracked and self._changes_code:
-            self.doubt = "the changed code may be what makes the `untracked` files"
+    """What differs between one base and the working tree."""
+
+    base: Base
+    root: Path  # of the working tree
+    changed: set[Path]  # relative to the root
+    doubt: str | None  # why no case at all can be skipped
+    imports: ImportGraph
+    in_git: set[Path]  # the files that are tracked or changed, as absolute paths
+
+    @classmethod
+    def since(cls, base: Base, *, has_other_python: bool) -> "Changes":
+        root = Path(base.sources.head)
+        changed = {Path(name) for name in base.sources.changed}
+        doubt = _find_doubt(base, changed, has_other_python=has_other_python)
         files = [*Repository(root).files(), *base.sources.changed]
-        self._graph, self._in_git = ImportGraph(root, files), {root / name for name in files}
+        in_git = {root / name for name in files}
+        return cls(base, root, changed, doubt, ImportGraph.of(root, files), in_git)
+
+    @property
+    def changes_prose(self) -> bool:
+        return any(is_selected(_PROSE, name.name) for name in self.changed)
 
     def may_skip(self, case: Case) -> bool:
-        """Whether a trace of the case could show it to be untouched."""
-        before, own = self._base.project, self._own
-        if self.doubt or not before or self._base.twin(case) != case or case.device.base_python:
+        """Returns whether a trace of the case could show it to be untouched."""
+        before, own = self.base.project, self.base.own
+        if self.doubt or not before or self.base.twin(case) != case or case.device.base_python:
             return False
-        if any(
-            read(before, case.id) != read(own, case.id)
-            for read in (Project.rows, Project.stored_outputs)
-        ):
+        if before.rows(case.id) != own.rows(case.id):
+            return False
+        if before.stored_outputs(case.id) != own.stored_outputs(case.id):
             return False
         # A trace doesn't go through a script, or the code of a backend that isn't ours.
         if not isinstance(case, ModelCase):
             return False
-        if case.backend.use not in BACKENDS and self._changes_code:
+        if case.backend.use not in BACKENDS and _has_code(self.changed):
             return False
-        return not self._reaches([own.spec.folder / case.factory.rpartition(":")[0]])
+        factory_file = own.spec.folder / case.factory.rpartition(":")[0]
+        return not self._reaches_a_change([factory_file])
 
     def is_untouched(self, case: Case, found: Measurement, usage: Usage) -> bool:
+        """Returns whether nothing that the case used in its trace has changed."""
+        own = self.base.own
         # An upgrade that no file records still shows against the baseline's rows.
-        versions = {row.torch for row in self._own.rows(case.id) if row.torch}
+        versions = {row.torch for row in own.rows(case.id) if row.torch}
         if not found.environment or (versions and found.environment.torch not in versions):
             return False
-        if usage.starts_programs and self._changed:
+        if usage.starts_programs and self.changed:
             return False
-        named = (self._own.spec.folder / name for name in case.data_files)
-        files = [*map(Path, usage.files), *(file.resolve() for file in named)]
-        if self._changes_code and any(map(self._may_be_generated, files)):
+        files = [Path(name) for name in usage.files]
+        files += [(own.spec.folder / name).resolve() for name in case.data_files]
+        if _has_code(self.changed) and any(self._may_be_generated(file) for file in files):
             return False
-        if {(self._root / name).parent for name in self._changed if name.suffix != ".py"} & set(
-            map(Path, usage.listed)
-        ):
+        data_folders = {(self.root / name).parent for name in self.changed if name.suffix != ".py"}
+        if any(Path(folder) in data_folders for folder in usage.listed):
             return False
-        return not self._reaches(files, usage.modules)
+        return not self._reaches_a_change(files, usage.modules)
 
     def _may_be_generated(self, file: Path) -> bool:
-        is_ignored = file.is_relative_to(self._root) and file not in self._in_git
+        is_ignored = file.is_relative_to(self.root) and file not in self.in_git
         return is_ignored and file.suffix != ".pyc" and file.is_file()
 
-    def _reaches(self, files: Iterable[Path], modules: Iterable[str] = ()) -> bool:
-        inside = (file.relative_to(self._root) for file in files if file.is_relative_to(self._root))
-        return bool(self._graph.reach(inside, modules) & self._changed)
+    def _reaches_a_change(self, files: Iterable[Path], modules: Iterable[str] = ()) -> bool:
+        inside = [file.relative_to(self.root) for file in files if file.is_relative_to(self.root)]
+        return bool(self.imports.reach(inside, modules) & self.changed)
 
-    def _is_unseen(self, name: Path) -> bool:
-        """Native code reads files behind Python's back, and nothing shows who misses a file."""
-        path = self._root / name
-        if path.is_symlink() or not path.exists():
-            return True
-        if is_selected(_PROSE, name.name):
-            return False
-        return name.suffix != ".py" or name.name in _BUILD_SCRIPTS
+
+def _find_doubt(base: Base, changed: set[Path], *, has_other_python: bool) -> str | None:
+    """Returns the reason why every case has to run, if there is one."""
+    if not base.project:
+        return "the base has no spec that can be read"
+    if has_other_python:
+        return "the base has another Python"
+    root = Path(base.sources.head)
+    compared_by_case = _gate_files(base.own)
+    untraceable = [
+        str(name)
+        for name in sorted(changed)
+        if root / name not in compared_by_case and _is_untraceable(root / name)
+    ]
+    if untraceable:
+        return f"there is no telling what depends on {some(untraceable)}"
+    if base.own.spec.untracked and _has_code(changed):
+        return "the changed code may be what makes the `untracked` files"
+    return None
+
+
+def _gate_files(own: Project) -> set[Path]:
+    """Returns the spec, the baseline and the stored outputs."""
+    files = [own.path, own.spec.baseline]
+    files += [own.spec.stored_outputs(case.id) for case in own.spec.cases]
+    return {file.resolve() for file in files if file}
+
+
+def _has_code(files: Iterable[Path]) -> bool:
+    return any(file.suffix == ".py" for file in files)
+
+
+def _is_untraceable(file: Path) -> bool:
+    """Returns whether a case could depend on a changed file without its trace showing that."""
+    if file.is_symlink() or not file.exists():  # no trace shows who misses a file
+        return True
+    if is_selected(_PROSE, file.name):
+        return False
+    # Native code reads data files behind Python's back.
+    return file.suffix != ".py" or file.name in _BUILD_SCRIPTS

@@ -15,9 +15,10 @@ from pathlib import Path
 
 from ..system.files import access
 
-_LARGE = 2**23  # bytes. A smaller file is copied in a few milliseconds
-_MAX_LEASES = 256  # each takes a descriptor, of which a process usually has 1,024
-_POLL_SECONDS = 0.05
+_LARGE_BYTES = 2**23  # a choice: a smaller file is copied in a few milliseconds
+_MAX_LEASES = 256  # a choice: each takes a descriptor, of which a process usually has 1,024
+_POLL_SECONDS = 0.05  # a choice: how long an `open` may wait before its copy begins
+_BUFFER_BYTES = 2**22  # a choice: few system calls, and little memory
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class _StandIn:
 
 
 class Copier:
-    """Close it when the base is no longer needed."""
+    """Copies files, the large ones on demand. Close it when the base is no longer needed."""
 
     def __init__(self) -> None:
         self._stand_ins: list[_StandIn] = []
@@ -36,7 +37,7 @@ class Copier:
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
     def copy(self, targets: dict[Path, Path]) -> None:
-        """`targets` has the place for each source's copy."""
+        """Copies each key of `targets` to its value. The largest get the leases."""
         for source in sorted(targets, key=lambda file: -file.stat().st_size):
             with access(source, "copy"):
                 if not self._defer(source, targets[source]):
@@ -52,8 +53,9 @@ class Copier:
             os.close(stand_in.descriptor)
 
     def _defer(self, source: Path, target: Path) -> bool:
+        """Leaves a leased stand-in in place of a copy, and returns whether it did."""
         facts = source.stat()
-        if facts.st_size < _LARGE or len(self._stand_ins) >= _MAX_LEASES:
+        if facts.st_size < _LARGE_BYTES or len(self._stand_ins) >= _MAX_LEASES:
             return False
         descriptor = os.open(target, os.O_RDWR | os.O_CREAT)
         os.ftruncate(descriptor, facts.st_size)
@@ -70,6 +72,7 @@ class Copier:
         return True
 
     def _watch(self) -> None:
+        """Fills each stand-in whose lease is being broken, which means that something opens it."""
         while not self._is_closed.wait(_POLL_SECONDS):
             for stand_in in list(self._stand_ins):
                 if fcntl.fcntl(stand_in.descriptor, fcntl.F_GETLEASE) != fcntl.F_WRLCK:
@@ -78,11 +81,14 @@ class Copier:
 
 
 def _fill(stand_in: _StandIn) -> None:
-    """Leaves the copy empty if the new code has rewritten its source, or if copying fails."""
+    """Copies the content into a stand-in, and closes it, which lets the waiting `open` go on.
+
+    The copy stays empty if the working tree's code has rewritten the source since the run began.
+    """
     with os.fdopen(stand_in.descriptor, "wb") as copy, suppress(OSError):
         copy.truncate(0)
         with stand_in.source.open("rb") as source:
-            shutil.copyfileobj(source, copy, 2**22)
+            shutil.copyfileobj(source, copy, _BUFFER_BYTES)
         copy.flush()
         if stand_in.source.stat().st_mtime_ns != stand_in.modified:
             copy.truncate(0)

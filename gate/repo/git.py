@@ -1,4 +1,4 @@
-"""The user's repository. Its working tree, index and branches are only ever read."""
+"""Runs git on the user's repository. It may fetch, but never changes files, index or branches."""
 
 import os
 import re
@@ -7,16 +7,34 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import GitError
 from ..system.files import scratch_folder
 
+SHORT_HASH = 12  # digits of a commit in a message. A choice: unambiguous in a large repository
+
 _REMOTE = "origin"
-_SECONDS = 600
-_SUBMODULE_MODE = "160000"
+_TIMEOUT_SECONDS = 600  # a choice: long enough to fetch a history, yet a hung remote ends
+_SUBMODULE_MODE = "160000"  # git's file mode for a submodule
+# With these, our own index is one plain file, and a fetch starts no clean-up.
 _SETTINGS = ("core.splitIndex=false", "index.sparse=false", "gc.auto=0")
-_LFS_POINTER = b"version https://git-lfs"
-_NEWEST_TAGS = 200
+# Never ask for a password, and never refresh the user's index.
+_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+_LFS_POINTER = b"version https://git-lfs"  # how the placeholder for an LFS file starts
+_NEWEST_TAGS = 200  # a choice: each candidate for the previous release costs a git command
+
+
+class FileVersion(NamedTuple):
+    commit: str
+    date: str
+    content: bytes
+
+
+class _Submodule(NamedTuple):
+    path: str
+    repository: "Repository"
+    commit: str  # the one that the outer repository pins
 
 
 @dataclass(frozen=True)
@@ -31,8 +49,9 @@ class Repository:
         raise GitError(f"{folder} is not in a git repository, which a base needs. Clone it.")
 
     def commit(self, ref: str) -> str:
-        """The commit that `ref` names, fetched if the clone lacks it or may be behind."""
-        if (found := self._find(ref)) and not ref.startswith(f"{_REMOTE}/"):
+        """Returns the commit that `ref` names, fetched if the clone lacks it or may be behind."""
+        found = self._find(ref)
+        if found and not ref.startswith(f"{_REMOTE}/"):
             return found
         depth = ["--depth=1"] if self._is_shallow() and not found else []
         with suppress(GitError):
@@ -41,7 +60,7 @@ class Repository:
             found = self._find("FETCH_HEAD") or found
         if found:
             return found
-        with suppress(GitError):
+        with suppress(GitError):  # a name such as `HEAD~3` can't be fetched, but its history can
             self._fetch_history()
         if found := self._find(ref):
             return found
@@ -54,27 +73,28 @@ class Repository:
         return self._find("HEAD")
 
     def is_ancestor(self, commit: str, of: str) -> bool:
-        """A commit is its own ancestor."""
+        """Returns whether `commit` is `of`, or is in its history."""
         with suppress(GitError):
             self._git("merge-base", "--is-ancestor", commit, of)
             return True
         return False
 
     def own_file(self, name: str) -> Path:
-        """A place among git's files for this working tree, which no commit or clone carries."""
+        """Returns a path in this working tree's git folder, which no commit or clone carries."""
         return Path(self._git("rev-parse", "--absolute-git-dir").rstrip("\n"), name)
 
     def files(self) -> list[str]:
-        """The tracked ones, in submodules too."""
-        return self._git("ls-files", "--recurse-submodules", "-z").split("\0")[:-1]
+        """Lists the tracked files, in submodules too."""
+        return _names(self._git("ls-files", "--recurse-submodules", "-z"))
 
     def untracked(self) -> list[str]:
-        return self._git("ls-files", "--others", "--exclude-standard", "-z").split("\0")[:-1]
+        """Lists the files that are neither tracked nor ignored."""
+        return _names(self._git("ls-files", "--others", "--exclude-standard", "-z"))
 
     def ignored(self) -> list[str]:
-        """A folder that is ignored whole is listed alone, with a closing slash."""
+        """Lists the ignored files. A folder that is ignored whole is one entry, ending in `/`."""
         options = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
-        return self._git("ls-files", *options).split("\0")[:-1]
+        return _names(self._git("ls-files", *options))
 
     def ignores(self, file: Path) -> bool:
         with suppress(GitError):
@@ -82,7 +102,7 @@ class Repository:
         return False
 
     def parents(self) -> list[str]:
-        """HEAD's, which a shallow clone knows by name even though it lacks them."""
+        """Returns HEAD's parents, which a shallow clone can name even though it lacks them."""
         header = self._git("cat-file", "commit", "HEAD").partition("\n\n")[0]
         return [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
 
@@ -92,53 +112,59 @@ class Repository:
         return self._git("merge-base", "HEAD", other).strip()
 
     def path(self, good: str, bad: str) -> list[str]:
-        """The commits after `good`, up to `bad`, the oldest first. A merge counts as one."""
+        """Lists the commits after `good`, up to `bad`, oldest first. A merge counts as one."""
         self._fetch_history(good)
         if self._git("rev-list", "-1", f"{bad}..{good}").strip() or good == bad:
-            raise GitError(f"{good[:12]} is no ancestor of {bad[:12]}. Name an earlier `--good`.")
+            raise GitError(
+                f"{good[:SHORT_HASH]} is no ancestor of {bad[:SHORT_HASH]}. "
+                "Name an earlier `--good`."
+            )
         return self._git("rev-list", "--first-parent", "--reverse", f"{good}..{bad}").split()
 
     def describe(self, commit: str) -> str:
         return self._git("show", "--no-patch", "--format=%h %s (%an, %as)", commit).strip()
 
-    def versions(self, file: Path, most: int = -1) -> Iterator[tuple[str, str, bytes]]:
-        """A file's commits that the clone has, the newest first, each with its date and content."""
+    def versions(self, file: Path, most: int = -1) -> Iterator[FileVersion]:
+        """Yields a file's versions in the clone, newest first. A `most` of -1 means all."""
         name = file.resolve().relative_to(self.root).as_posix()
         options = (f"--max-count={most}", "--diff-filter=AMRT", "--format=%H %cs", "--no-patch")
         log = self._git("log", "--first-parent", *options, "--", f":(literal){name}")
-        for commit, date in map(str.split, log.splitlines()):
-            yield commit, date, os.fsencode(self._git("cat-file", "blob", f"{commit}:{name}"))
+        for line in log.splitlines():
+            commit, date = line.split()
+            content = self._git("cat-file", "blob", f"{commit}:{name}")
+            yield FileVersion(commit, date, os.fsencode(content))
 
     def last_change(self, file: Path) -> str | None:
         self._fetch_history()
         return self._git("rev-list", "-1", "HEAD", "--", str(file.resolve())).strip() or None
 
     def other_tags(self, like: str = "*") -> list[str]:
-        """Those that are not at HEAD or after it, the highest version first."""
+        """Lists the matching tags that are not at HEAD or after it, highest version first."""
         options = ("--list", "--no-contains=HEAD", "--sort=-version:refname")
         return self._git("-c", "versionsort.suffix=-", "tag", *options, "--", like).split()
 
     def previous_tag(self, like: str) -> str | None:
-        """The release that shares the most history with HEAD. It may be on a branch of its own."""
+        """Returns the release that shares the most history with HEAD, even on another branch."""
         self._fetch_history()
         with suppress(GitError):  # the tags that the clone has may do
             self._fetch("--", _REMOTE, "refs/tags/*:refs/tags/*")
-        own = self._git("tag", "--list", "--points-at=HEAD", "--", like).split()
-        later = {tag for tag in self.other_tags(like) if _is_later(tag, own)}
+        at_head = self._git("tag", "--list", "--points-at=HEAD", "--", like).split()
+        others = self.other_tags(like)
         ancestors = set(self._git("tag", "--merged=HEAD").split())
-        tags = [tag for tag in self.other_tags(like) if tag in ancestors or tag not in later]
+        earlier = [tag for tag in others if tag in ancestors or not _is_later(tag, at_head)]
 
         def distance(tag: str) -> tuple[int, bool]:
             commits = int(self._git("rev-list", "--count", f"refs/tags/{tag}..HEAD", "--"))
-            # Without a version of HEAD's own, a tag beside an ancestor may be a later release.
-            return commits, not own and tag not in ancestors
+            # With no version at HEAD to compare, a tag on another branch loses a tie.
+            may_be_later = not at_head and tag not in ancestors
+            return commits, may_be_later
 
-        return min(tags[:_NEWEST_TAGS], key=distance, default=None)
+        return min(earlier[:_NEWEST_TAGS], key=distance, default=None)
 
     def changed_since(self, commit: str) -> list[str]:
-        """The files that differ in the working tree, committed or not."""
+        """Lists the files that differ between a commit and the working tree, new ones too."""
         tracked = self._git("diff", "--name-only", "--no-renames", "-z", commit, "--")
-        changed = {*tracked.split("\0")[:-1], *self.untracked()}
+        changed = {*_names(tracked), *self.untracked()}
         for path, submodule, pinned in self._submodules(commit):
             changed |= {f"{path}/{name}" for name in submodule.changed_since(pinned)}
         return sorted(changed)
@@ -150,13 +176,15 @@ class Repository:
         """
         target.mkdir(parents=True, exist_ok=True)
         with scratch_folder() as scratch:
-            index, tree = {"GIT_INDEX_FILE": f"{scratch}/index"}, f"--work-tree={target}"
+            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            tree = f"--work-tree={target}"
+            pointer = scratch / "pointer"
             options = ("--reset", "-u", "--no-recurse-submodules")
             self._git(tree, "read-tree", *options, commit, GIT_LFS_SKIP_SMUDGE="1", **index)
             listed = self._git(tree, "ls-files", "-z", "--", ":(attr:filter=lfs)", **index)
-            for name in listed.split("\0")[:-1]:
+            for name in _names(listed):
                 if _is_pointer(target / name) and not _is_pointer(self.root / name):
-                    (target / name).replace(pointer := scratch / "pointer")
+                    (target / name).replace(pointer)
                     try:
                         self._git(tree, "checkout-index", "--", name, **index)
                     except GitError:  # which only matters to a case that needs the file
@@ -164,14 +192,15 @@ class Repository:
         for path, submodule, pinned in self._submodules(commit):
             submodule.export(pinned, target / path)
 
-    def _submodules(self, commit: str) -> list[tuple[str, "Repository", str]]:
-        """Those that are checked out, each with its commit in `commit`."""
+    def _submodules(self, commit: str) -> list[_Submodule]:
+        """Lists the submodules of a commit that the working tree has checked out."""
         found = []
         for entry in self._git("ls-tree", "-r", "-d", "-z", commit).split("\0"):
             facts, _, path = entry.partition("\t")
             if facts.startswith(_SUBMODULE_MODE) and (self.root / path / ".git").exists():
                 submodule = Repository(self.root / path)
-                found.append((path, submodule, submodule.commit(facts.split()[2])))
+                _mode, _type, pinned = facts.split()
+                found.append(_Submodule(path, submodule, submodule.commit(pinned)))
         return found
 
     def _find(self, ref: str) -> str | None:
@@ -185,6 +214,7 @@ class Repository:
         return self._git("rev-parse", "--is-shallow-repository").strip() == "true"
 
     def _fetch_history(self, *commits: str) -> None:
+        """Makes a shallow clone complete, for HEAD and `commits`."""
         if self._is_shallow():
             head = self._git("rev-parse", "HEAD").strip()
             try:  # a clone made for CI may have no branch that leads to HEAD
@@ -196,19 +226,20 @@ class Repository:
         self._git("fetch", "--quiet", "--no-recurse-submodules", *arguments)
 
     def _git(self, *arguments: str, **variables: str) -> str:
+        """Runs git with these extra environment variables, and returns what it printed."""
         # A container isn't the checkout's owner, but is about to run its code in any case.
         trust = f"safe.directory={self.root}"
-        settings = [word for setting in (*_SETTINGS, trust) for word in ("-c", setting)]
+        settings = []
+        for setting in (*_SETTINGS, trust):
+            settings += ["-c", setting]
         try:
             done = subprocess.run(
                 ["git", *settings, *arguments],
                 cwd=self.root,
-                env=os.environ
-                | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-                | variables,
+                env=os.environ | _VARIABLES | variables,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
                 check=False,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
@@ -228,7 +259,17 @@ def _is_pointer(file: Path) -> bool:
 
 
 def _is_later(tag: str, others: list[str]) -> bool:
-    def version(name: str) -> list[int]:
-        return list(map(int, re.findall(r"\d+", re.search(r"[\d.]*\d|$", name)[0])))  # type: ignore[index]
+    return any(_version(tag) > _version(other) for other in others)
 
-    return any(version(tag) > version(other) for other in others)
+
+def _version(tag: str) -> list[int]:
+    """Returns the first dotted number in a tag, such as [1, 2] for `v1.2-rc3`."""
+    dotted = re.search(r"[\d.]*\d", tag)
+    if not dotted:
+        return []
+    return [int(number) for number in re.findall(r"\d+", dotted[0])]
+
+
+def _names(output: str) -> list[str]:
+    """Splits the output of a command with `-z`, which ends each name with a NUL."""
+    return output.split("\0")[:-1]

@@ -1,4 +1,7 @@
-"""What a run was made from, so that results of other code are never mixed into it."""
+"""Digests the code and data that a run was made from, so that other code's results never join it.
+
+An "input" is a file whose name looks like source code or weights. Other files may be logs.
+"""
 
 import hashlib
 import os
@@ -15,7 +18,16 @@ from .git import Repository
 
 _SOURCES = (".py", ".yaml", ".yml", ".toml", ".cpp", ".cu", ".so")
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx", ".npy", ".npz")
-_PIECE, _MAX_PIECES = 2**20, 64
+# Both are a choice: hashing all of a model's weights would delay every run.
+_PIECE_BYTES = 2**20
+_MAX_PIECES = 64  # a larger file is sampled at about this many places
+_STATE_DIGITS = 16  # a choice: it only has to tell one file's versions apart
+
+
+class _Uncommitted(NamedTuple):
+    commit: str | None
+    root: Path
+    files: set[Path]
 
 
 class Code(NamedTuple):
@@ -24,45 +36,69 @@ class Code(NamedTuple):
 
 
 def identify(spec: Spec, out: Path) -> Code:
-    """Of the files outside git, only those that look like inputs count: the rest may be logs."""
-    commit, root, files = None, spec.folder, None
-    with suppress(GitError):
-        repository = Repository.around(spec.folder)
-        if commit := repository.head():
-            root, changed = repository.root, repository.changed_since(commit)
-            others = {name for name in repository.untracked() if not _is_input(name)}
-            files = {root / name for name in changed if name not in others}
-    files = set(_inputs_under(root)) if files is None else files
-    if not spec.folder.is_relative_to(out := out.resolve()):
+    """Returns the current commit, with a digest of the uncommitted changes and the spec's data."""
+    commit, root, files = _uncommitted_files(spec.folder)
+    out = out.resolve()
+    if not spec.folder.is_relative_to(out):
         files = {file for file in files if not file.is_relative_to(out)}
-    named = {name for case in spec.cases for name in case.data_files}
-    files |= {spec.folder / name for name in (*named, *spec.untracked)}
-    files |= {file for name in spec.untracked for file in _inputs_under(spec.folder / name)}
-    return Code(commit, digest(sorted((os.path.relpath(f, root), _content(f)) for f in files)))
+    for case in spec.cases:
+        files.update(spec.folder / name for name in case.data_files)
+    files |= _declared_untracked(spec)
+    contents = [(os.path.relpath(file, root), _content_digest(file)) for file in files]
+    return Code(commit, digest(sorted(contents)))
 
 
 def data_outside_git(spec: Spec, out: Path) -> str:
-    """A digest of the weights that no commit vouches for."""
-    files = set(_inputs_under(import_roots(spec.folder)[-1]))
-    files |= {file for name in spec.untracked for file in _inputs_under(spec.folder / name)}
-    files |= {spec.folder / name for name in spec.untracked}
+    """Returns a digest of the project's weight files that are untracked or changed."""
+    project_root = import_roots(spec.folder)[-1]
+    files = set(_inputs_under(project_root)) | _declared_untracked(spec)
     with suppress(GitError):
         repository = Repository.around(spec.folder)
-        changed = repository.changed_since("HEAD")
-        files -= {repository.root / name for name in {*repository.files()} - {*changed}}
-    outputs = out.resolve() / "outputs", out.resolve() / "artifacts"
-    weights = [f for f in files if f.suffix in _WEIGHTS and not any(map(f.is_relative_to, outputs))]
-    return digest(sorted((os.path.relpath(f, spec.folder), file_state(f)) for f in weights))
+        changed = set(repository.changed_since("HEAD"))
+        committed = set(repository.files()) - changed
+        files -= {repository.root / name for name in committed}
+    ours = [out.resolve() / "outputs", out.resolve() / "artifacts"]
+    states = [
+        (os.path.relpath(file, spec.folder), file_state(file))
+        for file in files
+        if file.suffix in _WEIGHTS and not any(file.is_relative_to(folder) for folder in ours)
+    ]
+    return digest(sorted(states))
 
 
 def file_state(file: Path) -> str:
-    """Changes with the content. For a large file, it also changes when that is only rewritten."""
+    """Returns text that changes with a file's content. For a large file, any rewrite changes it."""
     with suppress(OSError):
         facts = file.stat()
-        if facts.st_size > _PIECE:
+        if facts.st_size > _PIECE_BYTES:
             return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
-        return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+        return hashlib.sha256(file.read_bytes()).hexdigest()[:_STATE_DIGITS]
     return "absent"
+
+
+def _uncommitted_files(folder: Path) -> _Uncommitted:
+    """Finds the changed files and new inputs. Without a commit, those are all of the inputs."""
+    commit = None
+    root = folder
+    with suppress(GitError):
+        repository = Repository.around(folder)
+        commit = repository.head()
+        if commit:
+            changed = repository.changed_since(commit)
+            root = repository.root
+            others = {name for name in repository.untracked() if not _is_input(name)}
+            files = {root / name for name in changed if name not in others}
+            return _Uncommitted(commit, root, files)
+    return _Uncommitted(commit, root, set(_inputs_under(root)))
+
+
+def _declared_untracked(spec: Spec) -> set[Path]:
+    """Returns the paths in the spec's `untracked`, and the inputs under them."""
+    files = set()
+    for name in spec.untracked:
+        files.add(spec.folder / name)
+        files.update(_inputs_under(spec.folder / name))
+    return files
 
 
 def _is_input(name: str) -> bool:
@@ -71,18 +107,23 @@ def _is_input(name: str) -> bool:
 
 def _inputs_under(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
-        is_foreign = "pyvenv.cfg" in files or Path(parent, "journal/origin.json").exists()
-        is_foreign &= parent != str(folder)
-        folders[:] = [] if is_foreign else [n for n in folders if n[0] != "."]
+        is_environment = "pyvenv.cfg" in files
+        is_run_output = Path(parent, "journal/origin.json").exists()
+        if (is_environment or is_run_output) and parent != str(folder):
+            folders.clear()
+        else:
+            folders[:] = [name for name in folders if not name.startswith(".")]
         yield from (Path(parent, name) for name in files if _is_input(name))
 
 
-def _content(file: Path) -> str:
+def _content_digest(file: Path) -> str:
+    """Hashes a file's size and content, of which a large file gives evenly spaced pieces."""
     content = hashlib.sha256()
     with suppress(OSError), file.open("rb") as stream:  # a deleted file differs too
         size = file.stat().st_size
-        for start in range(0, size, max(_PIECE, size // _MAX_PIECES)):  # weights are only sampled
+        stride = max(_PIECE_BYTES, size // _MAX_PIECES)
+        for start in range(0, size, stride):
             stream.seek(start)
-            content.update(stream.read(_PIECE))
+            content.update(stream.read(_PIECE_BYTES))
         content.update(str(size).encode())
     return content.hexdigest()

@@ -18,13 +18,14 @@ from ..records import codec
 from ..system.files import write_text
 from .git import Repository
 
-_MAX_FILES = 10_000  # in one ignored folder. More are a data set, which no run should walk
+_MAX_FILES = 10_000  # in one ignored folder. A choice: more are a data set, too slow to walk
 
 # An ignored file like these is code, or was made from it. Sharing it would hide the change.
 _CODE = (
     *("*.py", "*.pyc", "*.so", "*.so.*", "*.dylib", "*.o", "*.a"),
     *("*.onnx", "*.pt2", "*.engine", "*.plan", "*.jit", "*.torchscript", "*.ts", "*.log"),
 )
+# Folders like these belong to tools, and hold no data of the project's.
 _TOOLING = (".*", "__pycache__", "site-packages", "node_modules", "*.egg-info", "build", "dist")
 _NOTES = "torchgate-written.json"
 
@@ -38,18 +39,21 @@ class _Write:
 @dataclass(frozen=True)
 class _Notes:
     files: dict[str, _Write] = field(default_factory=dict)
-    running_since: int | None = None  # still set after a run that was killed
+    running_since: int | None = None  # in nanoseconds. It is still set after a killed run
 
 
 def data_files(
     repository: Repository, untracked: Sequence[Path], aside: Sequence[Path]
 ) -> Iterator[Path]:
-    """The ignored ones, and all under `untracked`. A link to too many files is listed itself."""
+    """Yields the ignored data files that aren't under `aside`, and all files under `untracked`.
+
+    `untracked` are the paths that the spec declares. A link to too many files is yielded itself.
+    """
     ignored = [repository.root / name for name in repository.ignored()]
     places = [
         (path, _data_under(path, aside))
         for path in ignored
-        if not any(map(path.is_relative_to, aside))
+        if not any(path.is_relative_to(folder) for folder in aside)
     ]
     places += [(path, _files_under(path)) for path in untracked]
     for path, found in places:
@@ -63,52 +67,51 @@ def data_files(
 
 
 def written_after(commit: str, repository: Repository, files: Sequence[Path]) -> set[Path]:
-    """Those of `files` that a run wrote with code that `commit` doesn't have."""
+    """Returns the files that a run wrote with code that `commit` doesn't have.
+
+    `files` are searched for what a run that is under way, or was killed, has not yet noted.
+    """
     notes = _with_writes(_read_notes(repository), repository, files, None)
-    is_older = {
-        writer: repository.is_ancestor(writer, commit)
-        for writer in {write.commit for write in notes.files.values()}
-        if writer
-    }
-    return {
-        file
-        for name, write in notes.files.items()
-        if _modified(file := repository.root / name) == write.modified
-        if not (write.commit and is_older[write.commit])
-    }
+    writers = {write.commit for write in notes.files.values() if write.commit}
+    older_writers = {writer for writer in writers if repository.is_ancestor(writer, commit)}
+    written = set()
+    for name, write in notes.files.items():
+        file = repository.root / name
+        if _modified(file) == write.modified and write.commit not in older_writers:
+            written.add(file)
+    return written
 
 
 @contextmanager
 def noting_writes(folder: Path, untracked: Sequence[Path], ours: Sequence[Path]) -> Iterator[None]:
-    """`ours` are the folders that torchgate writes to."""
+    """Notes which data files change during the block, outside torchgate's folders, `ours`."""
 
-    def save(notes: _Notes, commit: str | None, running_since: int | None) -> None:
-        if notes.running_since:
-            files = list(data_files(repository, untracked, ours))
-            notes = _with_writes(notes, repository, files, commit)
-        notes = replace(notes, running_since=running_since)
-        if notes == _Notes():
-            repository.own_file(_NOTES).unlink(missing_ok=True)
-        else:
-            write_text(repository.own_file(_NOTES), codec.dumps(notes))
+    def add_writes(notes: _Notes, commit: str | None) -> _Notes:
+        files = list(data_files(repository, untracked, ours))
+        return _with_writes(notes, repository, files, commit)
 
     start = None
     with suppress(GateError, OSError):  # no repository, or one that can only be read
         repository = Repository.around(folder)
         head = repository.head()
         commit = head if head and not repository.changed_since(head) else None
-        save(_read_notes(repository), None, now := time.time_ns())
+        notes = _read_notes(repository)
+        now = time.time_ns()
+        if notes.running_since:  # the last run was killed, and its commit is unknown
+            notes = add_writes(notes, commit=None)
+        _save_notes(repository, replace(notes, running_since=now))
         start = now
     try:
         yield
     finally:
         if start:
             with suppress(GateError, OSError):
-                save(replace(_read_notes(repository), running_since=start), commit, None)
+                notes = add_writes(replace(_read_notes(repository), running_since=start), commit)
+                _save_notes(repository, replace(notes, running_since=None))
 
 
 def _files_under(path: Path) -> Iterator[Path]:
-    """Through links too, unless one leads back to where it is."""
+    """Yields every file under a path, through links too, unless one leads in a circle."""
     if path.is_file():
         yield path
     elif _can_enter(path):
@@ -117,20 +120,22 @@ def _files_under(path: Path) -> Iterator[Path]:
 
 
 def _data_under(path: Path, aside: Sequence[Path]) -> Iterator[Path]:
+    """Yields the files under a path that are neither code nor a tool's."""
     if path.is_file():
         if not is_selected(_CODE, path.name):
             yield path
-    elif _can_enter(path) and not (
-        is_selected(_TOOLING, path.name) or path in aside or _is_code(path)
-    ):
-        for child in path.iterdir():
-            yield from _data_under(child, aside)
+        return
+    if not _can_enter(path) or is_selected(_TOOLING, path.name) or path in aside or _is_code(path):
+        return
+    for child in path.iterdir():
+        yield from _data_under(child, aside)
 
 
 def _can_enter(path: Path) -> bool:
     if not path.is_dir() or not os.access(path, os.R_OK | os.X_OK):
         return False
-    return not path.is_symlink() or path.resolve() not in map(Path.resolve, path.parents)
+    is_circular = path.is_symlink() and path.resolve() in map(Path.resolve, path.parents)
+    return not is_circular
 
 
 def _is_code(folder: Path) -> bool:
@@ -143,17 +148,30 @@ def _read_notes(repository: Repository) -> _Notes:
     return _Notes()
 
 
+def _save_notes(repository: Repository, notes: _Notes) -> None:
+    path = repository.own_file(_NOTES)
+    if notes == _Notes():
+        path.unlink(missing_ok=True)
+    else:
+        write_text(path, codec.dumps(notes))
+
+
 def _with_writes(
     notes: _Notes, repository: Repository, files: Sequence[Path], commit: str | None
 ) -> _Notes:
     """Adds the files that changed since the run began, and drops those that changed otherwise."""
     root = repository.root
-    kept = {n: write for n, write in notes.files.items() if _modified(root / n) == write.modified}
-    for file in files if notes.running_since else ():
-        modified = _modified(file)
-        if file.is_relative_to(root) and (notes.running_since or 0) <= modified <= time.time_ns():
-            kept[str(file.relative_to(root))] = _Write(modified, commit)
-    return replace(notes, files=kept)
+    writes = {
+        name: write
+        for name, write in notes.files.items()
+        if _modified(root / name) == write.modified
+    }
+    if notes.running_since:
+        for file in files:
+            modified = _modified(file)
+            if file.is_relative_to(root) and notes.running_since <= modified <= time.time_ns():
+                writes[str(file.relative_to(root))] = _Write(modified, commit)
+    return replace(notes, files=writes)
 
 
 def _modified(file: Path) -> int:

@@ -1,4 +1,7 @@
-"""Lays a commit's files out beside the user's tree, with what they need from outside git."""
+"""Writes the base commit's files to a scratch folder, with the data they need from outside git.
+
+`head` is the root of the user's working tree, and `tree` is the root of the base's.
+"""
 
 import os
 from collections.abc import Sequence
@@ -20,7 +23,10 @@ def lay_out(
     ours: Sequence[Path],
     copier: Copier,
 ) -> Sources:
-    """`ours` are the folders that a run writes to."""
+    """Writes a commit to `tree`, and returns how the working tree differs from it.
+
+    `untracked` are the data paths that the spec declares, and `ours` the folders that a run writes.
+    """
     head = repository.root
     repository.export(commit, tree)
     (tree / ".git").mkdir()  # marks the project's root, as the real one does
@@ -35,37 +41,44 @@ def lay_out(
     files = list(data_files(repository, untracked, aside))
     withheld = written_after(commit, repository, files) - set(untracked)
     _share([file for file in files if file not in withheld], head, tree, copier)
-    changed = [
-        name
-        for name in changed
-        if not {"site-packages", "__pycache__"} & set(name.split("/"))
-        and not any(map((head / name).is_relative_to, aside))
-    ]
+    changed = [name for name in changed if _is_part_of_change(name, head, aside)]
     return Sources(str(tree), str(head), tuple(changed), _packages(head, changed))
 
 
 def counterpart(path: Path, head: Path, tree: Path) -> Path:
+    """Returns the base's path for one in the working tree. A path outside that stays the same."""
     path = path.parent.resolve() / path.name
     return tree / path.relative_to(head) if path.is_relative_to(head) else path
 
 
+def _is_part_of_change(name: str, head: Path, aside: Sequence[Path]) -> bool:
+    if {"site-packages", "__pycache__"} & set(name.split("/")):
+        return False
+    return not any((head / name).is_relative_to(path) for path in aside)
+
+
 def _repoint_links(head: Path, tree: Path) -> None:
-    """A relative link that leaves the repository means a place beside the user's tree."""
+    """Points each link that leaves the repository at what it means from the working tree."""
     for parent, folders, files in os.walk(tree):
-        for link in filter(Path.is_symlink, (Path(parent, name) for name in folders + files)):
-            place = head / link.parent.relative_to(tree)
-            if not (target := Path(os.path.normpath(place / link.readlink()))).is_relative_to(head):
+        for name in folders + files:
+            link = Path(parent, name)
+            if not link.is_symlink():
+                continue
+            folder_in_head = head / link.parent.relative_to(tree)
+            target = Path(os.path.normpath(folder_in_head / link.readlink()))
+            if not target.is_relative_to(head):
                 link.unlink()
                 link.symlink_to(target)
 
 
 def _share(files: Sequence[Path], head: Path, tree: Path, copier: Copier) -> None:
-    """What git tracks stays the base's own, also inside a shared folder."""
+    """Gives the base copies of data files, and links to folders, where it has none of its own."""
     targets = {}
     for file in files:
         if not file.is_relative_to(head) or not os.access(file, os.R_OK):
             continue
-        if not _is_free(target := tree / file.relative_to(head)):
+        target = tree / file.relative_to(head)
+        if not _is_free(target):
             continue
         with suppress(NotADirectoryError, FileExistsError):  # the base has a file in the way
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -81,9 +94,10 @@ def _is_free(path: Path) -> bool:
 
 
 def _packages(head: Path, changed: Sequence[str]) -> dict[str, str]:
-    """The top-level module of each changed file, by name, with the file that importing it runs."""
-    files = (top_level_file(head, PurePosixPath(name)) for name in changed)
-    return {module_name(file): str(file) for file in sorted(filter(None, files), key=_is_package)}
+    """Maps each changed file's top-level module to the file that importing it runs."""
+    files = [file for name in changed if (file := top_level_file(head, PurePosixPath(name)))]
+    files.sort(key=_is_package)  # last, so that a package wins over a module of its name
+    return {module_name(file): str(file) for file in files}
 
 
 def _is_package(file: PurePosixPath) -> bool:
