@@ -1,1 +1,9 @@
-"""What the commands do, each as a list of steps. Start with `run.py`."""
+"""What each command does, apart from parsing its arguments. Start with `run.py`.
+
+run.py         the phases of a run
+measuring.py   its measuring phase, which session.py takes through the cases
+assembling.py  the record of the whole run
+action/        a run as a step of a GitHub workflow
+
+accept.py, doctor.py, init.py, matrix.py and merge.py each hold the command of that name.
+"""

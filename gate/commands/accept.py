@@ -1,4 +1,4 @@
-"""Writes a finished run into the baseline."""
+"""`torchgate accept`: writes a finished run into the baseline, the table of accepted figures."""
 
 import secrets
 from contextlib import suppress
@@ -19,11 +19,13 @@ from ..store.results import read_results
 from ..system.files import access, locked, write_bytes, write_text
 from ..units import some
 
+_MARK_BYTES = 4  # a choice: a mark only has to differ from a row's earlier ones
+
 
 def accept_run(
     own: Project, out: Path, only: tuple[str, ...], console: Console
 ) -> list[CaseResult]:
-    """Returns the cases that could not be accepted."""
+    """Accepts the run in the folder `out`, and returns the cases that had to be refused."""
     if own.spec.baseline is None:
         raise NotAcceptableError(
             f"{own.path}: it names no baseline. Add `baseline: baseline.csv`, and try again."
@@ -44,16 +46,14 @@ def _accept(
 
     # Judged anew, since the baseline may have changed since the run.
     measurements = {r.id: r.measurement for r in run.cases if r.status is not Status.REMOVED}
-    evidence = [
-        criteria.evidence(case, measurements[case.id])
-        for case in spec.select(only)
-        if case.id in measurements
-    ]
-    decided = [(decide(item), judge_case(item)) for item in evidence] + [
-        (Decision.REMOVE, orphan)
-        for orphan in own.orphans()
-        if is_selected(only, orphan.name, orphan.id)
-    ]
+    decided = []
+    for case in spec.select(only):
+        if case.id in measurements:
+            evidence = criteria.evidence(case, measurements[case.id])
+            decided.append((decide(evidence), judge_case(evidence)))
+    for orphan in own.orphans():  # rows whose case has left the spec
+        if is_selected(only, orphan.name, orphan.id):
+            decided.append((Decision.REMOVE, orphan))
     if not decided:
         raise NoEvidenceError(
             f"{out}: the run has no case to accept. Check --only, here and in that run."
@@ -62,11 +62,15 @@ def _accept(
     def having(*decisions: Decision) -> list[CaseResult]:
         return [result for decision, result in decided if decision in decisions]
 
-    written, removed = having(Decision.ADD, Decision.UPDATE), having(Decision.REMOVE)
+    written = having(Decision.ADD, Decision.UPDATE)
+    removed = having(Decision.REMOVE)
     _store_outputs(spec, out, written, removed)
     if written or removed:
-        baseline, gone = own.baseline or Baseline.empty(), {result.id for result in removed}
-        mark = f"m{secrets.token_hex(4)}"  # the letter keeps a spreadsheet from reading a number
+        baseline = own.baseline or Baseline.empty()
+        gone = {result.id for result in removed}
+        # A new mark on a row tells a later comparison with the base that its change is accepted.
+        # The letter keeps a spreadsheet from reading it as a number.
+        mark = f"m{secrets.token_hex(_MARK_BYTES)}"
         write_text(spec.baseline, baseline.render(written, gone, mark))
     console.show_acceptance(spec.baseline, decided)
     if ignored := _ignored_by_git(spec):
@@ -87,30 +91,34 @@ def _ignored_by_git(spec: Spec) -> list[str]:
 def _store_outputs(
     spec: Spec, out: Path, written: list[CaseResult], removed: list[CaseResult]
 ) -> None:
-    files: dict[str, bytes | None] = dict.fromkeys(result.id for result in removed)
+    """Deletes the removed cases' stored outputs, and saves those that are new or changed."""
+    new_outputs = {}
     for result in written:  # all are read before any is written
         stored = result.measurement.stored_outputs
         if stored and (stored.change or stored.has_other_weights or not stored.found):
-            with access(source := out / new_outputs_name(result.id), "read"):
-                files[result.id] = source.read_bytes()
-    for case_id, data in files.items():
+            source = out / new_outputs_name(result.id)
+            with access(source, "read"):
+                new_outputs[result.id] = source.read_bytes()
+    for result in removed:
+        path = spec.stored_outputs(result.id)
+        assert path
+        with access(path, "remove"):
+            path.unlink(missing_ok=True)
+    for case_id, data in new_outputs.items():
         path = spec.stored_outputs(case_id)
         assert path
-        if data is None:
-            with access(path, "remove"):
-                path.unlink(missing_ok=True)
-        else:
-            write_bytes(path, data)
+        write_bytes(path, data)
 
 
 def _is_from(run: Run, spec: Spec) -> bool:
-    if run.spec_digest.startswith(FIRST_DIGEST):  # then only its cases can tell
+    if run.spec_digest.startswith(FIRST_DIGEST):  # an older format: only its cases can tell
         ids = {result.id for result in run.cases if result.status is not Status.REMOVED}
         return ids <= {case.id for case in spec.cases}
     return run.spec_digest == spec.digest
 
 
 def _check_origin(run: Run, own: Project, out: Path) -> None:
+    """Refuses a run that is incomplete, or that was made from another spec."""
     if not run.complete:
         problem = "was cut short"
     elif not _is_from(run, own.spec):

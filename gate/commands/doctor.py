@@ -1,4 +1,4 @@
-"""What each configured Python can run here."""
+"""`torchgate doctor`: shows which backends each configured Python can run on this machine."""
 
 from pathlib import Path
 
@@ -11,17 +11,21 @@ _EVERYTHING = Path(__file__).with_name("every_backend.yaml")
 
 
 def examine(spec_path: Path | None, python: str | None, console: Console) -> bool:
-    """Whether all that the spec requires is there. Without one, it asks about every backend."""
+    """Returns whether all that the spec requires is there. With no spec, it tries every backend."""
     spec = load_spec(spec_path or _EVERYTHING)
     targets: dict[tuple[str, str], ModelCase] = {}
     for case in sorted(spec.cases, key=lambda case: case.device.label):
         if not case.skip and isinstance(case, ModelCase):
             targets.setdefault((case.device.label, case.backend.name), case)
-    is_complete, device = True, None
+    is_complete = True
+    device = None
     for launch in probe(targets.values(), spec.folder, python):
-        case, found = launch.job.case, launch.run().measurement
+        case = launch.job.case
+        found = launch.run().measurement
         if case.device != device:
-            console.show_device(device := case.device, launch.python, found.environment)
+            device = case.device
+            console.show_device(device, launch.python, found.environment)
         console.show_backend(case, found.failure)
-        is_complete &= case.is_optional or not found.failure
+        if found.failure and not case.is_optional:
+            is_complete = False
     return is_complete

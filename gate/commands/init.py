@@ -1,4 +1,7 @@
-"""From a model to a spec, a factory and a workflow that run as they are."""
+"""`torchgate init`: writes a spec, a factory and a workflow for a model, ready to run.
+
+A factory is the function that builds a model and its inputs.
+"""
 
 import os
 import re
@@ -26,10 +29,12 @@ _WORKFLOW = Path(".github/workflows/torchgate.yml")
 
 @dataclass(frozen=True)
 class Wish:
-    model: str
+    """What the user asked `init` for."""
+
+    model: str  # `file:name`, `module:name`, or an id on the Hugging Face Hub
     params: dict[str, Any]
-    inputs: list[tuple[list[int], int | None]]
-    action: str
+    inputs: list[tuple[list[int], int | None]]  # each shape, with a bound if it holds integers
+    action: str  # what the workflow `uses`
     python: str | None
 
     @property
@@ -40,24 +45,30 @@ class Wish:
 
 
 def initialise(wish: Wish, console: Console) -> None:
-    name, spec = _name(wish.model), Path(DEFAULT_SPEC)
+    """Adds the model to the current folder's files. None is written until all are prepared."""
+    name = _name(wish.model)
+    spec = Path(DEFAULT_SPEC)
     if os.path.lexists(spec) and name in {case.name for case in load_spec(spec).cases}:
         raise FileAccessError(f"{spec}: it has a model `{name}` already. Add this one by hand.")
     console.tell(f"Loading {wish.model} ...")
-    description, files = _describe(wish), {}
+    description = _describe(wish)
+
+    files = {}
     factory, params = wish.model, wish.params
-    if description.class_name:
+    if description.class_name:  # a class, which needs a factory written for it
         files[_FACTORY] = _with_factory(name, wish, description)
         factory, params = f"{_FACTORY}:make_{name}", {}
-    files[spec] = _with_model(
-        spec, starter.render_model(name, factory, params, generates=description.generates)
-    )
+    entry = starter.render_model(name, factory, params, generates=description.generates)
+    files[spec] = _with_model(spec, entry)
     root = _repository_root()
-    if os.path.lexists(workflow := Path(os.path.relpath(root / _WORKFLOW))):
+    workflow = Path(os.path.relpath(root / _WORKFLOW))
+    if os.path.lexists(workflow):
         console.tell(f"Left {workflow} as it is.")
     else:
-        path_in_git, install = os.path.relpath(spec, root), _requirements(root, wish.hub)
+        path_in_git = os.path.relpath(spec, root)
+        install = _requirements(root, wish.hub)
         files[workflow] = starter.render_workflow(wish.action, path_in_git, install)
+
     for path, text in files.items():
         verb = "Added to" if path.exists() else "Wrote"
         write_bytes(path, text.encode(errors="surrogateescape"))
@@ -71,6 +82,7 @@ def initialise(wish: Wish, console: Console) -> None:
 
 
 def _with_factory(name: str, wish: Wish, description: Description) -> str:
+    """Returns the text of the factories' file, with a factory for this model added."""
     if wish.hub:
         new = starter.render_hub_factory(name, wish.hub, description)
     else:
@@ -78,29 +90,35 @@ def _with_factory(name: str, wish: Wish, description: Description) -> str:
         new = starter.render_class_factory(name, description, wish.params, source)
     if not os.path.lexists(_FACTORY):
         return new
-    if f"def make_{name}(" in (old := _text_of(_FACTORY)):
+    old = _text_of(_FACTORY)
+    if f"def make_{name}(" in old:
         raise FileAccessError(f"{_FACTORY}: it has `make_{name}` already. Add the model by hand.")
     imports, _, function = new.partition("\n\n\n")
     missing = [line for line in imports.splitlines() if line not in ("", *old.splitlines())]
-    top, *rest = re.split(r"\s*\n(?=def |class |@)", old.rstrip(), maxsplit=1)
-    return "\n\n\n".join(("\n".join([top, *missing]), *rest, function))
+    # The missing imports go before the first definition, and the function after the last.
+    header, *definitions = re.split(r"\s*\n(?=def |class |@)", old.rstrip(), maxsplit=1)
+    header = "\n".join([header, *missing])
+    return "\n\n\n".join([header, *definitions, function])
 
 
 def _with_model(spec: Path, entry: str) -> str:
+    """Returns the text of the spec, with a model's entry added."""
     if not os.path.lexists(spec):
         return starter.render_spec(entry)
-    if not (text := with_model(_text_of(spec), entry)):
+    text = with_model(_text_of(spec), entry)
+    if not text:
         cause = "`init` finds no safe place in it. Add this under `models` by hand"
         raise FileAccessError(f"{spec}: {cause}:\n{entry}")
     return text
 
 
 def _text_of(path: Path) -> str:
-    """So that it is written back byte for byte."""
+    """Reads a file so that it can be written back byte for byte."""
     return read_bytes(path, limits.SPEC_BYTES).decode(errors="surrogateescape")
 
 
 def _describe(wish: Wish) -> Description:
+    """Loads the model in a worker process, which reports how to build and call it."""
     if wish.model.endswith(".py"):
         raise SelectionError(f"Name a class or factory in that file, as `{wish.model}:Name`.")
     if wish.hub and (wish.params or wish.inputs):
@@ -113,8 +131,10 @@ def _describe(wish: Wish) -> Description:
 
 
 def _name(model: str) -> str:
+    """Returns a model's name in the spec, such as `my_net` for `models.py:MyNet`."""
     last = re.split(r"[:/]", model.rstrip("/"))[-1]
-    last = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", last) if ":" in model else last
+    if ":" in model:  # a Python name, whose words may be in CamelCase
+        last = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", last)
     return re.sub(r"\W+", "_", last).strip("_").lower() or "model"
 
 
@@ -125,6 +145,7 @@ def _repository_root() -> Path:
 
 
 def _requirements(root: Path, hub: Hub | None) -> str:
+    """Returns the arguments of `pip install` that the workflow needs."""
     words = [hub.library] if hub else []
     if (root / "requirements.txt").exists():
         words.append("-r requirements.txt")

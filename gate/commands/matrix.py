@@ -1,4 +1,4 @@
-"""How many shards a time budget takes."""
+"""`torchgate matrix`: works out how many shards, or parallel CI jobs, a time budget takes."""
 
 import math
 
@@ -7,16 +7,18 @@ from ..judge.shards import longest
 from ..records import Shard
 from ..store.project import Project
 
-_MOST_JOBS = 256  # in one of GitHub's matrices
+_MOST_JOBS = 256  # GitHub's limit for one matrix
 
 
 def plan_shards(own: Project, only: tuple[str, ...], budget: float) -> tuple[list[Shard], float]:
-    """The fewest that fit, or that more would not improve on, and the seconds of the longest."""
-    if not (cases := own.spec.select(only)):
+    """Returns the fewest shards that fit `budget` seconds, and the seconds of the longest."""
+    cases = own.spec.select(only)
+    if not cases:
         raise NoEvidenceError(own.spec.why_nothing_selected(only))
     durations = own.durations(cases)
-    reachable = max(budget, *durations.values())
-    shards = min(_MOST_JOBS, math.ceil(sum(durations.values()) / reachable) or 1)
+    reachable = max(budget, *durations.values())  # no shard is shorter than its longest case
+    fewest = max(1, math.ceil(sum(durations.values()) / reachable))
+    shards = min(_MOST_JOBS, fewest)
     while longest(durations, shards) > reachable and shards < _MOST_JOBS:
         shards += 1
     return [Shard(index, shards) for index in range(1, shards + 1)], longest(durations, shards)

@@ -1,9 +1,10 @@
-"""Joins the shards of a run into one."""
+"""`torchgate merge`: joins the shards of a run, each from its own CI job, into one run."""
 
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from ..errors import FileAccessError, NoEvidenceError, NotAcceptableError
 from ..judge.shards import reconcile
@@ -15,45 +16,62 @@ from ..store.reports import claim, publish
 from ..store.results import JSON, read_results
 from ..system.files import access, locked, make_ignored_folder
 
+T = TypeVar("T")
+
 
 def merge_runs(
     folders: Sequence[str],
     out: str,
     console: Console,
     ci: CiRun | None = None,
+    *,
     report_only: bool = False,
 ) -> Run:
-    # A lone artifact is downloaded without a folder of its own, so a glob finds its files.
-    if lone := [Path(name).parent for name in folders if Path(name).name == JSON]:
-        others = [name for name in folders if Path(name).parent not in lone]
-        folders = [*map(str, lone), *others]
-    if Path(out).resolve() in (Path(folder).resolve() for folder in folders):
+    """Merges the shards in `folders`, and writes the reports to `out`."""
+    folders = _shard_folders(folders)
+    out_folder = Path(out)
+    if any(Path(folder).resolve() == out_folder.resolve() for folder in folders):
         raise NotAcceptableError(f"{out}: it is one of the shards. Give another --out.")
-    make_ignored_folder(Path(out))
-    with locked(Path(out)):
-        claim(Path(out))
+    make_ignored_folder(out_folder)
+    with locked(out_folder):
+        claim(out_folder)
         found, unreadable = _read(folders)
         members, misfits = reconcile(found)
-        runs = list(members.values())
-        first, gaps = runs[0], (*unreadable, *misfits)
-        invocation = replace(first.invocation, out=out, shard=None, ci=ci, report_only=report_only)
-        run = replace(
-            first,
-            invocation=invocation,
-            complete=not gaps and all(run.complete for run in runs),
-            gaps=tuple(dict.fromkeys([*gaps, *(gap for run in runs for gap in run.gaps)])),
-            cases=tuple(r for run in runs for r in run.cases),
-            notes=_once(note for run in runs for note in run.notes),
-            loosened=tuple(dict.fromkeys(item for run in runs for item in run.loosened)),
-            was_interrupted=False,
-        )
-        _collect_files(members, Path(out))
-        publish(run := conclude(run), Path(out))
+        run = _join(list(members.values()), [*unreadable, *misfits])
+        invocation = replace(run.invocation, out=out, shard=None, ci=ci, report_only=report_only)
+        _collect_files(members, out_folder)
+        run = conclude(replace(run, invocation=invocation))
+        publish(run, out_folder)
     console.show_run(run)
     return run
 
 
+def _shard_folders(names: Sequence[str]) -> Sequence[str]:
+    """Replaces the files of a shard by their folder.
+
+    A lone artifact is downloaded without a folder of its own, so a glob finds its files.
+    """
+    lone = [Path(name).parent for name in names if Path(name).name == JSON]
+    others = [name for name in names if Path(name).parent not in lone]
+    return [str(folder) for folder in lone] + others
+
+
+def _join(shards: Sequence[Run], gaps: Sequence[Gap]) -> Run:
+    """Joins shards into one run. `gaps` says which shards are missing or don't belong."""
+    shards_gaps = [gap for shard in shards for gap in shard.gaps]
+    return replace(
+        shards[0],
+        complete=not gaps and all(shard.complete for shard in shards),
+        gaps=_unique([*gaps, *shards_gaps]),
+        cases=tuple(result for shard in shards for result in shard.cases),
+        notes=_unique(note for shard in shards for note in shard.notes),
+        loosened=_unique(item for shard in shards for item in shard.loosened),
+        was_interrupted=False,
+    )
+
+
 def _read(folders: Sequence[str]) -> tuple[list[tuple[str, Run]], list[Gap]]:
+    """Returns each readable shard with its folder, and a gap for each of the others."""
     found, gaps = [], []
     for folder in folders:
         try:
@@ -69,11 +87,14 @@ def _read(folders: Sequence[str]) -> tuple[list[tuple[str, Run]], list[Gap]]:
 
 
 def _collect_files(folders: Iterable[str], out: Path) -> None:
+    """Copies the files of each shard's cases, such as their logs."""
     with access(out, "write"):
-        for source in (Path(folder, name) for folder in folders for name in PER_CASE):
-            if source.is_dir():
-                shutil.copytree(source, out / source.name, dirs_exist_ok=True)
+        for folder in folders:
+            for name in PER_CASE:
+                source = Path(folder, name)
+                if source.is_dir():
+                    shutil.copytree(source, out / source.name, dirs_exist_ok=True)
 
 
-def _once(items: Iterable[str]) -> tuple[str, ...]:
+def _unique(items: Iterable[T]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(items))

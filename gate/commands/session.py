@@ -1,4 +1,7 @@
-"""Takes a run's cases through the journal, the runner and the judge."""
+"""Takes each case of a run through the runner, which measures it, and then the judge.
+
+Each measurement also goes into the journal, from which `--resume` recalls it.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,24 +21,46 @@ _NOT_RUN = Measurement(failure=Failure(Status.NOT_RUN, "the run ended first"))
 
 class Session:
     def __init__(
-        self, criteria: Criteria, bases: Bases | None, options: Options, skips_unchanged: bool
+        self,
+        criteria: Criteria,
+        bases: Bases | None,
+        options: Options,
+        code: SourceTree,
+        changes: dict[str, Changes],
     ) -> None:
-        self._criteria, self._bases, self._options = criteria, bases, options
+        self._criteria = criteria
         self._spec = criteria.own.spec
-        self._code = SourceTree.around(self._spec.folder)
-        every = [bases.usual, *bases.by_case.values()] if bases and skips_unchanged else []
-        distinct = {base.commit: base for base in every}
-        self._changes = {c: Changes(b, bool(options.base_python)) for c, b in distinct.items()}
+        self._bases = bases
+        self._options = options
+        self._code = code
+        self._changes = changes  # by base commit, and empty unless unchanged cases are skipped
+
+    @classmethod
+    def open(
+        cls, criteria: Criteria, bases: Bases | None, options: Options, *, skips_unchanged: bool
+    ) -> "Session":
+        """Reads the working tree's files, and if needed, what has changed since each base."""
+        code = SourceTree.around(criteria.own.spec.folder)
+        changes = {}
+        if bases and skips_unchanged:
+            has_other_python = bool(options.base_python)
+            for base in (bases.usual, *bases.by_case.values()):
+                if base.commit not in changes:
+                    changes[base.commit] = Changes.since(base, has_other_python=has_other_python)
+        return cls(criteria, bases, options, code, changes)
 
     def notes(self) -> Iterator[str]:
         for doubt in {changes.doubt for changes in self._changes.values() if changes.doubt}:
             yield f"Every case runs, since {doubt}."
 
-    def judge(
+    def measure_and_judge(
         self, cases: Sequence[Case], journal: Journal, console: Console, deadline: float | None
     ) -> list[CaseResult]:
-        """A result for every case, also those that an early end left unfinished."""
-        results = {c.id: self._judge(c, found) for c in cases if (found := journal.recall(c))}
+        """Returns a result for every case, also those that an early end left unfinished."""
+        results = {}
+        for case in cases:
+            if recalled := journal.recall(case):
+                results[case.id] = self._judge(case, recalled)
 
         def begin(case: Case) -> Plan:
             progress.begin(case)
@@ -58,6 +83,7 @@ class Session:
         return [results.get(case.id) or self._judge(case, _NOT_RUN) for case in cases]
 
     def loosened(self, cases: Sequence[Case], results: Sequence[CaseResult]) -> Iterator[Loosening]:
+        """Yields the ways in which the gate got easier to pass that only measurements show."""
         for case, result in zip(cases, results, strict=True):
             if self._bases and (before := self._bases.of(case).project):
                 evidence = self._criteria.evidence(case, result.measurement)
@@ -76,7 +102,9 @@ class Session:
 
     def _plan(self, case: Case) -> Plan:
         is_duelled = Check.PERFORMANCE in case.checks or case.compares_results
-        base, duel = self._bases.of(case).side(case) if self._bases and is_duelled else (None, None)
+        base, duel = None, None
+        if self._bases and is_duelled:
+            base, duel = self._bases.of(case).side(case)
         return Plan(
             self._criteria.evidence(case, Measurement()),
             Side(case, self._spec.folder, self._code),

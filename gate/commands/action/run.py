@@ -1,4 +1,4 @@
-"""A run as a workflow's step: the event's base, the gate, and then all that people see."""
+"""Runs the gate as a workflow's step: picks the event's base commit, runs, and shows the result."""
 
 import glob
 import json
@@ -30,6 +30,8 @@ _NATIVE = "TORCHGATE_NATIVE"  # set by the composite action
 
 
 def run_action(inputs: Inputs, event: Event, token: str, console: Console) -> Run:
+    """Does what the inputs ask, and reports the result or the error in the step and a comment."""
+
     def comment(text: str, verdict: Verdict) -> None:
         if not inputs.shard:
             comment_on_own_run(text, verdict, inputs, event, token)
@@ -48,21 +50,25 @@ def run_action(inputs: Inputs, event: Event, token: str, console: Console) -> Ru
 
 
 def output_shards(inputs: Inputs, budget: float) -> None:
+    """Sets the step's output `shards`, for a matrix of jobs that each fit `budget` seconds."""
     shards, _ = plan_shards(Project.load(inputs.spec, inputs.baseline), inputs.only, budget)
     commands.set_outputs({"shards": json.dumps(list(map(str, shards)))})
 
 
 def _perform(inputs: Inputs, event: Event, console: Console) -> Run:
+    """Merges shards, checks CSV files or runs the gate, whichever the inputs ask for."""
     if event.name == "pull_request_target":
         raise ActionError(
             "`pull_request_target` would run a fork's models with this repository's secrets. "
             "Use `pull_request`, and the `workflow_run` recipe for comments."
         )
     if inputs.merge:
-        matches = (sorted(glob.glob(pattern)) or [pattern] for pattern in inputs.merge)  # noqa: PTH207
-        folders = [folder for found in matches for folder in found]
+        folders = []
+        for pattern in inputs.merge:
+            matches = sorted(glob.glob(pattern))  # noqa: PTH207
+            folders += matches or [pattern]  # which is then reported as a missing shard
         ci = event.ci_run(inputs.artifact)
-        return merge_runs(folders, inputs.out, console, ci, inputs.report_only)
+        return merge_runs(folders, inputs.out, console, ci, report_only=inputs.report_only)
     if inputs.csv:
         claim(Path(inputs.out), [*inputs.csv, inputs.baseline])
         run = check_tables(_table_check(inputs)).as_run(_invocation(inputs, event, None))
@@ -75,6 +81,7 @@ def _perform(inputs: Inputs, event: Event, console: Console) -> Run:
 
 
 def _table_check(inputs: Inputs) -> TableCheck:
+    """Translates the inputs into a check of CSV files that another program wrote."""
     is_of_latency = inputs.check == "latency"
     subject = Subject.PERF if is_of_latency else Subject(inputs.check)
     has_threshold = subject is Subject.PERF and inputs.threshold
@@ -92,14 +99,18 @@ def _table_check(inputs: Inputs) -> TableCheck:
 
 
 def _choose_base(inputs: Inputs, event: Event, spec: Spec) -> tuple[str | None, list[Gap]]:
-    """The base, or why the event's is missing."""
+    """Returns the ref to compare with, if any, and a gap if the event's base can't be had."""
+    if inputs.base == "none":
+        return None, []
     if inputs.base != "auto":
-        return None if inputs.base == "none" else inputs.base, []
+        return inputs.base, []
     if not event.is_release and not event.has_base:
         return None, []
     try:
         repository = Repository.around(spec.folder)
-        return PREVIOUS_TAG if event.is_release else event.base(repository), []
+        if event.is_release:
+            return PREVIOUS_TAG, []
+        return event.base(repository), []
     except GitError as error:
         if inputs.fail_on or inputs.base_baseline:  # these rest on a base
             raise

@@ -33,6 +33,7 @@ def report_error(error: GateError) -> None:
 
 
 def _report(summary: Callable[[int], str], outputs: dict[str, str]) -> None:
+    """Writes the summary and the outputs. `summary` renders it to fit a number of bytes."""
     with _warning_on_failure():
         results.append_step_summary(summary)
     with _warning_on_failure():
@@ -60,16 +61,20 @@ def _outputs(run: Run) -> dict[str, str]:
 
 
 def _annotations(run: Run) -> Iterator[Annotation]:
-    """One on each model's line, the worst first."""
-    spec, places = None, {}
+    """Yields one annotation on each failing model's line, worst first, and then the run's own."""
+    spec = None
+    line_numbers = {}
     with suppress(GateError):  # a job that merges or checks CSVs need have none
         if not run.invocation.check:
-            places, spec = load_spec(Path(run.invocation.spec)).lines, Path(run.invocation.spec)
+            line_numbers = load_spec(Path(run.invocation.spec)).lines
+            spec = Path(run.invocation.spec)
     lines_by_model: dict[str, list[str]] = {}
     for result in wording.with_verdict(run, Verdict.FAIL, Verdict.ERROR):
         lines = lines_by_model.setdefault(result.name, [])
         lines += [f"{result.id}: {finding.message}" for finding in result.blocking]
     for name, lines in lines_by_model.items():
-        message, title = printable("\n".join(lines)), printable(f"torchgate: {name}")
-        yield Annotation(message, title, spec, places.get(name))
-    yield from (Annotation(printable(line)) for line in wording.problems_of_run(run))
+        message = printable("\n".join(lines))
+        title = printable(f"torchgate: {name}")
+        yield Annotation(message, title, spec, line_numbers.get(name))
+    for problem in wording.problems_of_run(run):
+        yield Annotation(printable(problem))
