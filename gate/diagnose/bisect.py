@@ -1,4 +1,8 @@
-"""Finds the commit that broke or slowed a case. Each one is tried in a scratch folder."""
+"""`torchgate bisect`: finds the commit that broke or slowed a case.
+
+It first learns the symptom, which is how the bad commit is worse than the good one. A binary
+search then tries commits for that symptom, each in a scratch folder, and a last trial confirms it.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,14 +17,15 @@ from ..judge import Evidence, estimates, evidence_for
 from ..protocol import new_outputs_name
 from ..records import Case, Check, Duel, Failure, Kind, Measurement, ModelCase, Results, Status
 from ..repo.base import Side, check_out
-from ..repo.git import Repository
+from ..repo.git import SHORT_HASH, Repository
 from ..report.console import Console
 from ..store.project import Project
 from ..system.files import access, make_ignored_folder
 from ..units import count
 from .symptoms import Symptom, full_duel
 
-_VERDICTS = {True: "bad", False: "good", None: "skip"}
+_VERDICTS = {True: "bad", False: "good", None: "skip"}  # the words of `git bisect`
+_CAUSE_LENGTH = 100  # characters. A choice: each commit gets about one line
 
 
 def bisect_case(
@@ -36,7 +41,7 @@ def bisect_case(
     with open_runner(own.spec, options) as runner:
         trials = _Trials(case, own, options.out, runner)
         symptom = trials.symptom(good, bad)
-        console.tell(f"At {bad[:12]}: {symptom.description}\n")
+        console.tell(f"At {bad[:SHORT_HASH]}: {symptom.description}\n")
 
         def is_bad(commit: str) -> bool | None:
             evidence = trials.compare(commit, good, symptom)
@@ -50,8 +55,8 @@ def bisect_case(
     if not proof:
         raise NoEvidenceError(
             f"\nThe search ended at the following, but it could not be confirmed against "
-            f"{last_good[:12]}. The change may have come in small steps, or the runner is too "
-            f"noisy: raise `timing_budget`.{names}"
+            f"{last_good[:SHORT_HASH]}. The change may have come in small steps, or the runner "
+            f"is too noisy: raise `timing_budget`.{names}"
         )
     if len(suspects) > 1:
         raise NoEvidenceError(f"\nIt is one of these, of which only the last can run:{names}")
@@ -59,44 +64,65 @@ def bisect_case(
 
 
 def _search(commits: list[str], is_bad: Callable[[str], bool | None]) -> list[str]:
-    """From the last good commit to the first bad one. Those in between could not tell."""
-    low, high, skipped = 0, len(commits) - 1, set[int]()
+    """Returns the commits from the last good one to the first bad one.
+
+    `commits` starts good and ends bad. Any left in between are those for which `is_bad` gave None.
+    """
+    low, high = 0, len(commits) - 1
+    skipped: set[int] = set()
     while untried := [index for index in range(low + 1, high) if index not in skipped]:
-        middle = min(untried, key=lambda index: abs(2 * index - low - high))
-        if (verdict := is_bad(commits[middle])) is None:
+        middle = min(untried, key=lambda index: abs(index - (low + high) / 2))
+        verdict = is_bad(commits[middle])
+        if verdict is None:
             skipped.add(middle)
+        elif verdict:
+            high = middle
         else:
-            low, high = (low, middle) if verdict else (middle, high)
+            low = middle
     return commits[low : high + 1]
 
 
 class _Trials:
+    """Measures one case at any commit."""
+
     def __init__(self, case: Case, own: Project, out: Path, runner: Runner) -> None:
-        self._case, self._own, self._out, self._runner = case, own, out, runner
-        self._outputs = (
-            out / "good.npz" if isinstance(case, ModelCase) and case.stored_outputs else None
-        )
+        self._case = case
+        self._own = own
+        self._out = out
+        self._runner = runner
+        self._outputs: Path | None = None  # where the good commit's outputs are kept
+        if isinstance(case, ModelCase) and case.stored_outputs:
+            self._outputs = out / "good.npz"
 
     def symptom(self, good: str, bad: str) -> Symptom:
+        """Checks that `good` runs, and returns the way in which `bad` is worse."""
         if failure := self._measure(good).measurement.failure:
             cause = f"{failure.status}: {failure.cause}"
-            raise NoEvidenceError(f"{good[:12]} is not good: {cause}. Name another `--good`.")
+            raise NoEvidenceError(
+                f"{good[:SHORT_HASH]} is not good: {cause}. Name another `--good`."
+            )
         if self._outputs:  # the good commit's own, whatever has been accepted since
             with access(self._outputs, "write"):
                 Path(self._out, new_outputs_name(self._case.id)).replace(self._outputs)
         evidence = self._measure(bad, good, full_duel)
-        if not (symptom := Symptom.of(evidence)):
-            cause = f"{bad[:12]} is not shown to be worse than {good[:12]}{_gist(evidence)}"
+        symptom = Symptom.of(evidence)
+        if not symptom:
+            cause = f"{bad[:SHORT_HASH]} is not shown to be worse than {good[:SHORT_HASH]}"
+            cause += _gist(evidence)
             raise NoEvidenceError(f"{cause}. Only commits count, not edits in the working tree.")
         return symptom
 
     def compare(self, commit: str, good: str, symptom: Symptom) -> Evidence:
+        """Measures a commit, beside the good one if the symptom only shows in a comparison."""
         if symptom.status is not Status.PASS or symptom.kind is Kind.STORED_OUTPUTS:
             return self._measure(commit)
         return self._measure(commit, good, symptom.sampling)
 
     def confirm(self, commit: str, parent: str, symptom: Symptom) -> str | None:
-        """In a fresh trial, as the search's own answers were picked for pointing here."""
+        """Describes the symptom as a fresh trial against the parent shows it, or returns None.
+
+        The search's own trials are biased, since they were picked for pointing at this commit.
+        """
         if symptom.status is Status.PASS:
             found = Symptom.of(self._measure(commit, parent, full_duel))
         elif self._measure(parent).measurement.failure:
@@ -108,7 +134,7 @@ class _Trials:
     def _measure(
         self, commit: str, against: str | None = None, rule: Rule = lambda _: None
     ) -> Evidence:
-        """With no baseline, so that only the other commit is the measure."""
+        """Measures a commit with no baseline, so that its only reference is `against`."""
         evidence = evidence_for(self._case, Measurement(), rows=None, today=date.min)
         with ExitStack() as checkouts:
             head, absence = self._side(commit, checkouts)
@@ -121,7 +147,9 @@ class _Trials:
                     evidence, measurement=Measurement(failure=Failure(Status.NOT_RUN, cause))
                 )
             is_timed = Check.PERFORMANCE in self._case.checks or self._case.compares_results
-            base, duel = self._side(against, checkouts) if against and is_timed else (None, None)
+            base, duel = None, None
+            if against and is_timed:
+                base, duel = self._side(against, checkouts)
             if isinstance(head.case, ModelCase):
                 head = replace(head, case=replace(head.case, stored_outputs=bool(self._outputs)))
             plan = Plan(
@@ -141,12 +169,15 @@ class _Trials:
 
 
 def _gist(evidence: Evidence) -> str:
+    """Sums up a trial, as text to append to its commit's line."""
     if failure := evidence.measurement.failure:
-        return f": {failure.status}: {failure.cause:.100}"
-    if (duel := evidence.measurement.duel) and duel.no_base:
+        return f": {failure.status}: {failure.cause[:_CAUSE_LENGTH]}"
+    duel = evidence.measurement.duel
+    if duel and duel.no_base:
         return f": {duel.no_base.cause}"
-    ratio = estimates.duel_ratio(evidence.measurement, evidence.timed_cases)
-    gist = f": {ratio.value:.3f}x [{ratio.low:.2f}, {ratio.high:.2f}]" if ratio else ""
+    parts = []
+    if ratio := estimates.duel_ratio(evidence.measurement, evidence.timed_cases):
+        parts.append(f"{ratio.value:.3f}x [{ratio.low:.2f}, {ratio.high:.2f}]")
     if duel and duel.results and duel.results.answer is not Results.IDENTICAL:
-        gist += f"{',' if gist else ':'} results: {duel.results.answer}"
-    return gist
+        parts.append(f"results: {duel.results.answer}")
+    return f": {', '.join(parts)}" if parts else ""

@@ -1,4 +1,8 @@
-"""From a red case to its cause."""
+"""`torchgate explain`: runs one case and looks for the cause of its failure or its slowness.
+
+For a backend's fault, it finds the compiler's stage and the smallest submodule, and writes a script
+that reproduces it. Otherwise it profiles. `head` runs the working tree, and `base` the base commit.
+"""
 
 import math
 import shutil
@@ -31,12 +35,13 @@ from .profiles import side_by_side
 from .reproducer import render_reproducer
 
 _SCRIPT = "repro.py"
+_EXIT_SIGNAL_BASE = 128  # as in a shell, a higher exit code means death by a signal
 
 
 def explain_case(
     pattern: str, own: Project, ref: str | None, options: Options, console: Console
 ) -> bool:
-    """Whether the case passes its checks. If so, its time is what gets explained."""
+    """Prints the explanation, and returns whether the case passes its checks."""
     case = own.spec.find_one(pattern)
     if not isinstance(case, ModelCase):
         raise SelectionError(f"`{case.id}` is a script, which can't be looked into. Try `bisect`.")
@@ -62,13 +67,15 @@ def explain_case(
                 f"\n{with_distance(change)}\nEager itself changed, so no backend is to blame."
             )
             return False
-        if not (failure := found.failure):
+        failure = found.failure
+        if not failure:
             if plan.duel and plan.duel.no_base:
                 raise NoEvidenceError(f"It passes its checks, and {plan.duel.no_base.cause}.")
-            is_compared = base and case.compares_results
-            is_red = base and is_compared and _explain_results(plan, found, head, base, console)
+            results_block = False
+            if base and case.compares_results:
+                results_block = _explain_results(plan, found, head, base, console)
             _explain_time(head, base, folder, console)
-            return not is_red
+            return not results_block
         console.tell(f"\n{failure.status}: {with_distance(failure)}")
         if failure.status is Status.UNAVAILABLE:
             raise NoEvidenceError("It can't be explained here.")
@@ -80,6 +87,7 @@ def explain_case(
 
 
 def _clear(folder: Path) -> None:
+    """Removes the files of an earlier explanation."""
     with access(folder, "write"):
         for pattern in (_SCRIPT, "*.pt", "*.trace.json"):
             for file in folder.glob(pattern):
@@ -89,14 +97,15 @@ def _clear(folder: Path) -> None:
 def _explain_results(
     plan: Plan, found: Measurement, head: Launch, base: Launch, console: Console
 ) -> bool:
-    """Whether that blocks."""
+    """Prints how the results differ from the base's, and returns whether that fails the gate."""
     assert plan.duel
     duel = Comparisons(head.servers.machine).add_to(plan.duel, found, head, base)
     if duel.no_results:
         raise NoEvidenceError(f"Its results can't be compared with the base's: {duel.no_results}")
     assert duel.results and isinstance(plan.evidence, ModelEvidence)
     console.tell(f"\nAgainst the base: {duel.results.answer}")
-    findings = list(results.findings(replace(plan.evidence, measurement=replace(found, duel=duel))))
+    evidence = replace(plan.evidence, measurement=replace(found, duel=duel))
+    findings = list(results.findings(evidence))
     for finding in findings:
         console.tell(lines(finding.message, textwrap.indent(finding.detail, "  ")))
     return any(finding.blocking for finding in findings)
@@ -114,9 +123,11 @@ def _explain_fault(head: Launch, failure: Failure, folder: Path, console: Consol
     else:
         console.tell("Submodule:  none goes wrong by itself, so the fault needs the whole graph")
     # The script knows less than the gate, so it is tried, and falls back on the whole model.
-    for focus in dict.fromkeys([part.path if part else None, None]):
-        if is_shown := _write_script(head, focus, failure, folder):
-            break
+    is_shown = False
+    if part:
+        is_shown = _write_script(head, part.path, failure, folder)
+    if not is_shown:
+        is_shown = _write_script(head, None, failure, folder)
     verdict = "shows the fault" if is_shown else "does NOT show the fault, so it needs your hand"
     console.tell(f"Script:     {folder / _SCRIPT} {verdict}")
 
@@ -129,7 +140,7 @@ def _submodules(head: Launch, focus: str | None) -> Description:
 def _smallest_faulty_part(
     head: Launch, failure: Failure, description: Description, console: Console
 ) -> Submodule | None:
-    """Goes down for as long as one of the parts that the last one calls fails alone."""
+    """Descends through the submodules, for as long as one shows the same fault when run alone."""
 
     def fails_alone(part: Submodule) -> bool:
         console.relay(f"            trying {part.path}")
@@ -138,17 +149,18 @@ def _smallest_faulty_part(
         return bool(found and is_backends_fault(found) and is_same_fault(found, failure))
 
     smallest = None
+    caller = ""  # the path of the whole model
     while True:
-        called = (
-            part for part in description.parts if part.caller == (smallest.path if smallest else "")
-        )
-        if not (faulty := next(filter(fails_alone, called), None)):
+        called = [part for part in description.parts if part.caller == caller]
+        faulty = next((part for part in called if fails_alone(part)), None)
+        if not faulty:
             return smallest
         smallest = faulty
+        caller = faulty.path
 
 
 def _write_script(head: Launch, focus: str | None, failure: Failure, folder: Path) -> bool:
-    """Whether it shows the fault."""
+    """Writes and runs a script for the submodule `focus`. Returns whether it shows the fault."""
     case = replace(head.job.case, focus=focus)
     description = _submodules(head, focus)
     script = render_reproducer(case, description, Path(head.job.folder), folder.resolve())
@@ -158,11 +170,12 @@ def _write_script(head: Launch, focus: str | None, failure: Failure, folder: Pat
     run = run_script([head.python, _SCRIPT], case.timeout, variables, sinks, folder)
     if failure.status is Status.FAIL_ACCURACY and "MISMATCH" in run.stdout:
         return True
-    is_crash = failure.status is Status.FAIL_TO_RUN or run.exit_code > 128
+    is_crash = failure.status is Status.FAIL_TO_RUN or run.exit_code > _EXIT_SIGNAL_BASE
     return is_crash and "Running the candidate" in run.stdout and bool(run.failure)
 
 
 def _explain_time(head: Launch, base: Launch | None, folder: Path, console: Console) -> None:
+    """Prints the operators' times beside the base's, or without a base, beside eager's."""
     console.tell("Its backend agrees with eager. Profiling ...\n")
     traces = {name: folder / f"{name}.trace.json" for name in ("eager", "candidate", "base")}
     before = None

@@ -1,4 +1,7 @@
-"""What is wrong at the end of a range of commits, and whether a commit has it too."""
+"""Recognises, for `bisect`, what is wrong at the bad commit, and whether another commit has it too.
+
+A duel times a commit against the good one, in pairs of samples. Its ratio is above 1 if slower.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,12 +12,15 @@ from ..judge.rules import duel, overheads, results
 from ..judge.sampling import is_undecided
 from ..records import Check, Effect, Kind, Sampling, Status
 
+# The kinds of finding that can be a symptom, each in order of preference.
 _OF_RESULTS = (Kind.STORED_OUTPUTS, Kind.CONTRACT, Kind.RESULTS)
 _AGAINST_THE_BASE = (*(metric.kind for metric in COUNTS), Kind.MEMORY_GROWTH, Kind.LOAD_TIME)
 
 
 @dataclass(frozen=True)
 class Symptom:
+    """A failure's status, a kind of blocking finding, or a slowdown. Only one of them is set."""
+
     description: str
     status: Status = Status.PASS
     kind: Kind | None = None
@@ -22,23 +28,31 @@ class Symptom:
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Symptom | None":
-        """A slowdown comes before a count, which may only be its cause."""
+        """Returns the gravest thing that is wrong with a measured case, if anything is."""
         result = judge_case(evidence)
         if evidence.measurement.failure:
             return cls(result.findings[0].message, result.status)
+        # Reversed, so that the first finding of each kind is the one that stays.
         blocking = {finding.kind: finding for finding in reversed(result.having(Effect.BLOCKS))}
-        if changed := next(filter(None, map(blocking.get, _OF_RESULTS)), None):
-            return cls(changed.message, kind=changed.kind)
-        if (slower := blocking.get(Kind.DUEL)) and slower.actual:
+        for kind in _OF_RESULTS:
+            if kind in blocking:
+                return cls(blocking[kind].message, kind=kind)
+        # A slowdown comes before a count, which may only be its cause.
+        slower = blocking.get(Kind.DUEL)
+        if slower and slower.actual:
             return cls(slower.message, ratio=slower.actual)
-        kind = next((kind for kind in _AGAINST_THE_BASE if kind in blocking), None)
-        return cls(blocking[kind].message, kind=kind) if kind else None
+        for kind in _AGAINST_THE_BASE:
+            if kind in blocking:
+                return cls(blocking[kind].message, kind=kind)
+        return None
 
     def is_in(self, evidence: Evidence) -> bool | None:
-        """None for a commit that can't tell."""
+        """Returns whether a measured commit has this symptom, or None if it can't tell."""
         measurement = evidence.measurement
         if self.status is not Status.PASS:
-            return {self.status: True, Status.PASS: False}.get(measurement.status)
+            if measurement.status not in (self.status, Status.PASS):
+                return None  # another failure may hide this one
+            return measurement.status is self.status
         if self.kind is Kind.STORED_OUTPUTS:
             stored = measurement.stored_outputs
             return bool(stored.change) if stored else None
@@ -47,23 +61,32 @@ class Symptom:
         if self.kind:
             return any(f.kind is self.kind for f in judge_case(evidence).having(Effect.BLOCKS))
         ratio = estimates.duel_ratio(measurement, evidence.timed_cases)
-        return ratio.value > math.sqrt(self.ratio or 1) if ratio else None
+        if not ratio:
+            return None
+        halfway = math.sqrt(self.ratio or 1)  # between the good and the bad commit, as a ratio
+        return ratio.value > halfway
 
     def sampling(self, evidence: Evidence) -> Sampling | None:
-        """A commit is as fast as the good one or as slow as the bad, and need only tell which."""
+        """Returns the next sample to take, until it is clear whether a commit is good or bad."""
         if not self.ratio:
-            return _duel_until(evidence, None)
+            return _duel_until(evidence, is_clear=None)
         ratio = estimates.duel_ratio(evidence.measurement, evidence.timed_cases)
-        return _duel_until(evidence, bool(ratio and (ratio.low > 1) != (ratio.high < self.ratio)))
+        if not ratio:
+            return _duel_until(evidence, is_clear=False)
+        is_slower_than_good = ratio.low > 1
+        is_faster_than_bad = ratio.high < self.ratio
+        return _duel_until(evidence, is_clear=is_slower_than_good != is_faster_than_bad)
 
 
 def full_duel(evidence: Evidence) -> Sampling | None:
-    return _duel_until(evidence, isinstance(evidence, ModelEvidence) and duel.is_settled(evidence))
+    """Returns the next sample to take, until the duel is settled as in an ordinary run."""
+    is_settled = isinstance(evidence, ModelEvidence) and duel.is_settled(evidence)
+    return _duel_until(evidence, is_clear=is_settled)
 
 
-def _duel_until(evidence: Evidence, is_clear: bool | None) -> Sampling | None:
-    """None wants no pair at all. A script's runs are all the evidence that it has."""
-    if not isinstance(evidence, ModelEvidence):
+def _duel_until(evidence: Evidence, *, is_clear: bool | None) -> Sampling | None:
+    """Returns the next sample to take. An `is_clear` of None means that no timing is needed."""
+    if not isinstance(evidence, ModelEvidence):  # a script's runs are all its evidence
         return next_sampling(evidence)
     if is_undecided(overheads.load_time(evidence)):
         return Sampling.LOAD_TIME
