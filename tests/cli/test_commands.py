@@ -28,7 +28,8 @@ def test_a_dry_run_lists_the_cases_and_writes_nothing(project):
 
 
 def test_the_schema_is_json(project):
-    assert json.loads(project.torchgate("schema").output)["required"] == ["version"]
+    schema = json.loads(project.torchgate("schema").output)
+    assert {"version", "models"} <= schema["properties"].keys() and not schema["required"]
 
 
 @pytest.mark.parametrize(
