@@ -1,50 +1,54 @@
-"""Records and file descriptors over a Unix socket.
+"""Sends records and file descriptors over a Unix socket, as JSON with its length in front.
 
 The two ends may run different Pythons, between which `multiprocessing`'s own framing differs.
 """
 
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 from ..records import codec
 
 T = TypeVar("T")
 
-_HEADER_BYTES = 4
-_MAX_DESCRIPTORS = 8
+_HEADER_BYTES = 4  # a choice: it allows records of up to 4 GiB
+_MAX_DESCRIPTORS = 8  # a choice: the request for a worker has the most, which is three
 
 
-def send(
-    line: socket.socket,
-    record: object,
-    descriptors: Sequence[int] = (),
-    on_timeout: Callable[[], None] | None = None,
-) -> None:
-    """`on_timeout` is called each time that the socket's timeout passes, and raises to give up."""
+def encode(record: object) -> bytes:
+    """Returns the bytes that `receive` reads as this record."""
     body = codec.dumps(record).encode()
-    data = len(body).to_bytes(_HEADER_BYTES, "big") + body
-    while data:
-        try:
-            sent = socket.send_fds(line, [data], descriptors) if descriptors else line.send(data)
-            data, descriptors = data[sent:], ()
-        except TimeoutError:
-            if not on_timeout:
-                raise
-            on_timeout()
+    return len(body).to_bytes(_HEADER_BYTES, "big") + body
+
+
+def send_some(line: socket.socket, data: bytes, descriptors: Sequence[int]) -> int:
+    """Sends the descriptors and as much of the data as fits, and returns the bytes sent."""
+    if descriptors:
+        return socket.send_fds(line, [data], descriptors)
+    return line.send(data)
+
+
+def send(line: socket.socket, record: object, descriptors: Sequence[int] = ()) -> None:
+    """Sends a whole record on a blocking socket."""
+    data = encode(record)
+    sent = send_some(line, data, descriptors)
+    if sent < len(data):
+        line.sendall(data[sent:])
 
 
 def receive(line: socket.socket, kind: type[T]) -> tuple[T, list[int]]:
-    """Raises EOFError once the other end has closed."""
+    """Returns the next record with its descriptors. Raises EOFError once the other end closes."""
     header, descriptors, _, _ = socket.recv_fds(line, _HEADER_BYTES, _MAX_DESCRIPTORS)
-    size = int.from_bytes(header + _read(line, _HEADER_BYTES - len(header)), "big")
-    return codec.loads(kind, _read(line, size)), descriptors
+    header += _read_exactly(line, _HEADER_BYTES - len(header))
+    body = _read_exactly(line, int.from_bytes(header, "big"))
+    return codec.loads(kind, body), descriptors
 
 
-def _read(line: socket.socket, size: int) -> bytes:
+def _read_exactly(line: socket.socket, size: int) -> bytes:
     data = bytearray()
     while len(data) < size:
-        if not (piece := line.recv(size - len(data))):
+        piece = line.recv(size - len(data))
+        if not piece:
             raise EOFError
         data += piece
     return bytes(data)
