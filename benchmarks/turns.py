@@ -11,6 +11,7 @@ from contextlib import closing
 from harness import plan_of
 
 from torchgate.engine.models.timer import Timer
+from torchgate.engine.models.warm import Role, WarmWorkers
 from torchgate.engine.plan import Options
 from torchgate.engine.runner import open_runner
 from torchgate.engine.workers.environment import variables_for
@@ -32,8 +33,10 @@ def against_plain(folder, arguments, turns, series=""):
 
 
 def _take_turns(launch, arguments, turns, series):
-    with closing(Timer(launch, None)) as timer:
-        timer.warm[False], report = launch.prepare()
+    run = launch.servers.machine.run
+    with closing(WarmWorkers(launch, None)) as warm:
+        timer = Timer(launch, warm)
+        warm.by_role[Role.HEAD], report = run(launch.prepare())
         assert not report.measurement.failure, report.measurement.failure
         with subprocess.Popen(
             [launch.python, *arguments],
@@ -44,7 +47,7 @@ def _take_turns(launch, arguments, turns, series):
         ) as plain:
             assert plain.stdout.readline() == "ready\n"
             for _ in range(turns):
-                timing = timer.sample(has_base=False, has_eager=True).speedup
+                timing = run(timer.sample(has_base=False, has_eager=True)).speedup
                 print(file=plain.stdin, flush=True)
                 ours = statistics.median(timing.series.get(series, timing).candidate)
                 yield 1e3 * ours, float(plain.stdout.readline())

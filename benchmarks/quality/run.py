@@ -1,5 +1,6 @@
 """How often `quality` blocks, in seeded simulations through the real scorer and judge."""
 
+import asyncio
 import math
 import statistics
 from dataclasses import replace
@@ -43,7 +44,7 @@ SCORES = {
 def trial(evidence, draw):
     drawn = 0
 
-    def ask(_, order):
+    async def ask(_, order):
         nonlocal drawn
         drawn += (count := min(order.iterations, EXAMPLES - drawn))
         eager, own = (tuple(side.tolist()) for side in draw(count))
@@ -51,7 +52,7 @@ def trial(evidence, draw):
 
     scorer = Scorer(ask, lambda: 0.0)
     while next_sampling(evidence):
-        scores = scorer.against_eager(is_own_reference=False, budget=math.inf)
+        scores = asyncio.run(scorer.against_eager(is_own_reference=False, budget=math.inf))
         evidence = replace(evidence, measurement=Measurement(quality=scores, is_lossy=True))
     return judge_case(evidence).verdict, drawn
 

@@ -1,75 +1,100 @@
-"""The machine's CUDA cards: which case gets which, and whether one was disturbed."""
+"""The machine's CUDA cards: which case gets which, and whether one was disturbed in a timing.
+
+A card's *id* is its index or the start of its UUID, as `CUDA_VISIBLE_DEVICES` takes them.
+"""
 
 import os
 import subprocess
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from ..records import Case
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
-_ANSWER_SECONDS = 10
-# NVML's reasons for a lower clock: the power cap, heat, and the hardware's own brakes.
+_ANSWER_SECONDS = 10  # a choice: a hung driver must not hang the run
+# NVML's bits for why a clock is lowered: the power cap (0x4), the hardware's slowdown (0x8), heat
+# (0x20 and 0x40) and the power brake (0x80).
 _THROTTLES = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
-_SLOW_CLOCK = 0.75  # of the card's highest
+# The share of its highest clock under which a card counts as throttled. A choice: a busy card
+# is often a little slower at its power cap, which must not count.
+_SLOW_CLOCK = 0.75
+
+
+class Card(NamedTuple):
+    """A card as `nvidia-smi` lists it."""
+
+    number: str
+    uuid: str
+    name: str
 
 
 class Cards:
-    def __init__(self, listed: Sequence[Sequence[str]], visible: str | None) -> None:
-        """`listed` has each card's index, UUID and name."""
-        every = ",".join(card[0] for card in listed)
-        self._cards = [card.strip() for card in (every if visible is None else visible).split(",")]
-        self._cards = self._cards if all(self._cards) else []
-
-        def name_of(card: str) -> str | None:
-            named = (c[2] for c in listed if card == c[0] or (card[:4] == "GPU-" and card in c[1]))
-            return next(named, None)
-
-        # A baseline's rows are by the kind of card, so a case must always get the same kind.
-        is_uniform = len(set(map(name_of, self._cards))) == 1
-        self.pool = self._cards if is_uniform else self._cards[:1]
+    def __init__(self, listed: Sequence[Card], visible: str | None) -> None:
+        """`visible` is the user's own `CUDA_VISIBLE_DEVICES`, if that is set."""
+        self._ids = _visible_ids(listed, visible)
+        # The pool serves cases that name no card. A baseline's rows are by the kind of card, so a
+        # case must always get the same kind.
+        kinds = {_name_of(card_id, listed) for card_id in self._ids}
+        self.pool = self._ids if len(kinds) == 1 else self._ids[:1]
         self._users: Counter[str] = Counter()
 
     @classmethod
     def find(cls) -> "Cards":
-        return cls(_query("--query-gpu=index,uuid,name"), os.environ.get(VISIBLE))
+        rows = _query("--query-gpu=index,uuid,name")
+        listed = [Card(*row[:3]) for row in rows if len(row) >= 3]
+        return cls(listed, os.environ.get(VISIBLE))
 
     def has_room_for(self, case: Case, cases_per_card: int) -> bool:
-        return any(self._users[card] < cases_per_card for card in self._choices(case) or [""])
+        choices = self._choices(case)
+        if not choices:
+            return True  # its worker will report that the card is absent
+        return any(self._users[card_id] < cases_per_card for card_id in choices)
 
     @contextmanager
     def lease(self, case: Case) -> Iterator[str | None]:
-        """What its workers get as `CUDA_VISIBLE_DEVICES`: its own card, and then the others."""
-        if not (choices := self._choices(case)):
-            yield None if not case.device.index else ""  # so that torch finds no card
+        """Gives a case the least used card that suits it.
+
+        Yields its workers' `CUDA_VISIBLE_DEVICES`, in which that card comes before the others, or
+        None to leave the variable as it is.
+        """
+        choices = self._choices(case)
+        if not choices:
+            # No card may stand in for an absent one that the case names, so torch is shown none.
+            yield "" if case.device.index else None
             return
-        self._users[card := min(choices, key=self._users.__getitem__)] += 1
+        own = min(choices, key=lambda card_id: self._users[card_id])
+        self._users[own] += 1
         try:
-            yield ",".join(dict.fromkeys([card, *self._cards]))
+            yield ",".join(dict.fromkeys([own, *self._ids]))
         finally:
-            self._users[card] -= 1
+            self._users[own] -= 1
 
     def _choices(self, case: Case) -> list[str]:
         index = case.device.index
-        return self.pool if index is None else self._cards[index : index + 1]
+        if index is None:
+            return self.pool
+        return self._ids[index : index + 1]
 
 
 def own_card(visible: str | None) -> str:
+    """Returns the id of the leased card in what `Cards.lease` yielded, or an empty string."""
     return (visible or "").partition(",")[0]
 
 
 def disturbance(card: str, own_processes: int) -> str:
-    """Right after a timing. Without `nvidia-smi`, nothing can be told."""
+    """Says what disturbs a card now. It is empty if nothing does, or without `nvidia-smi`."""
     clocks = _query(
         "--query-gpu=clocks.sm,clocks.max.sm,clocks_throttle_reasons.active", "-i", card
     )
-    others = len(_query("--query-compute-apps=pid", "-i", card)) - own_processes
-    return describe_disturbance(clocks[0] if clocks else (), others)
+    processes = _query("--query-compute-apps=pid", "-i", card)
+    return describe_disturbance(clocks[0] if clocks else (), len(processes) - own_processes)
 
 
 def describe_disturbance(clocks: Sequence[str], other_processes: int) -> str:
+    """Puts `nvidia-smi`'s answers into words. `clocks` is the row that `disturbance` asks for."""
     if other_processes > 0:
         return "another process was using the card"
     with suppress(ValueError):  # a card may answer `[N/A]`
@@ -79,8 +104,23 @@ def describe_disturbance(clocks: Sequence[str], other_processes: int) -> str:
     return ""
 
 
+def _visible_ids(listed: Sequence[Card], visible: str | None) -> list[str]:
+    if visible is None:
+        visible = ",".join(card.number for card in listed)
+    ids = [card_id.strip() for card_id in visible.split(",")]
+    return ids if all(ids) else []
+
+
+def _name_of(card_id: str, listed: Sequence[Card]) -> str | None:
+    for card in listed:
+        if card_id == card.number or (card_id.startswith("GPU-") and card_id in card.uuid):
+            return card.name
+    return None
+
+
 def _query(*arguments: str) -> list[list[str]]:
-    with suppress(OSError, subprocess.SubprocessError):
+    """Returns the rows of `nvidia-smi`'s answer, or none if it gives no answer."""
+    try:
         text = subprocess.check_output(
             ["nvidia-smi", *arguments, "--format=csv,noheader,nounits"],
             stdin=subprocess.DEVNULL,
@@ -88,5 +128,6 @@ def _query(*arguments: str) -> list[list[str]]:
             timeout=_ANSWER_SECONDS,
             text=True,
         )
-        return [line.split(", ") for line in text.splitlines() if line.strip()]
-    return []
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [line.split(", ") for line in text.splitlines() if line.strip()]

@@ -1,25 +1,25 @@
 """Lets cases prepare side by side, and gives the machine to one at a time for its timing.
 
-Each case has a thread in the controller. Only the one that holds the lock runs, and it passes the
-lock on only while it waits, so nothing else in the controller needs a lock.
+Each running case is an asyncio task. During a timing, the other cases' workers are *frozen* with
+SIGSTOP, and their tasks stop at a *gate* that follows each of their waits. A case's clock leaves
+out the time for which it stood by, so that no `timeout` or budget pays for another case.
 """
 
-import select
-import threading
+import asyncio
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from ..system.files import access
-from . import cards
+from . import cards, event_loop
 
-_NAP_SECONDS = 0.01
+T = TypeVar("T")
 
-
-class Cancelled(BaseException):
-    """The run is ending."""
+# Seconds to add to the current task's clock: its own timings, less its waits for fork servers.
+_clock_correction: ContextVar[float] = ContextVar("clock_correction", default=0.0)
 
 
 class Freezable(Protocol):
@@ -30,91 +30,109 @@ class Freezable(Protocol):
     def thaw(self) -> None: ...
 
 
-class _Account(threading.local):
-    credit = 0.0  # what this thread's clock gets back of the pauses, less its waits for servers
+class Machine:
+    def __init__(self, loop: asyncio.AbstractEventLoop, pauses: Path) -> None:
+        self.workers: set[Freezable] = set()  # every live worker of every case
+        self.pauses = pauses  # tells workers `_timed_seconds`, for their own clocks
+        self._loop = loop
+        self._timed_seconds = 0.0  # that all timings so far have taken
+        self._timed_task: asyncio.Task[Any] | None = None
+        self._timing_ended = asyncio.Event()
+        self._server_waits = 0
+        self._server_waits_ended = asyncio.Event()
 
-
-class MachineLock:
-    def __init__(self, scratch: Path) -> None:
-        self.workers: set[Freezable] = set()
-        self.is_closing = False
-        self.pauses = scratch / "pauses"
-        self._lock = threading.Lock()
-        self._paused = 0.0
-        self._account = _Account()
-        self._is_taken = False
-        self._starting = 0
-        self._tell_pauses()
-
+    @classmethod
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        with self._lock:
-            yield
+    def open(cls, scratch: Path) -> Iterator["Machine"]:
+        with closing(asyncio.new_event_loop()) as loop:
+            machine = cls(loop, scratch / "pauses")
+            machine._write_pauses()
+            yield machine
+
+    def run(self, coroutine: Coroutine[Any, Any, T], deadline: float | None = None) -> T:
+        """Runs a coroutine for a synchronous caller, as `event_loop.run_blocking` describes."""
+        return event_loop.run_blocking(self._loop, coroutine, deadline)
 
     def clock(self) -> float:
-        """Seconds, without those that the calling thread's case had to stand by for."""
-        return time.monotonic() - self._paused + self._account.credit
+        """Reads the current case's clock, in seconds. Only differences have meaning."""
+        return time.monotonic() - self._timed_seconds + _clock_correction.get()
 
-    def wait(self, descriptors: Sequence[int], seconds: float) -> list[int]:
-        """Those that can be read. Other cases go on meanwhile, unless this one is being timed."""
-        poll = select.poll()
-        for descriptor in descriptors:
-            poll.register(descriptor, select.POLLIN)
-        if self._is_taken:
-            events = poll.poll(seconds * 1e3)
-        else:
-            self._lock.release()
-            try:
-                events = poll.poll(seconds * 1e3)
-            finally:
-                self._lock.acquire()
-        self.check()
-        return [descriptor for descriptor, _ in events]
+    async def pass_gate(self) -> None:
+        """Waits while another case is being timed. A case must call this after any other wait."""
+        while self._timed_task not in (None, asyncio.current_task()):
+            await self._timing_ended.wait()
 
-    def check(self) -> None:
-        if self.is_closing:
-            raise Cancelled
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        await self.pass_gate()
+
+    async def wait_readable(self, descriptors: Sequence[int], seconds: float) -> set[int]:
+        """Waits until a descriptor can be read or the time is up, and returns those that can."""
+        readable = await event_loop.wait_readable(descriptors, seconds)
+        await self.pass_gate()
+        return readable
 
     @contextmanager
-    def starting(self) -> Iterator[None]:
-        """Around the wait for a server, whose work can't be frozen, and is not the case's own."""
+    def waiting_for_server(self) -> Iterator[None]:
+        """Keeps timings from starting, and stops the case's clock, while a fork server works.
+
+        A server can't be frozen, and its imports are not the case's own work. As no timing can be
+        under way, waits inside this block need no gate.
+        """
         start = time.monotonic()
-        self._starting += 1
+        self._server_waits += 1
+        self._server_waits_ended.clear()
         try:
             yield
         finally:
-            self._starting -= 1
-            self._account.credit -= time.monotonic() - start
+            self._server_waits -= 1
+            if not self._server_waits:
+                self._server_waits_ended.set()
+            _correct_clock(start - time.monotonic())
 
-    @contextmanager
-    def alone(self, own: Sequence[Freezable]) -> Iterator[None]:
-        """Freezes every other worker but those on other cards, and keeps the lock."""
-        before = self.clock()
-        while self._starting:
-            self.wait([], _NAP_SECONDS)
-        self._account.credit -= self.clock() - before
-        used, start = {worker.card for worker in own}, time.monotonic()
-        others = {worker for worker in self.workers - set(own) if worker.card in used}
+    @asynccontextmanager
+    async def alone(self, own: Sequence[Freezable]) -> AsyncIterator[None]:
+        """Closes the gate to other cases, and freezes their workers unless on another card."""
+        await self._wait_for_idle_servers()
+        start = time.monotonic()
+        own_cards = {worker.card for worker in own}
+        others = [worker for worker in self.workers - set(own) if worker.card in own_cards]
         for worker in others:
             worker.freeze()
-        self._is_taken = True
+        self._timed_task = asyncio.current_task()
+        self._timing_ended.clear()
         try:
             yield
         finally:
-            self._is_taken = False
+            self._timed_task = None
+            self._timing_ended.set()
             seconds = time.monotonic() - start
-            self._paused += seconds
-            self._account.credit += seconds
-            self._tell_pauses()
+            self._timed_seconds += seconds  # which every case's clock loses,
+            _correct_clock(seconds)  # apart from this one's
+            self._write_pauses()
             for worker in others:
                 worker.thaw()
 
     def disturbance(self, card: str) -> str:
-        """Empty if the card was all ours, and at its full speed."""
-        own = sum(worker.card == card for worker in self.workers)
-        return cards.disturbance(card, own) if card else ""
+        """Says what disturbed a card just now. It is empty if nothing did, and on the CPU."""
+        if not card:
+            return ""
+        own_workers = [worker for worker in self.workers if worker.card == card]
+        return cards.disturbance(card, len(own_workers))
 
-    def _tell_pauses(self) -> None:
+    async def _wait_for_idle_servers(self) -> None:
+        before = self.clock()
+        while self._server_waits:
+            await self._server_waits_ended.wait()
+            await self.pass_gate()
+        _correct_clock(before - self.clock())
+
+    def _write_pauses(self) -> None:
+        draft = self.pauses.with_suffix(".new")  # so that no worker reads half a number
         with access(self.pauses, "write"):
-            (draft := self.pauses.with_suffix(".new")).write_text(repr(self._paused))
+            draft.write_text(repr(self._timed_seconds))
             draft.replace(self.pauses)
+
+
+def _correct_clock(seconds: float) -> None:
+    _clock_correction.set(_clock_correction.get() + seconds)

@@ -1,4 +1,8 @@
-"""Whether each side ran its own tree's code, and which files that took."""
+"""Finds out whether each side ran its own tree's code, and which files that took.
+
+A *side* is the working tree (`head`) or the base commit. One that ran the other's code, or an
+installed copy, would make their comparison meaningless, so that is recorded as a `Gap`.
+"""
 
 import os
 import tempfile
@@ -10,23 +14,27 @@ from ..records import Duel, Gap, Measurement
 from ..repo.installed import SourceTree
 
 _REINSTALL = "Install the project in editable mode, or install it again before the gate runs."
+_MAX_FILES_IN_ADVICE = 5  # a choice: the advice must stay readable as one line
 
 
 @dataclass(frozen=True)
 class Tree:
     """Where one side of a case runs, and whose code it must use."""
 
-    folder: str  # its spec's
+    folder: str  # the folder of its spec
     cache: str  # its own scratch folder, two levels inside the run's
     sources: Sources | None
     code: SourceTree | None
 
 
 def with_usage(found: Measurement, head: Tree, usage: Usage | None) -> Measurement:
+    """Adds the files that the working tree's side read, and a gap if it ran a stale copy."""
     if not usage:
         return found
-    passing = (str(Path(head.cache).parents[1]), f"{tempfile.gettempdir()}/torchinductor_")
-    found = replace(found, reads=tuple(f for f in usage.files if not f.startswith(passing)))
+    run_scratch = str(Path(head.cache).parents[1])
+    temporary_places = (run_scratch, f"{tempfile.gettempdir()}/torchinductor_")
+    reads = tuple(file for file in usage.files if not file.startswith(temporary_places))
+    found = replace(found, reads=reads)
     if head.code and (stale := head.code.stale_copy(usage.packages)):
         gap = Gap(f"it did not run this tree's code: {stale}", _REINSTALL)
         found = replace(found, gaps=tuple({*found.gaps, gap}))
@@ -34,25 +42,33 @@ def with_usage(found: Measurement, head: Tree, usage: Usage | None) -> Measureme
 
 
 def with_wrong_source(duel: Duel, base: Tree, usage: Usage | None) -> Duel:
-    if usage and usage.foreign:
+    """Marks the duel as having no base, if the base's side ran other code than its own."""
+    if not usage:
+        return duel
+    if usage.foreign:
         cause = f"it read `{usage.foreign}` from the working tree"
         remedy = "Have the factory find that file by a relative path."
-    elif usage and base.code and (stale := base.code.stale_copy(usage.packages)):
-        cause, remedy = stale, _REINSTALL
+    elif base.code and (stale := base.code.stale_copy(usage.packages)):
+        cause = stale
+        remedy = _REINSTALL
     else:
         return duel
     return replace(duel, no_base=Gap(f"the base did not run its code: {cause}", remedy))
 
 
 def sharing_advice(found: Measurement, head: Tree, base: Tree) -> str:
-    """For a base that can't run: the line that gives it the files that only this tree has."""
-    if not (sources := base.sources):
+    """Advises how to give a base that can't run the files that only the working tree has."""
+    sources = base.sources
+    if not sources:
         return ""
-    inside = (Path(f) for f in found.reads if Path(f).is_relative_to(sources.head))
-    lacking = sorted(
-        os.path.relpath(file, head.folder)
-        for file in inside
-        if file.is_file() and not Path(sources.tree, file.relative_to(sources.head)).exists()
-    )
-    line = f"`untracked: [{', '.join(lacking[:5])}]`"
-    return f"If both sides may share what the base lacks, add {line} to the spec." * bool(lacking)
+    missing = []
+    for file in map(Path, found.reads):
+        if not file.is_relative_to(sources.head) or not file.is_file():
+            continue
+        in_base = Path(sources.tree, file.relative_to(sources.head))
+        if not in_base.exists():
+            missing.append(os.path.relpath(file, head.folder))
+    if not missing:
+        return ""
+    names = ", ".join(sorted(missing)[:_MAX_FILES_IN_ADVICE])
+    return f"If both sides may share what the base lacks, add `untracked: [{names}]` to the spec."

@@ -1,6 +1,6 @@
 """Which case gets which card. None of it needs one."""
 
-import threading
+import asyncio
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -8,11 +8,11 @@ import pytest
 
 from support import make_case
 from torchgate.engine import schedule
-from torchgate.engine.cards import Cards, describe_disturbance
-from torchgate.engine.machine import MachineLock
+from torchgate.engine.cards import Card, Cards, describe_disturbance
+from torchgate.engine.machine import Machine
 from torchgate.spec import load_spec
 
-FOUR = [[str(number), f"GPU-{number}abc", "H100"] for number in range(4)]
+FOUR = [Card(str(number), f"GPU-{number}abc", "H100") for number in range(4)]
 
 
 def on_card(index=None, name="m"):
@@ -38,23 +38,27 @@ def test_a_card_that_is_not_there_is_never_stood_in_for():
 
 
 def test_cards_of_another_kind_are_only_used_by_name():
-    cards = Cards([*FOUR[:1], ["1", "GPU-x", "T4"]], None)
+    cards = Cards([*FOUR[:1], Card("1", "GPU-x", "T4")], None)
     assert leased(cards, on_card(), on_card(), on_card(1)) == ["0,1", "0,1", "1,0"]
 
 
 def test_cases_wait_for_their_card_and_let_others_pass(tmp_path):
-    cards, machine, order = Cards(FOUR[:2], None), MachineLock(tmp_path), []
-    passed = threading.Event()
+    cards, order = Cards(FOUR[:2], None), []
+    passed = asyncio.Event()
 
-    def work(case):
+    def has_room(case, _):
+        return cards.has_room_for(case, 1)
+
+    async def work(case):
         with cards.lease(case) as visible:
             order.append((case.name, visible[0]))
-            while case.name == "first" and not passed.is_set():
-                machine.wait([], 0.01)
+            if case.name == "first":
+                await passed.wait()
             passed.set()
 
     cases = [on_card(0, "first"), on_card(0, "second"), on_card(None, "any")]
-    schedule.run_all(cases, work, 2, machine, lambda case, _: cards.has_room_for(case, 1), None)
+    with Machine.open(tmp_path) as machine:
+        machine.run(schedule.run_all(cases, work, 2, machine, has_room))
     assert order == [("first", "0"), ("any", "1"), ("second", "0")]
 
 
@@ -69,10 +73,14 @@ def test_a_timing_freezes_only_the_workers_on_its_card(tmp_path):
         def thaw(self):
             self.is_frozen = False
 
-    machine, workers = MachineLock(tmp_path), [Worker(card) for card in "001"]
-    machine.workers.update(workers)
-    with machine.turn(), machine.alone(workers[:1]):
-        assert [worker.is_frozen for worker in workers] == [False, True, False]
+    async def frozen_in_a_timing():
+        async with machine.alone(workers[:1]):
+            return [worker.is_frozen for worker in workers]
+
+    workers = [Worker(card) for card in "001"]
+    with Machine.open(tmp_path) as machine:
+        machine.workers.update(workers)
+        assert machine.run(frozen_in_a_timing()) == [False, True, False]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """One timing sample: its blocks, and the cores of its threads."""
 
+import asyncio
 import os
 import re
 import sys
@@ -27,8 +28,12 @@ SPEC = """
 """
 
 
+def blocks_of(sides):
+    return asyncio.run(time_interleaved(sides))
+
+
 def side(name, calls, seconds, rough):
-    def time(iterations):
+    async def time(iterations):
         calls.append(name)
         return {"": seconds}
 
@@ -37,14 +42,18 @@ def side(name, calls, seconds, rough):
 
 def test_a_disturbed_warm_up_does_not_shorten_the_sample():
     def rounds(rough):
-        return len(time_interleaved([side(name, [], 0.011, rough) for name in "ab"])[0])
+        return len(blocks_of([side(name, [], 0.011, rough) for name in "ab"])[0])
 
     assert rounds(rough=0.5) == rounds(rough=0.011) == 12
 
 
 def cold_start(seconds, rough, is_base=False):
     """Each block begins with a millisecond of cache misses."""
-    return Stopwatch(lambda iterations: {"": seconds + 0.001 / iterations}, {"": rough}, is_base)
+
+    async def time(iterations):
+        return {"": seconds + 0.001 / iterations}
+
+    return Stopwatch(time, {"": rough}, is_base)
 
 
 @pytest.mark.parametrize("rough", [0.0007, 0.0013, 0.003, 0.05])
@@ -52,18 +61,18 @@ def cold_start(seconds, rough, is_base=False):
 def test_equal_sides_get_equal_blocks_whatever_a_warm_up_took(rough, eager):
     for own, others in ((0.0003, rough), (rough, 0.0003)):
         sides = [cold_start(0.0003, own), cold_start(0.0003, others, is_base=True)]
-        head, base, _ = time_interleaved([*sides, cold_start(eager, eager)])
+        head, base, _ = blocks_of([*sides, cold_start(eager, eager)])
         assert head == base
 
 
 def test_a_far_faster_base_gets_blocks_long_enough_to_show_it():
-    head, base = time_interleaved([cold_start(0.01, 0.01), cold_start(0.0003, 0.003, is_base=True)])
+    head, base = blocks_of([cold_start(0.01, 0.01), cold_start(0.0003, 0.003, is_base=True)])
     assert head[0][""] / base[0][""] > 25
 
 
 def test_each_side_goes_first_equally_often():
     calls = []
-    time_interleaved([side(name, calls, 0.001, 0.001) for name in "abc"])
+    blocks_of([side(name, calls, 0.001, 0.001) for name in "abc"])
     assert calls[::3].count("a") == calls[::3].count("b") == len(calls) / 6
 
 

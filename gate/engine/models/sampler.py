@@ -1,4 +1,8 @@
-"""Gathers one model case's measurement: each side's first process, and then samples."""
+"""Gathers one model case's measurement: from each side's first worker, and then from samples.
+
+A *side* is the working tree (`head`) or the base commit, and the *duel* is the record of their
+comparison. Sides *take turns* when they can't both be in memory, or on the device, at once.
+"""
 
 import random
 import shutil
@@ -10,182 +14,217 @@ from ...protocol import Stage, Task, built_kernels
 from ...records import Check, Duel, Failure, Gap, Measurement, ModelCase, Sampling, Status
 from ..provenance import sharing_advice, with_usage, with_wrong_source
 from ..workers import memory_guard
-from ..workers.launch import Launch
+from ..workers.launch import Launch, Prepared
 from ..workers.worker import Report, Worker
 from .results import Comparisons
 from .scorer import Scorer
-from .timer import SideFailed, Timer
+from .timer import Sample, Timer
+from .warm import Role, SideFailed, WarmWorkers
 
+# From this size on, a model is never held three times. A choice: ending the warm workers instead
+# saves memory, but they must then load and compile again.
 _LARGE_WORKER_BYTES = 2**30
 
 
 class ModelSampler:
     def __init__(self, head: Launch, base: Launch | None, comparisons: Comparisons) -> None:
-        self._head, self._base, self._comparisons = head, base, comparisons
+        self.measurement = Measurement()  # all that is known so far
+        self.peak_resident = 0  # the bytes that the first worker held
+        self._head = head
+        self._base = base
+        self._case = head.job.case
+        self._comparisons = comparisons
         self._clock = head.servers.machine.clock
-        self._timer = Timer(head, base)
-        self._scorer = Scorer(self._timer.ask, self._clock)
-        self._early: Worker | None = None
-        self.measurement = Measurement()
-        self.peak_resident = 0
+        self._warm = WarmWorkers(head, base)
+        self._timer = Timer(head, self._warm)
+        self._scorer = Scorer(self._warm.ask, self._clock)
+        self._early_base: Worker | None = None
 
     def close(self) -> None:
-        self._timer.close()
-        if self._early:
-            self._early.close()
+        self._warm.close()
+        if self._early_base:
+            self._early_base.close()
 
-    def start(self, duel: Duel | None, has_spare_core: bool) -> None:
-        """With a core to spare, the base loads and compiles while this tree does."""
-        self._early = self._base.start_early() if self._base and has_spare_core else None
-        report = self._prepare(self._head, beside=self._early)
+    async def start(self, duel: Duel | None, *, has_spare_core: bool) -> None:
+        """Runs each side's first worker. With a spare core, both load and compile at once."""
+        if self._base and has_spare_core:
+            self._early_base = await self._base.start_early()
+        report = self._keep_warm(Role.HEAD, await self._head.prepare(beside=self._early_base))
         self.measurement = with_usage(report.measurement, self._head.tree, report.usage)
         self.peak_resident = report.peak_resident
         if duel and not self.measurement.failure:
-            duel = self._meet(self._base, duel) if self._base else duel
-            self.measurement = replace(self.measurement, duel=duel)
+            if self._base:
+                duel = await self._compare_with_base(self._base, duel)
+            self._set_duel(duel)
 
-    def sample(self, what: Sampling) -> None:
-        if what is Sampling.FRESH_START:
-            self._timer.close()
+    async def sample(self, what: Sampling) -> None:
+        """Takes one further sample, and adds it to the measurement."""
         if what is Sampling.COMPILE_TIME:
-            self._compile_again()
+            await self._compile_again()
         elif what is Sampling.LOAD_TIME:
-            self._load_again()
+            await self._load_again()
         elif what in (Sampling.QUALITY, Sampling.QUALITY_WITH_BASE):
-            self._score(what is Sampling.QUALITY_WITH_BASE)
+            await self._score(has_base=what is Sampling.QUALITY_WITH_BASE)
         else:
-            self._time(what is not Sampling.SPEEDUP, what in (Sampling.SPEEDUP, Sampling.BOTH))
-        if (failure := self.measurement.failure) and failure.status is Status.UNAVAILABLE:
-            # It was there a moment ago, so this is no absent device.
-            self._update(failure=replace(failure, status=Status.FAIL_TO_RUN))
+            if what is Sampling.FRESH_START:
+                self._warm.close()
+            has_base = what is not Sampling.SPEEDUP
+            has_eager = what in (Sampling.SPEEDUP, Sampling.BOTH)
+            await self._time(has_base=has_base, has_eager=has_eager)
+        failure = self.measurement.failure
+        if failure and failure.status is Status.UNAVAILABLE:
+            # The device was there a moment ago, so this is no reason to skip the case.
+            self._set_failure(replace(failure, status=Status.FAIL_TO_RUN))
 
-    def _prepare(
-        self, launch: Launch, started: Worker | None = None, beside: Worker | None = None
-    ) -> Report:
-        worker, report = launch.prepare(started, beside)
-        if worker:
-            self._timer.warm[launch is self._base] = worker
-        return report
+    def _keep_warm(self, role: Role, prepared: Prepared) -> Report:
+        if prepared.worker:
+            self._warm.by_role[role] = prepared.worker
+        return prepared.report
 
-    def _meet(self, base: Launch, duel: Duel) -> Duel:
-        early, self._early = self._early, None
-        if not early or early.has_yielded:
-            self._make_room()
-            _share_kernels(self._head, base)
-        report = self._prepare(base, early)
-        if report.measurement.status is Status.OOM and self._timer.warm:
-            self._take_turns()
-            report = self._prepare(base)
+    async def _compare_with_base(self, base: Launch, duel: Duel) -> Duel:
+        """Returns the duel with what the base's first worker showed, and how results changed."""
+        report = await self._prepare_base(base)
         if failure := report.measurement.failure:
             if failure.status is Status.UNAVAILABLE and base.python != self._head.python:
                 # Someone named that Python to have an upgrade judged, which must not pass unjudged.
-                self._update(
-                    failure=replace(failure, remedy="Check the Python that was named for the base.")
-                )
+                remedy = "Check the Python that was named for the base."
+                self._set_failure(replace(failure, remedy=remedy))
             return self._without_base(duel, failure)
-        if (duel := with_wrong_source(duel, base.tree, report.usage)).no_base:
+        duel = with_wrong_source(duel, base.tree, report.usage)
+        if duel.no_base:
             return duel
         duel = replace(duel, **report.measurement.observed())
-        if self._head.job.case.compares_results:
+        if self._case.compares_results:
             if self._comparisons.is_needed(self.measurement, duel) and not self._may_stay_warm():
-                self._timer.close()
-            duel = self._comparisons.add_to(duel, self.measurement, self._head, base)
-        return replace(duel, took_turns=self._timer.takes_turns)
+                self._warm.close()
+            duel = await self._comparisons.add_to_async(duel, self.measurement, self._head, base)
+        return replace(duel, took_turns=self._warm.takes_turns)
+
+    async def _prepare_base(self, base: Launch) -> Report:
+        early = self._early_base
+        self._early_base = None
+        if not early or early.has_yielded:
+            if not memory_guard.has_room_for_second(self.peak_resident):
+                self._take_turns()
+            _share_kernels(self._head, base)
+        report = self._keep_warm(Role.BASE, await base.prepare(early))
+        if report.measurement.status is Status.OOM and self._warm.by_role:
+            self._take_turns()
+            report = self._keep_warm(Role.BASE, await base.prepare())
+        return report
 
     def _may_stay_warm(self) -> bool:
-        """While a third worker, with a third copy of the model, compares their results."""
+        """Tells whether both sides fit in memory beside the worker that compares their results."""
         is_small = not self._head.job.card and self.peak_resident < _LARGE_WORKER_BYTES
         return is_small and memory_guard.has_room_for(2 * self.peak_resident)
 
-    def _make_room(self) -> None:
-        if not memory_guard.has_room_for_second(self.peak_resident):
-            self._take_turns()
-
     def _take_turns(self) -> None:
-        self._timer.close()
-        self._timer.takes_turns = Check.PERFORMANCE in self._head.job.case.checks
+        self._warm.close()
+        self._warm.takes_turns = Check.PERFORMANCE in self._case.checks
 
-    def _time(self, has_base: bool, has_eager: bool) -> None:
-        sofar, duel, start = self.measurement, self.measurement.duel, self._clock()
+    async def _time(self, *, has_base: bool, has_eager: bool) -> None:
+        duel = self.measurement.duel
+        start = self._clock()
         try:
-            pair, timing = self._timer.sample(has_base, has_eager)
+            sample = await self._timer.sample(has_base=has_base, has_eager=has_eager)
         except SideFailed as failed:
-            pair = timing = None
-            # XLA's devices, such as a TPU, may admit one process at a time.
-            is_exclusive = (
-                self._head.job.case.device.name == "xla" and failed.failure.stage != Stage.TIME
-            )
-            is_crowded = is_exclusive or failed.failure.status in (Status.OOM, Status.UNAVAILABLE)
-            if duel and has_base and is_crowded and not self._timer.takes_turns:
+            sample = Sample(duel=None, speedup=None)
+            if duel and has_base and self._may_fit_in_turns(failed.failure):
                 self._take_turns()
-            elif duel and failed.is_base:
+            elif duel and failed.role is Role.BASE:
                 duel = self._without_base(duel, failed.failure)
             else:
-                self._update(failure=failed.failure)
+                self._set_failure(failed.failure)
         seconds = self._clock() - start
         if duel and has_base:
-            pairs, turns = (*duel.pairs, *filter(None, [pair])), self._timer.takes_turns
-            self._update(
-                duel=replace(duel, pairs=pairs, seconds=duel.seconds + seconds, took_turns=turns)
-            )
-        if timing:
-            self._update(
-                timings=(*sofar.timings, timing), timing_seconds=sofar.timing_seconds + seconds
+            if sample.duel:
+                duel = replace(duel, pairs=(*duel.pairs, sample.duel))
+            duel = replace(duel, seconds=duel.seconds + seconds, took_turns=self._warm.takes_turns)
+            self._set_duel(duel)
+        if sample.speedup:
+            self.measurement = replace(
+                self.measurement,
+                timings=(*self.measurement.timings, sample.speedup),
+                timing_seconds=self.measurement.timing_seconds + seconds,
             )
 
-    def _score(self, has_base: bool) -> None:
-        case, duel = self._head.job.case, self.measurement.duel
-        scores, gap = None, Gap("the base has another `quality`, or none", is_expected=True)
+    def _may_fit_in_turns(self, failure: Failure) -> bool:
+        """Tells whether a side may have failed only because the other one was there too."""
+        if self._warm.takes_turns:
+            return False
+        # XLA's devices, such as a TPU, may admit one process at a time.
+        is_exclusive = self._case.device.name == "xla" and failure.stage != Stage.TIME
+        return is_exclusive or failure.status in (Status.OOM, Status.UNAVAILABLE)
+
+    async def _score(self, *, has_base: bool) -> None:
+        case = self._case
+        against_base = None
+        gap = Gap("the base has another `quality`, or none", is_expected=True)
         try:
-            self._update(
-                quality=(
-                    own := self._scorer.against_eager(case.is_own_reference, case.timing_budget)
-                )
+            against_eager = await self._scorer.against_eager(
+                is_own_reference=case.is_own_reference, budget=case.timing_budget
             )
+            self.measurement = replace(self.measurement, quality=against_eager)
             if has_base and self._base and _scores_alike(self._base.job.case, case):
-                scores = self._scorer.against_base(own)
+                against_base = await self._scorer.against_base(against_eager)
         except SideFailed as failed:
-            gap = Gap(f"on the base, {failed.failure.cause}", is_expected=not failed.is_base)
-            self._update(failure=None if failed.is_base else failed.failure)
+            has_head_failed = failed.role is Role.HEAD
+            gap = Gap(f"on the base, {failed.failure.cause}", is_expected=has_head_failed)
+            if has_head_failed:
+                self._set_failure(failed.failure)
+        duel = self.measurement.duel
         if duel and has_base:
-            self._update(duel=replace(duel, quality=scores, no_quality=None if scores else gap))
+            no_quality = None if against_base else gap
+            self._set_duel(replace(duel, quality=against_base, no_quality=no_quality))
 
-    def _compile_again(self) -> None:
-        empty = tempfile.mkdtemp(dir=Path(self._head.job.cache).parent)
-        more = self._head.doing(task=Task.TIME, cache=empty).run().measurement
-        seconds = more.compilation.seconds if more.compilation else 0.0
-        self._update(
-            failure=more.failure, compile_retries=(*self.measurement.compile_retries, seconds)
+    async def _compile_again(self) -> None:
+        empty_cache = tempfile.mkdtemp(dir=Path(self._head.job.cache).parent)
+        job = replace(self._head.job, task=Task.TIME, cache=empty_cache)
+        report = await self._head.with_job(job).run_async()
+        again = report.measurement
+        seconds = again.compilation.seconds if again.compilation else 0.0
+        self.measurement = replace(
+            self.measurement,
+            failure=again.failure,
+            compile_retries=(*self.measurement.compile_retries, seconds),
         )
 
-    def _load_again(self) -> None:
-        self._timer.close()
+    async def _load_again(self) -> None:
+        self._warm.close()
         duel = self.measurement.duel
         assert duel and self._base
-        for launch in random.SystemRandom().sample([self._head, self._base], 2):
-            more = launch.doing(task=Task.LOAD).run().measurement
+        launches = [self._head, self._base]
+        random.SystemRandom().shuffle(launches)
+        for launch in launches:
+            report = await launch.doing(Task.LOAD).run_async()
+            again = report.measurement
             if launch is self._head:
-                self._update(
-                    failure=more.failure,
-                    load_seconds=self.measurement.load_seconds + more.load_seconds,
+                self.measurement = replace(
+                    self.measurement,
+                    failure=again.failure,
+                    load_seconds=self.measurement.load_seconds + again.load_seconds,
                 )
-            elif more.failure:
-                duel = self._without_base(duel, more.failure)
+            elif again.failure:
+                duel = self._without_base(duel, again.failure)
             else:
-                duel = replace(duel, load_seconds=duel.load_seconds + more.load_seconds)
-        self._update(duel=duel)
+                duel = replace(duel, load_seconds=duel.load_seconds + again.load_seconds)
+        self._set_duel(duel)
 
     def _without_base(self, duel: Duel, failure: Failure) -> Duel:
+        """Returns the duel with why the base can't run."""
         assert self._base and self._base.job.sources
         if failure.status is Status.NOT_RUN:  # a full disk says nothing about the base
-            self._update(failure=failure)
+            self._set_failure(failure)
         cause = failure.cause.replace(f"{self._base.job.sources.tree}/", "")
         remedy = sharing_advice(self.measurement, self._head.tree, self._base.tree)
         gap = Gap(f"it can't run on the base: {failure.status}: {cause}", remedy)
         return replace(duel, no_base=gap, status=failure.status)
 
-    def _update(self, **fields: object) -> None:
-        self.measurement = replace(self.measurement, **fields)  # type: ignore[arg-type]
+    def _set_failure(self, failure: Failure) -> None:
+        self.measurement = replace(self.measurement, failure=failure)
+
+    def _set_duel(self, duel: Duel) -> None:
+        self.measurement = replace(self.measurement, duel=duel)
 
 
 def _scores_alike(one: ModelCase, other: ModelCase) -> bool:
@@ -193,8 +232,12 @@ def _scores_alike(one: ModelCase, other: ModelCase) -> bool:
 
 
 def _share_kernels(head: Launch, base: Launch) -> None:
-    """For a base that can't use the shared cache. Kernels are named by a hash of their source."""
-    source, target = Path(head.job.cache), Path(base.job.cache)
+    """Copies the working tree's compiled kernels to a base that can't use the shared cache.
+
+    That is safe, since kernels are named by a hash of their source.
+    """
+    source = Path(head.job.cache)
+    target = Path(base.job.cache)
     for name in built_kernels(source):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source / name, target / name)

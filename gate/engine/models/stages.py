@@ -1,8 +1,11 @@
-"""Finds the stage that introduces a fault, by running the case with the later stages left out."""
+"""Finds the stage that introduces a fault, by running the case with the later stages left out.
+
+A backend's *stages* are its steps, such as tracing and generating code. The catalog lists *trials*
+for each: backends that stop after that stage. The first stage to show the fault is the *culprit*.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from ...catalog import backends
 from ...protocol import Stage, Task
@@ -17,60 +20,84 @@ def is_backends_fault(failure: Failure | None) -> bool:
     return is_crash or failure.status is Status.FAIL_ACCURACY
 
 
-def for_checking(launch: Launch, **changes: Any) -> Launch:
-    """Only the comparison, of a variant of the case."""
-    case = replace(
-        launch.job.case, checks=(Check.CORRECTNESS,), stored_outputs=False, quality=None, **changes
-    )
-    return launch.doing(task=Task.CHECK, case=case, kernels=None, shared_cache=None)
+def is_same_fault(one: Failure, other: Failure) -> bool:
+    """Tells whether both are wrong results, or both are the same kind of error."""
+    if one.status is not other.status:
+        return False
+    return one.status is Status.FAIL_ACCURACY or _error_kind(one) == _error_kind(other)
+
+
+def for_checking(launch: Launch, focus: str | None) -> Launch:
+    """Returns a launch that only compares the backend with eager, on the submodule `focus`."""
+    return _only_checking(launch, replace(launch.job.case, focus=focus), launch.job.cache)
 
 
 def find_culprit(launch: Launch, failure: Failure, seconds: float) -> str | None:
-    """None if that can't be told in so many seconds."""
-    clock, case = launch.servers.machine.clock, launch.job.case
+    """Names the stage that introduces a failure, or returns None if the seconds run out.
+
+    A stage whose trials fail for reasons of their own stays a suspect, and is named too.
+    """
+    return launch.servers.machine.run(find_culprit_async(launch, failure, seconds))
+
+
+async def find_culprit_async(launch: Launch, failure: Failure, seconds: float) -> str | None:
+    clock = launch.servers.machine.clock
+    case = launch.job.case
     deadline = clock() + seconds
-    *stages, last = _stages(case)
+    *earlier_stages, last_stage = _stages(case)  # the case itself was the last one's trial
     suspects = []
-    for stage in stages:
+    for stage in earlier_stages:
         suspects.append(stage.name)
         for backend in _trials(stage, case.backend):
-            if (left := deadline - clock()) <= 0:
+            seconds_left = deadline - clock()
+            if seconds_left <= 0:
                 return None
-            trial = for_checking(launch, backend=backend, timeout=min(left, case.timeout))
-            found = (
-                trial.doing(cache=f"{launch.job.cache}-{backend.name}").run().measurement.failure
-            )
-            if not found:
+            trial = replace(case, backend=backend, timeout=min(seconds_left, case.timeout))
+            cache = f"{launch.job.cache}-{backend.name}"
+            report = await _only_checking(launch, trial, cache).run_async()
+            found = report.measurement.failure
+            if not found:  # which clears this stage and all before it
                 suspects.clear()
                 break
             if found.status is Status.TIMEOUT:
                 return None
             if is_same_fault(found, failure):
                 return " or ".join(suspects)
-    return " or ".join([*suspects, last.name])
+    return " or ".join([*suspects, last_stage.name])
 
 
-def is_same_fault(one: Failure, other: Failure) -> bool:
-    """A stage that can't run for reasons of its own shows nothing."""
-    if one.status is not other.status:
-        return False
-    return one.status is Status.FAIL_ACCURACY or _kind(one.cause) == _kind(other.cause)
+def _only_checking(launch: Launch, case: ModelCase, cache: str) -> Launch:
+    case = replace(case, checks=(Check.CORRECTNESS,), stored_outputs=False, quality=None)
+    job = replace(
+        launch.job, task=Task.CHECK, case=case, cache=cache, kernels=None, shared_cache=None
+    )
+    return launch.with_job(job)
 
 
-def _kind(cause: str) -> str:
-    return cause.partition(":")[0]
+def _error_kind(failure: Failure) -> str:
+    """Returns a cause up to its colon, which for an exception is its class."""
+    return failure.cause.partition(":")[0]
 
 
 def _stages(case: ModelCase) -> list[backends.Stage]:
-    kind, on_xla = backends.traits(case.backend.use), case.device.name == "xla"
-    device = backends.Stage("the runtime" if on_xla else "the device", (("eager", {}),))
-    is_moved = case.device.base_device and not kind.takes_onnx
-    return [device, *kind.stages] if is_moved or not kind.stages else list(kind.stages)
+    """Lists the backend's stages, after the device if eager's reference ran on another one."""
+    traits = backends.traits(case.backend.use)
+    is_moved = case.device.base_device and not traits.takes_onnx
+    if traits.stages and not is_moved:
+        return list(traits.stages)
+    name = "the runtime" if case.device.name == "xla" else "the device"
+    device = backends.Stage(name, (("eager", {}),))
+    return [device, *traits.stages]
 
 
 def _trials(stage: backends.Stage, own: Backend) -> Iterator[Backend]:
-    """One with no name is the case's own backend, with other options."""
-    for use, options in stage.trials:
-        kept = {"fullgraph", "dynamic"} if use else own.options.keys() - {"providers"}
-        options = {key: value for key, value in own.options.items() if key in kept} | options
-        yield Backend(use or "-".join(map(str, options.values())), use or own.use, options)
+    """Yields a stage's trials. One that names no backend is the case's own, with other options."""
+    for use, trial_options in stage.trials:
+        kept_keys = {"fullgraph", "dynamic"} if use else own.options.keys() - {"providers"}
+        kept_options = {key: value for key, value in own.options.items() if key in kept_keys}
+        options = kept_options | trial_options
+        if use:
+            yield Backend(use, use, options)
+        else:
+            name = "-".join(str(value) for value in options.values())
+            yield Backend(name, own.use, options)

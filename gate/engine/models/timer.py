@@ -1,216 +1,239 @@
-"""Takes timing samples. Each has processes of its own: forks of warm ones, or else fresh ones."""
+"""Takes one timing sample: of the working tree against the base (a *duel*), against eager, or both.
 
-import functools
+A process's memory layout makes it faster or slower for its whole life, so each sample has processes
+of its own. They are forks of the *warm* workers, which have loaded and compiled the model. Where
+those can't fork, they are timed themselves, and fresh ones are started for the next sample.
+"""
+
 import math
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...protocol import Action, Block, Order, Reply, Task
-from ...records import Failure, Series, Timing
+from ...protocol import WHOLE, Action, Block, Order
+from ...records import Series, Timing
 from ..workers.launch import Launch
-from ..workers.server import ServerUnavailable
 from ..workers.worker import Worker, WorkerEnded
 from .interleave import Stopwatch, time_interleaved
 from .pinning import pin
+from .warm import Role, SideFailed, WarmWorkers
 
-_MIN_SINGLES, _MAX_SINGLES = 20, 2000
-# A fresh process is dear, so it is timed for longer.
-_EFFORT_WHEN_FRESH = 2
-_ADVANCE_SECONDS = 0.03
-
-
-class SideFailed(Exception):
-    def __init__(self, is_base: bool, failure: Failure) -> None:
-        self.is_base, self.failure = is_base, failure
+# How many iterations are timed one by one for a percentile. The bounds are a choice: the lower one
+# steadies a low percentile, and the upper one limits the time that a high one takes.
+_MIN_SINGLES = 20
+_MAX_SINGLES = 2000
+_SINGLES_BEYOND_PERCENTILE = 2  # a choice: with one, the percentile would be the maximum
+_EFFORT_WHEN_FRESH = 2  # a choice: a fresh process costs more than a fork, so it is timed longer
+_ADVANCE_SECONDS = 0.03  # a choice: the most that warm workers run on between two samples
 
 
 class Sample(NamedTuple):
-    duel: Timing | None
-    speedup: Timing | None
+    duel: Timing | None  # the base is its reference
+    speedup: Timing | None  # eager is its reference
 
 
 class Timer:
-    def __init__(self, head: Launch, base: Launch | None) -> None:
-        """Until `close`, it owns the workers in `warm`, which are by whether they are the base."""
-        self.warm: dict[bool, Worker] = {}
-        self.takes_turns = False
-        self._launches, self._log = {False: head, True: base}, head.log
-        self._case, self._machine = head.job.case, head.servers.machine
-        self._forks = True
-        self._parent = 1
-        self._advance = 0
+    def __init__(self, head: Launch, warm: WarmWorkers) -> None:
+        self._warm = warm
+        self._log = head.log
+        self._case = head.job.case
+        self._machine = head.servers.machine
+        self._may_fork = True  # until a fork has failed
+        self._advance = 0  # the iterations that warm workers run before they next fork
 
-    def close(self) -> None:
-        while self.warm:
-            self.warm.popitem()[1].close()
-        self._parent += 1
-
-    def sample(self, has_base: bool, has_eager: bool) -> Sample:
-        """Raises SideFailed."""
-        sides = [False, True] if has_base else [False]
-        if self.takes_turns and has_base:
-            return self._in_turns(has_eager)
-        self._warm_up(sides)
-        if self._forks and all(self.warm[side].can_fork for side in sides):
+    async def sample(self, *, has_base: bool, has_eager: bool) -> Sample:
+        """Times the working tree against the base, eager or both, or raises `SideFailed`."""
+        if has_base and self._warm.takes_turns:
+            return await self._sample_in_turns(has_eager=has_eager)
+        roles = [Role.HEAD, Role.BASE] if has_base else [Role.HEAD]
+        await self._warm.warm_up(roles)
+        if self._may_fork and all(self._warm.by_role[role].can_fork for role in roles):
             try:
-                return self._forked(sides, has_eager)
+                return await self._sample_forks(roles, has_eager=has_eager)
             except WorkerEnded:  # fresh processes will show whether the model is to blame
-                self._forks = False
+                self._may_fork = False
                 self._log.write(b"torchgate: a fork failed, so fresh processes follow\n")
-                self.close()
-                self._warm_up(sides)
-        with self._used_up(sides) as workers, self._alone(workers):
-            duel = self._time(workers, None, _EFFORT_WHEN_FRESH).duel if has_base else None
-            own = self._time(workers[:1], workers[0], _EFFORT_WHEN_FRESH) if has_eager else None
-        return Sample(duel, own and own.speedup)
+                self._warm.close()
+                await self._warm.warm_up(roles)
+        return await self._sample_warm_workers(roles, has_eager=has_eager)
 
-    def ask(self, is_base: bool, order: Order) -> Reply:
-        """For work that is not timed. Raises SideFailed."""
-        if self.takes_turns and is_base not in self.warm:
-            self.close()
-        self._warm_up([is_base])
-        try:
-            return self.warm[is_base].ask(order)
-        except WorkerEnded as ended:
-            failure = ended.worker.finish().measurement.failure
-            self.close()
-            assert failure
-            raise SideFailed(is_base, failure) from ended
-
-    def _forked(self, sides: list[bool], has_eager: bool) -> Sample:
-        needs_eager = has_eager and not self._case.is_own_reference
-        with ExitStack() as stack:
-            # Or every fork would be at the same call, and a stall every so many could go unseen.
-            order = Order(Action.FORK, self._advance * (len(sides) > 1))
-            orders = [(self.warm[side], order) for side in sides]
-            orders += [(self.warm[False], Order(Action.FORK, is_eager=True))] * needs_eager
-            forks = self._fork(orders, stack)
-            with self._alone(forks):
-                found = self._time(
-                    forks[: len(sides)], forks[-1] if needs_eager else None, 1, has_eager
+    async def _sample_forks(self, roles: list[Role], *, has_eager: bool) -> Sample:
+        has_base = Role.BASE in roles
+        has_eager_fork = has_eager and not self._case.is_own_reference
+        # Unless a duel's workers run on, all their forks start at the same call, and a stall every
+        # so many calls could go unseen.
+        advance = self._advance if has_base else 0
+        orders = [(role, Order(Action.FORK, advance)) for role in roles]
+        if has_eager_fork:
+            orders.append((Role.HEAD, Order(Action.FORK, is_eager=True)))
+        with ExitStack() as cleanup:
+            forks = await self._fork(orders, cleanup)
+            async with self._alone(forks):
+                duel, speedup = await self._time(
+                    forks[0],
+                    base=forks[1] if has_base else None,
+                    eager=forks[-1] if has_eager_fork else None,
+                    has_speedup=has_eager,
+                    effort=1,
                 )
             for fork in forks:
-                if fork.finish().measurement.failure:
+                report = await fork.finish()
+                if report.measurement.failure:
                     raise WorkerEnded(fork)
-        return Sample(*(timing and replace(timing, parent=self._parent) for timing in found))
+        if duel:
+            duel = replace(duel, parent=self._warm.generation)
+        if speedup:
+            speedup = replace(speedup, parent=self._warm.generation)
+        return Sample(duel, speedup)
 
-    def _fork(self, orders: list[tuple[Worker, Order]], stack: ExitStack) -> list[Worker]:
-        """In random order, since the kernel treats the first and the last of them differently."""
-        forks = {}
-        for index in random.SystemRandom().sample(range(len(orders)), len(orders)):
-            parent, order = orders[index]
-            forks[index] = stack.enter_context(parent.fork(order))
+    async def _fork(self, orders: list[tuple[Role, Order]], cleanup: ExitStack) -> list[Worker]:
+        """Returns a warmed-up fork for each order, which `cleanup` will close."""
+        indices = list(range(len(orders)))
+        random.SystemRandom().shuffle(indices)  # the kernel treats the first and the last unalike
+        forks: dict[int, Worker] = {}
+        for index in indices:
+            role, order = orders[index]
+            fork = await self._warm.by_role[role].fork(order)
+            forks[index] = cleanup.enter_context(fork)
             if self._case.device.threads > 1:  # two pools that spin would stall each other
-                forks[index].wait_until_ready()
+                await fork.wait_until_warm()
         for fork in forks.values():
-            fork.wait_until_ready()
+            await fork.wait_until_warm()
         return [forks[index] for index in sorted(forks)]
 
-    def _in_turns(self, has_eager: bool) -> Sample:
-        self.close()
-        blocks, speedup, disturbance = {}, None, ""
-        for side in random.SystemRandom().sample([False, True], 2):
-            self._warm_up([side])
-            with self._used_up([side]) as [worker], self._alone([worker]):
-                [blocks[side]] = time_interleaved([_stopwatch(worker)], _EFFORT_WHEN_FRESH)
+    async def _sample_warm_workers(self, roles: list[Role], *, has_eager: bool) -> Sample:
+        duel = None
+        speedup = None
+        async with self._using_up(roles) as workers, self._alone(workers):
+            head = workers[0]
+            if Role.BASE in roles:
+                duel, _ = await self._time(head, base=workers[1], effort=_EFFORT_WHEN_FRESH)
+            if has_eager:
+                speedup = await self._time_against_own_eager(head)
+        return Sample(duel, speedup)
+
+    async def _sample_in_turns(self, *, has_eager: bool) -> Sample:
+        """Times one side after the other, for a model that doesn't fit into memory twice."""
+        self._warm.close()
+        blocks: dict[Role, list[Block]] = {}
+        speedup = None
+        disturbance = ""
+        roles = [Role.HEAD, Role.BASE]
+        random.SystemRandom().shuffle(roles)
+        for role in roles:
+            await self._warm.warm_up([role])
+            async with self._using_up([role]) as [worker], self._alone([worker]):
+                stopwatch = await _stopwatch(worker)
+                [blocks[role]] = await time_interleaved([stopwatch], _EFFORT_WHEN_FRESH)
                 disturbance = self._machine.disturbance(worker.card) or disturbance
-                if has_eager and not side:
-                    speedup = self._time([worker], worker, _EFFORT_WHEN_FRESH).speedup
-        rounds = min(map(len, blocks.values()))
-        duel = _timing(blocks[True][:rounds], blocks[False][:rounds])
+                if has_eager and role is Role.HEAD:
+                    speedup = await self._time_against_own_eager(worker)
+        rounds = min(len(blocks[Role.BASE]), len(blocks[Role.HEAD]))
+        duel = _timing(blocks[Role.BASE][:rounds], blocks[Role.HEAD][:rounds])
         return Sample(replace(duel, disturbance=disturbance), speedup)
 
-    def _time(
+    async def _time_against_own_eager(self, head: Worker) -> Timing | None:
+        """Times the backend and eager in one process."""
+        eager = None if self._case.is_own_reference else head
+        sample = await self._time(head, eager=eager, has_speedup=True, effort=_EFFORT_WHEN_FRESH)
+        return sample.speedup
+
+    async def _time(
         self,
-        workers: Sequence[Worker],
-        eager: Worker | None,
-        effort: float,
+        head: Worker,
+        *,
+        base: Worker | None = None,
+        eager: Worker | None = None,
         has_speedup: bool = False,
+        effort: float,
     ) -> Sample:
-        """`workers` are this tree's, and any base's. Eager is never timed against itself."""
-        watches = [_stopwatch(worker, is_base=worker is not workers[0]) for worker in workers]
-        if eager and not self._case.is_own_reference:
-            watches.append(_stopwatch(eager, is_eager=True))
+        """Interleaves the given workers. A speedup without `eager` is `head` against itself."""
+        stopwatches = [await _stopwatch(head)]
+        if base:
+            stopwatches.append(await _stopwatch(base, is_base=True))
+        if eager:
+            stopwatches.append(await _stopwatch(eager, is_eager=True))
         start = self._machine.clock()
-        own, *others = time_interleaved(watches, effort)
-        facts: dict[str, Any] = {
-            "seconds": self._machine.clock() - start,
-            "disturbance": self._machine.disturbance(workers[0].card),
-        }
-        pace = watches[0].rough[""]
-        self._advance = min(len(own) + 1, math.ceil(_ADVANCE_SECONDS / pace)) if pace > 0 else 0
-        duel = replace(_timing(others.pop(0), own), **facts) if len(workers) > 1 else None
-        if not eager and not has_speedup:
-            return Sample(duel, None)
-        return Sample(
-            duel,
-            replace(
-                _timing(others[0] if others else own, own),
-                singles=self._singles(workers[0]),
-                **facts,
-            ),
-        )
+        blocks = await time_interleaved(stopwatches, effort)
+        seconds = self._machine.clock() - start
+        disturbance = self._machine.disturbance(head.card)
+        head_blocks = blocks[0]
+        self._advance = _next_advance(stopwatches[0].warm_up[WHOLE], len(head_blocks))
 
-    def _singles(self, worker: Worker) -> tuple[float, ...]:
-        if (percentile := self._case.thresholds.percentile) is None:
+        duel = None
+        if base:
+            duel = _timing(blocks[1], head_blocks)
+            duel = replace(duel, seconds=seconds, disturbance=disturbance)
+        speedup = None
+        if has_speedup:
+            speedup = _timing(blocks[-1] if eager else head_blocks, head_blocks)
+            singles = await self._time_singles(head)
+            speedup = replace(speedup, seconds=seconds, disturbance=disturbance, singles=singles)
+        return Sample(duel, speedup)
+
+    async def _time_singles(self, worker: Worker) -> tuple[float, ...]:
+        """Times iterations one by one, if the case's thresholds are about a percentile."""
+        percentile = self._case.thresholds.percentile
+        if percentile is None:
             return ()
-        # Enough for two iterations to lie beyond the percentile.
-        wanted = min(_MAX_SINGLES, max(_MIN_SINGLES, math.ceil(200 / (100 - percentile))))
-        return tuple(block[""] for block in worker.ask(Order(Action.TIME_EACH, wanted)).blocks)
+        needed = math.ceil(100 * _SINGLES_BEYOND_PERCENTILE / (100 - percentile))
+        iterations = min(_MAX_SINGLES, max(_MIN_SINGLES, needed))
+        reply = await worker.ask(Order(Action.TIME_EACH, iterations))
+        return tuple(block[WHOLE] for block in reply.blocks)
 
-    def _warm_up(self, sides: list[bool]) -> None:
-        """Side by side."""
-        fresh = [side for side in sides if side not in self.warm]
-        for side in fresh:
-            launch = self._launches[side]
-            assert launch
-            try:
-                self.warm[side] = launch.doing(task=Task.TIME, kernels=None).start()
-            except ServerUnavailable as error:
-                raise SideFailed(side, error.failure) from error
-        for side in fresh:
-            if failure := self.warm[side].prepare().measurement.failure:
-                self.close()
-                raise SideFailed(side, failure)
-
-    @contextmanager
-    def _used_up(self, sides: list[bool]) -> Iterator[list[Worker]]:
-        """The warm workers themselves, which give one sample."""
-        workers = {self.warm[side]: side for side in sides}
+    @asynccontextmanager
+    async def _using_up(self, roles: list[Role]) -> AsyncIterator[list[Worker]]:
+        """Yields the warm workers for one sample, then ends them and raises any `SideFailed`."""
+        role_of = {self._warm.by_role[role]: role for role in roles}
+        to_finish = list(role_of)
         try:
-            ending = list(workers)
             try:
-                yield list(workers)
+                yield list(role_of)
             except WorkerEnded as ended:
-                ending = [ended.worker]
-            for worker in ending:
-                if failure := worker.finish().measurement.failure:
-                    raise SideFailed(workers[worker], failure)
+                to_finish = [ended.worker]
+            for worker in to_finish:
+                report = await worker.finish()
+                if report.measurement.failure:
+                    raise SideFailed(role_of[worker], report.measurement.failure)
         finally:
-            self.close()
+            self._warm.close()
 
-    @contextmanager
-    def _alone(self, workers: Sequence[Worker]) -> Iterator[None]:
-        with self._machine.alone(workers):
+    @asynccontextmanager
+    async def _alone(self, workers: Sequence[Worker]) -> AsyncIterator[None]:
+        async with self._machine.alone(workers):
             pin(workers)
             yield
 
 
-def _stopwatch(worker: Worker, is_eager: bool = False, is_base: bool = False) -> Stopwatch:
-    def time(action: Action, iterations: int = 0) -> Block:
-        return worker.ask(Order(action, iterations, is_eager)).blocks[0]
+async def _stopwatch(worker: Worker, *, is_eager: bool = False, is_base: bool = False) -> Stopwatch:
+    """Returns a stopwatch for a worker, which it first warms up unless that is a fork."""
 
-    rough = worker.rough or time(Action.WARM_UP)
-    return Stopwatch(functools.partial(time, Action.TIME), rough, is_base)
+    async def time_block(iterations: int) -> Block:
+        reply = await worker.ask(Order(Action.TIME, iterations, is_eager=is_eager))
+        return reply.blocks[0]
+
+    warm_up = worker.warm_up_block
+    if not warm_up:
+        reply = await worker.ask(Order(Action.WARM_UP, is_eager=is_eager))
+        warm_up = reply.blocks[0]
+    return Stopwatch(time_block, warm_up, is_base)
+
+
+def _next_advance(seconds_per_iteration: float, rounds: int) -> int:
+    if seconds_per_iteration > 0:
+        return min(rounds + 1, math.ceil(_ADVANCE_SECONDS / seconds_per_iteration))
+    return 0
 
 
 def _timing(reference: Sequence[Block], candidate: Sequence[Block]) -> Timing:
-    series = {
-        name: Series(*(tuple(block[name] for block in side) for side in (reference, candidate)))
-        for name in reference[0].keys() & candidate[0].keys()
-    }
-    whole = series.pop("")
+    """Pairs two sides' blocks, for the whole call and for each series that both have."""
+    series = {}
+    for name in reference[0].keys() & candidate[0].keys():
+        series[name] = Series(
+            reference=tuple(block[name] for block in reference),
+            candidate=tuple(block[name] for block in candidate),
+        )
+    whole = series.pop(WHOLE)
     return Timing(whole.reference, whole.candidate, series=series)

@@ -1,24 +1,32 @@
-"""Runs a script once, with no shell, and leaves none of its processes behind."""
+"""Runs a script once, with no shell, and leaves none of its processes behind.
 
+The script's parent is a *supervisor*, `system/processes.py`, which kills it and all that it started
+as soon as the supervisor's standard input closes.
+"""
+
+import asyncio
 import json
 import os
-import selectors
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from ... import limits
 from ...system import processes
 from ...system.masking import mask
+from ..event_loop import run_blocking, wait_readable
 from .output import MetricReader, Value
 
-_TAIL_BYTES = 2**16
-_POLL_SECONDS = 1.0
-_SIGNALS = {128 + number: number.name for number in signal.Signals}
+_TAIL_BYTES = 2**16  # of each stream are kept. A choice: it is one full pipe on Linux
+_WATCH_SECONDS = 1.0  # a choice: looking more often would disturb a script that times itself
+_MAX_LAST_WORDS = 500  # characters. A choice: a failure's cause must fit into a report
+# A shell reports death by a signal as 128 plus its number, and so does the supervisor.
+_SIGNAL_BY_EXIT_CODE = {128 + number: number.name for number in signal.Signals}
 
 Sink = Callable[[bytes], object]
 
@@ -28,19 +36,37 @@ class ScriptRun:
     metrics: dict[str, Value]
     failure: str | None
     timed_out: bool
-    stdout: str  # the end of it
-    stderr: str
+    stdout: str  # only its end
+    stderr: str  # only its end
     seconds: float
     exit_code: int  # as a shell would give it
 
 
+class _Stream:
+    """Hands a script's stdout or stderr on to sinks, and keeps the end of it."""
+
+    def __init__(self, *sinks: Sink) -> None:
+        self._sinks = sinks
+        self._tail = b""
+
+    def take(self, data: bytes) -> None:
+        for sink in self._sinks:
+            sink(data)
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+
+    def masked_tail(self) -> str:
+        return mask(self._tail.decode(errors="replace"))
+
+
 def command_for(python: str, script: str, arguments: Mapping[str, object]) -> list[str]:
-    """A script is a file or a module. An argument without a value is a flag."""
+    """Returns the command that runs a file or a module. An argument of None is a flag."""
     words = [python, script] if script.endswith(".py") else [python, "-m", script]
     for name, value in arguments.items():
         words.append(f"--{name}")
-        if value is not None:
-            words.append(json.dumps(value) if isinstance(value, list | dict) else str(value))
+        if isinstance(value, list | dict):
+            words.append(json.dumps(value))
+        elif value is not None:
+            words.append(str(value))
     return words
 
 
@@ -50,58 +76,80 @@ def run_script(
     variables: Mapping[str, str],
     sinks: tuple[Sink, Sink],
     folder: Path | None = None,
-    watch: Callable[[int], None] = lambda pid: None,
 ) -> ScriptRun:
-    """`sinks` get all of stdout and stderr. `watch` is called now and then, and may raise."""
-    reader, tails, start = MetricReader(), [b"", b""], time.monotonic()
-    with (
-        subprocess.Popen(
-            [sys.executable, "-I", "-S", processes.__file__, *command],
-            cwd=folder,
-            env={**variables, "PYTHONUNBUFFERED": "1"},  # or a kill would lose its last lines
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        ) as supervisor,
-        selectors.DefaultSelector() as streams,
-    ):
+    """Runs a command to its end or its timeout. The sinks get all of its stdout and stderr."""
+    with closing(asyncio.new_event_loop()) as loop:
+        return run_blocking(loop, run_script_async(command, timeout, variables, sinks, folder))
+
+
+async def run_script_async(
+    command: list[str],
+    timeout: float,
+    variables: Mapping[str, str],
+    sinks: tuple[Sink, Sink],
+    folder: Path | None = None,
+    watch: Callable[[int], None] | None = None,
+) -> ScriptRun:
+    """Does as `run_script`. `watch` gets the supervisor's pid now and then, and may raise."""
+    stdout_sink, stderr_sink = sinks
+    reader = MetricReader()
+    stdout = _Stream(stdout_sink, reader.feed)
+    stderr = _Stream(stderr_sink)
+    start = time.monotonic()
+    with subprocess.Popen(
+        [sys.executable, "-I", "-S", processes.__file__, *command],
+        cwd=folder,
+        env={**variables, "PYTHONUNBUFFERED": "1"},  # or a kill would lose its last lines
+        stdin=subprocess.PIPE,  # which leaving this block closes, however that comes about
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    ) as supervisor:
         assert supervisor.stdout and supervisor.stderr
-        for index, stream in enumerate((supervisor.stdout, supervisor.stderr)):
-            streams.register(stream, selectors.EVENT_READ, index)
-        watched = start
-        while streams.get_map() and (left := start + timeout - time.monotonic()) > 0:
-            for key, _ in streams.select(min(left, _POLL_SECONDS)):
-                if not (data := os.read(key.fd, _TAIL_BYTES)):
-                    streams.unregister(key.fd)
-                sinks[key.data](data)
-                tails[key.data] = (tails[key.data] + data)[-_TAIL_BYTES:]
-                if key.fileobj is supervisor.stdout:
-                    reader.feed(data)
-            if time.monotonic() - watched >= _POLL_SECONDS:
+        open_streams = {supervisor.stdout.fileno(): stdout, supervisor.stderr.fileno(): stderr}
+        last_watch = start
+        while open_streams:
+            seconds_left = start + timeout - time.monotonic()
+            if seconds_left <= 0:
+                break
+            await _read_some(open_streams, min(seconds_left, _WATCH_SECONDS))
+            if watch and time.monotonic() - last_watch >= _WATCH_SECONDS:
                 watch(supervisor.pid)
-                watched = time.monotonic()
-        timed_out = bool(streams.get_map())
-    stdout, stderr = (mask(tail.decode(errors="replace")) for tail in tails)
-    failure = f"it ran past its time limit of {timeout:g} s" if timed_out else None
-    failure = failure or _failure(supervisor.returncode, stderr, reader)
+                last_watch = time.monotonic()
+
+    timed_out = bool(open_streams)
+    stderr_tail = stderr.masked_tail()
+    failure: str | None
+    if timed_out:
+        failure = f"it ran past its time limit of {timeout:g} s"
+    else:
+        failure = _failure(supervisor.returncode, stderr_tail, reader)
     return ScriptRun(
-        reader.metrics,
-        failure,
-        timed_out,
-        stdout,
-        stderr,
-        time.monotonic() - start,
-        supervisor.returncode,
+        metrics=reader.metrics,
+        failure=failure,
+        timed_out=timed_out,
+        stdout=stdout.masked_tail(),
+        stderr=stderr_tail,
+        seconds=time.monotonic() - start,
+        exit_code=supervisor.returncode,
     )
 
 
+async def _read_some(open_streams: dict[int, _Stream], seconds: float) -> None:
+    """Passes on the output that arrives next, and removes the streams that have ended."""
+    for descriptor in sorted(await wait_readable(list(open_streams), seconds)):
+        data = os.read(descriptor, _TAIL_BYTES)
+        open_streams[descriptor].take(data)
+        if not data:
+            del open_streams[descriptor]
+
+
 def _failure(exit_code: int, stderr: str, reader: MetricReader) -> str | None:
-    if exit_code in _SIGNALS:
-        return f"it died of {_SIGNALS[exit_code]}"
+    if exit_code in _SIGNAL_BY_EXIT_CODE:
+        return f"it died of {_SIGNAL_BY_EXIT_CODE[exit_code]}"
     if exit_code:
-        last_words = stderr.strip().rpartition("\n")[2][:500]
-        return f"it exited with code {exit_code}: {last_words}".removesuffix(": ")
+        last_line = stderr.strip().rpartition("\n")[2]
+        return f"it exited with code {exit_code}: {last_line[:_MAX_LAST_WORDS]}".removesuffix(": ")
     if reader.has_overflowed:
         return f"it printed more than {limits.SCRIPT_METRICS} different metrics"
     return None

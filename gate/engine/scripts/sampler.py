@@ -1,4 +1,8 @@
-"""Gathers what a script prints, a run or a pair of runs at a time."""
+"""Gathers the metrics that a script prints. A sample is one run on each side.
+
+A *side* is the working tree (`head`) or the base commit, and the *duel* is the record of their
+comparison. A script takes its own times, so no other case runs beside it.
+"""
 
 import random
 from contextlib import suppress
@@ -29,10 +33,14 @@ from ..workers.environment import script_variables
 from ..workers.launch import Launch
 from ..workers.memory_guard import overuse
 from ..workers.server import ForkServers
-from .process import ScriptRun, command_for, run_script
+from .process import ScriptRun, command_for, run_script_async
 
 _GUARD = Path(__file__).resolve().parents[2] / "worker/process/guarded.py"
-_LARGEST = 1e100  # its square must be finite too
+_LARGEST = 1e100  # a choice: the statistics square a metric, which must stay a finite float
+_MAX_NAMES_SHOWN = 10  # a choice: enough to spot a misspelled metric in a one-line message
+# The bytes that one run may add to the log, before and after that has reached its limit.
+_LOG_BYTES_PER_RUN = limits.LOG_BYTES // 40  # a choice: the first 40 runs may fill it
+_LOG_BYTES_PER_LATE_RUN = limits.LOG_BYTES // 600  # a case has up to 300 pairs of runs
 _REMEDY = "Run the script by hand, with the arguments at the top of its log."
 
 
@@ -48,47 +56,55 @@ class ScriptSide:
     case: ScriptCase
     python: str
     tree: Tree
-    card: str | None  # the visible accelerators
+    card: str | None  # its `CUDA_VISIBLE_DEVICES`
 
 
 class ScriptSampler:
-    peak_resident = 0
+    peak_resident = 0  # not measured, as a script has the machine's memory to itself
 
     def __init__(
         self, head: ScriptSide, base: ScriptSide | None, servers: ForkServers, log: IO[bytes]
     ) -> None:
-        self._head, self._base = head, base
-        self._servers, self._machine, self._log = servers, servers.machine, log
-        self.measurement = Measurement()
+        self.measurement = Measurement()  # all that is known so far
+        self._head = head
+        self._base = base  # None too once it has failed
+        self._servers = servers
+        self._clock = servers.machine.clock
+        self._log = log
 
     def close(self) -> None:
-        """None of a script's processes outlives its run."""
+        """Does nothing, since none of a script's processes outlives its run."""
 
-    def start(self, duel: Duel | None, has_spare_core: bool) -> None:
-        self.measurement = self._probe()
+    async def start(self, duel: Duel | None, *, has_spare_core: bool) -> None:
+        """Takes the first sample. A spare core is of no use, as the sides never run at once."""
+        self.measurement = await self._probe()
         if not self.measurement.failure:
             self.measurement = replace(self.measurement, duel=duel)
-            self.sample(Sampling.SCRIPT_RUN)
+            await self.sample(Sampling.SCRIPT_RUN)
 
-    def sample(self, what: Sampling) -> None:
-        steps, start = [self._run_head], self._machine.clock()
+    async def sample(self, what: Sampling) -> None:
+        """Runs each side once more, which is the only kind of sample that a script has."""
+        start = self._clock()
+        steps = [self._run_head]
         if self._base:
             steps.append(self._run_base)
-        if self.measurement.printed:  # at first this side leads, to show which files it needs
+        if self.measurement.printed:  # at first the working tree leads, to show the files it needs
             random.SystemRandom().shuffle(steps)
         for step in steps:
-            step()
+            await step()
         self.measurement = with_usage(self.measurement, self._head.tree, _usage(self._head))
         if self._base and (duel := self.measurement.duel):
             duel = with_wrong_source(duel, self._base.tree, _usage(self._base))
-            self._base = None if duel.no_base else self._base
+            if duel.no_base:
+                self._base = None
             self.measurement = replace(self.measurement, duel=duel)
-        seconds = self.measurement.timing_seconds + self._machine.clock() - start
+        seconds = self.measurement.timing_seconds + self._clock() - start
         self.measurement = replace(self.measurement, timing_seconds=seconds)
 
-    def _probe(self) -> Measurement:
+    async def _probe(self) -> Measurement:
         """Finds the kind of machine, and whether the script's device is there."""
-        head, device = self._head, self._head.case.device
+        head = self._head
+        device = head.case.device
         if device.name == "cpu":
             machine = f"{processor()} / {count(device.threads, 'thread')}"
             return Measurement(environment=Environment(machine, torch="", python=""))
@@ -96,20 +112,24 @@ class ScriptSampler:
         case = ModelCase.outside_a_spec(head.case.name, device=device, timeout=head.case.timeout)
         cache = head.tree.cache
         job = Job(Task.PROBE, case, head.tree.folder, cache, out=cache, card=head.card)
-        return Launch(self._servers, head.python, job, self._log).run().measurement
+        report = await Launch(self._servers, head.python, job, self._log).run_async()
+        return report.measurement
 
-    def _run_head(self) -> None:
+    async def _run_head(self) -> None:
         try:
-            printed = (*self.measurement.printed, self._run(self._head))
+            metrics = await self._run(self._head)
+            printed = (*self.measurement.printed, metrics)
             self.measurement = replace(self.measurement, printed=printed)
         except _RunFailed as failed:
             self.measurement = replace(self.measurement, failure=failed.failure)
 
-    def _run_base(self) -> None:
-        duel, base = self.measurement.duel, self._base
+    async def _run_base(self) -> None:
+        duel = self.measurement.duel
+        base = self._base
         assert duel and base
         try:
-            duel = replace(duel, printed=(*duel.printed, self._run(base)))
+            metrics = await self._run(base)
+            duel = replace(duel, printed=(*duel.printed, metrics))
         except _RunFailed as failed:
             used = with_usage(self.measurement, self._head.tree, _usage(self._head))
             cause = failed.failure.cause.replace(f"{base.tree.folder}/", "")
@@ -118,38 +138,40 @@ class ScriptSampler:
             self._base = None
         self.measurement = replace(self.measurement, duel=duel)
 
-    def _run(self, side: ScriptSide) -> dict[str, float]:
-        case, is_full = side.case, self._log.tell() > limits.LOG_BYTES
-        room = limits.LOG_BYTES // (600 if is_full else 40)  # a case has up to 600 runs
+    async def _run(self, side: ScriptSide) -> dict[str, float]:
+        """Runs one side once and returns the case's metrics, or raises `_RunFailed`."""
+        case = side.case
+        is_log_full = self._log.tell() > limits.LOG_BYTES
+        room = _LOG_BYTES_PER_LATE_RUN if is_log_full else _LOG_BYTES_PER_RUN
 
         def log(data: bytes) -> None:
             nonlocal room
             self._log.write(data[: max(room, 0)])
             room -= len(data)
 
-        def watch(pid: int) -> None:
-            self._machine.check()
+        def watch_memory(pid: int) -> None:
             if failure := overuse(pid, case.memory_limit):
                 raise _RunFailed(Status.OOM, failure.cause)
 
-        self._machine.check()
         command = command_for(side.python, case.script, case.params)
         log(f"torchgate: {command}\n".encode(errors="backslashreplace"))
-        command, folder = _guarded(command, side.tree), Path(side.tree.folder)
+        command = _guarded(command, side.tree)
+        folder = Path(side.tree.folder)
         variables = script_variables(case.device, folder, side.tree.cache)
         if side.card is not None:
             variables[VISIBLE] = side.card
-        run = run_script(command, case.timeout, variables, (log, log), folder, watch)
+        run = await run_script_async(
+            command, case.timeout, variables, (log, log), folder, watch_memory
+        )
         if run.failure:
             raise _RunFailed(Status.TIMEOUT if run.timed_out else Status.FAIL_TO_RUN, run.failure)
-        return {snake_case(rule.name): _figure(run, rule.name) for rule in case.metrics}
+        return {snake_case(rule.name): _metric_value(run, rule.name) for rule in case.metrics}
 
 
-def _figure(run: ScriptRun, name: str) -> float:
+def _metric_value(run: ScriptRun, name: str) -> float:
     if name not in run.metrics:
-        cause = (
-            f"it did not print the metric `{name}`, only {some(run.metrics, 10) or 'other text'}"
-        )
+        printed = some(run.metrics, _MAX_NAMES_SHOWN) or "other text"
+        cause = f"it did not print the metric `{name}`, only {printed}"
         raise _RunFailed(Status.FAIL_TO_RUN, cause)
     value = run.metrics[name]
     if isinstance(value, str) or not abs(value) < _LARGEST:
@@ -159,11 +181,15 @@ def _figure(run: ScriptRun, name: str) -> float:
 
 
 def _guarded(command: list[str], tree: Tree) -> list[str]:
-    write_text(file := Path(tree.cache, "sources.json"), codec.dumps(tree.sources))
-    return [command[0], str(_GUARD), str(file), *command[1:]]
+    """Returns the command wrapped in `guarded.py`, which keeps it to its own tree's code."""
+    sources_file = Path(tree.cache, "sources.json")
+    write_text(sources_file, codec.dumps(tree.sources))
+    python, *arguments = command
+    return [python, str(_GUARD), str(sources_file), *arguments]
 
 
 def _usage(side: ScriptSide) -> Usage | None:
+    """Reads what `guarded.py` noted of the side's last run, if it got that far."""
     with suppress(OSError, ValueError):
         return codec.loads(Usage, Path(side.tree.cache, "sources.used").read_bytes())
     return None

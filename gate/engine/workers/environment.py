@@ -20,7 +20,7 @@ _WITHHELD = {
 _WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_GITHUB")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC")
 
-_ANSWER_SECONDS = 60
+_ANSWER_SECONDS = 60  # a choice: far more than a Python needs to start, so only a hang reaches it
 
 # Some miscompiles only show with caches on, and a remote one would not be empty.
 _COMPILE_CACHES = {
@@ -33,19 +33,38 @@ _COMPILE_CACHES = {
 }
 
 # By the luck of its heap's layout, glibc may hand a model's temporaries back to the kernel after
-# each call, which can make the same code five times slower. These keep all under 32 MiB.
-_STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+# each call, which can make the same code five times slower.
+_STEADY_HEAP = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),  # blocks under 32 MiB, glibc's limit, use the heap
+    "MALLOC_TRIM_THRESHOLD_": str(2**40),  # in effect, the heap never shrinks
+}
+
+# The user's environment may override these.
+_DEFAULTS = {
+    "PYTHONHASHSEED": "0",
+    "KINETO_LOG_LEVEL": "6",  # keeps the profiler out of the logs
+    **_STEADY_HEAP,
+}
+# A log must be complete after a kill, and take any text.
+_OUTPUT = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 
 def locate_python(name: str, folder: Path) -> str:
+    """Makes a Python's path relative to the folder. A bare name is left for `PATH` to find."""
+    if "/" not in name:
+        return name
     # Not resolved: a virtual environment's Python is a link, and only works as that link.
-    return str(folder / Path(name).expanduser()) if "/" in name else name
+    return str(folder / Path(name).expanduser())
 
 
 def default_python(device: str, on_command_line: str | None) -> str:
-    """For a device that names none. The image sets these variables, and so can anyone."""
-    names = (os.environ.get(f"TORCHGATE_{device.upper()}_PYTHON"), on_command_line)
-    name = next(filter(None, (*names, os.environ.get("TORCHGATE_PYTHON"))), sys.executable)
+    """Returns the Python of a device that names none. The container image sets the variables."""
+    name = (
+        os.environ.get(f"TORCHGATE_{device.upper()}_PYTHON")
+        or on_command_line
+        or os.environ.get("TORCHGATE_PYTHON")
+        or sys.executable
+    )
     return locate_python(name, Path.cwd())
 
 
@@ -58,7 +77,7 @@ def python_for(device: Device, folder: Path, on_command_line: str | None) -> str
 def base_python_for(
     device: Device, folder: Path, python: str | None, base_python: str | None
 ) -> str:
-    """`--base-python` stands in for any Python but one that the spec names."""
+    """Returns the base's Python. `--base-python` replaces any but one that the spec names."""
     if device.base_python:
         return locate_python(device.base_python, folder)
     if base_python and not device.python:
@@ -67,7 +86,7 @@ def base_python_for(
 
 
 def installed_packages(python: str) -> str:
-    """With their versions, found without importing any."""
+    """Returns a text that changes with a Python's version or packages, without importing any."""
     code = (
         "import glob, os, sys; print(sys.version, sorted(os.path.basename(found) for entry in "
         "sys.path for found in glob.glob(glob.escape(entry) + '/*-info')))"
@@ -87,6 +106,7 @@ def installed_packages(python: str) -> str:
 
 
 def inherited_variables() -> dict[str, str]:
+    """Returns this process's environment, without what the user's code must not see."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -95,25 +115,22 @@ def inherited_variables() -> dict[str, str]:
 
 
 def variables_for(threads: int) -> dict[str, str]:
+    """Returns the environment of a fork server whose workers use so many threads."""
     inherited = inherited_variables()
     if search_path := inherited.get("PYTHONPATH"):  # workers run in another folder
         entries = (str(Path(entry).absolute()) for entry in search_path.split(os.pathsep))
         inherited["PYTHONPATH"] = os.pathsep.join(entries)
-    return (
-        {"PYTHONHASHSEED": "0", "KINETO_LOG_LEVEL": "6"}  # 6 keeps the profiler out of the logs
-        | _STEADY_HEAP
-        | inherited
-        | dict.fromkeys(_THREAD_COUNTS, str(threads))
-        | _COMPILE_CACHES
-        | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
-    )
+    thread_counts = dict.fromkeys(_THREAD_COUNTS, str(threads))
+    return _DEFAULTS | inherited | thread_counts | _COMPILE_CACHES | _OUTPUT
 
 
 def script_variables(device: Device, folder: Path, cache: str) -> dict[str, str]:
-    """With what a worker sets for itself once it has started."""
+    """Returns a script's environment: a fork server's, and what a worker sets for itself."""
     variables = variables_for(device.threads)
-    roots = (str(root) for root in import_roots(folder) if root.is_dir())
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, (*roots, variables.get("PYTHONPATH"))))
+    search_path = [str(root) for root in import_roots(folder) if root.is_dir()]
+    if variables.get("PYTHONPATH"):
+        search_path.append(variables["PYTHONPATH"])
+    variables["PYTHONPATH"] = os.pathsep.join(search_path)
     if device.pjrt_device:
         variables["PJRT_DEVICE"] = device.pjrt_device
     return variables | {"TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": "1"}

@@ -15,8 +15,12 @@ def install(
     python: str | None,
     show: Callable[[str], None],
 ) -> None:
-    """A device that names its own Python is the user's to set up."""
-    for target in sorted({default_python(d.name, python) for d in devices if not d.python}):
+    """Runs `pip install` in each device's Python, and passes each line of its output to `show`.
+
+    A device that names its own Python is left out, as that is the user's to set up.
+    """
+    targets = {default_python(device.name, python) for device in devices if not device.python}
+    for target in sorted(targets):
         try:
             exit_code = _run([target, "-m", "pip", "install", *arguments], show)
         except OSError as error:
@@ -43,6 +47,6 @@ def _run(command: list[str], show: Callable[[str], None]) -> int:
             for line in process.stdout:
                 show(line)
         except KeyboardInterrupt:
-            kill_tree(process.pid)
+            kill_tree(process.pid)  # in its own session, it got no signal
             raise
         return process.wait()

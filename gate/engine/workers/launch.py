@@ -1,17 +1,25 @@
-"""All that it takes to start a worker."""
+"""All that it takes to start a worker, and the retries when a start went wrong by our own doing.
+
+`run` and `describe` are for synchronous callers. Coroutines await the other methods.
+"""
 
 import shutil
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import IO
+from typing import IO, NamedTuple
 
 from ...errors import GateError, NoEvidenceError
-from ...protocol import Job, Stage
+from ...protocol import Job, Stage, Task
 from ...records import Description, Measurement
 from ...repo.installed import SourceTree
 from ..provenance import Tree
 from .server import ForkServers, ServerUnavailable
 from .worker import Report, Worker
+
+
+class Prepared(NamedTuple):
+    worker: Worker | None  # only if it now waits for orders. The caller must close it
+    report: Report
 
 
 @dataclass(frozen=True)
@@ -20,64 +28,91 @@ class Launch:
     python: str
     job: Job
     log: IO[bytes]
-    family: str = ""
-    code: SourceTree | None = None  # what it must run
+    family: str = ""  # launches of one family need the same libraries, which are imported once
+    code: SourceTree | None = None  # the code that the worker must run
 
     @property
     def tree(self) -> Tree:
         return Tree(self.job.folder, self.job.cache, self.job.sources, self.code)
 
-    def doing(self, **changes: object) -> "Launch":
-        return replace(self, job=replace(self.job, **changes))  # type: ignore[arg-type]
+    def with_job(self, job: Job) -> "Launch":
+        return replace(self, job=job)
 
-    def start(self) -> Worker:
-        return Worker.start(self.servers, self.python, self.family, self.job, self.log.fileno())
-
-    def start_early(self) -> Worker | None:
-        """A worker that gives way if memory runs short."""
-        with suppress(ServerUnavailable):
-            (worker := self.start()).may_yield = True
-            return worker
-        return None
-
-    def prepare(
-        self, started: Worker | None = None, beside: Worker | None = None
-    ) -> tuple[Worker | None, Report]:
-        """The worker, if it now waits for orders. The one `beside` it is watched meanwhile."""
-        if started and started.has_yielded:
-            started.close()
-            started = None
-        with ExitStack() as stack:
-            try:
-                worker = stack.enter_context(started or self.start())
-            except ServerUnavailable as error:
-                return None, Report(Measurement(failure=error.failure))
-            report = worker.prepare(beside)
-            if report.usage:
-                self.servers.learn(self.python, self.family, self.job, report.usage)
-            failure = report.measurement.failure
-            if failure and failure.stage == Stage.BACKWARD and self.job.has_backward:
-                stack.close()  # that pass is ours, so its crash is not the model's
-                return self.doing(has_backward=False).prepare(beside=beside)
-            if not (report.usage and report.usage.sets_variables and worker.has_libraries):
-                if worker.is_waiting:
-                    stack.pop_all()
-                return worker if worker.is_waiting else None, report
-        # The variables came too late for its libraries.
-        for folder in filter(None, (self.job.cache, self.job.shared_cache)):
-            shutil.rmtree(folder, ignore_errors=True)
-        return self.prepare(beside=beside)
+    def doing(self, task: Task) -> "Launch":
+        """Returns the same launch with another task."""
+        return self.with_job(replace(self.job, task=task))
 
     def run(self) -> Report:
-        worker, report = self.prepare()
+        """Runs the job to its end."""
+        return self.servers.machine.run(self.run_async())
+
+    def describe(self, problem: str, error: type[GateError] = NoEvidenceError) -> Description:
+        """Runs a job that answers with a description, or raises `error` with the `problem`."""
+        report = self.run()
+        if report.description:
+            return report.description
+        failure = report.measurement.failure
+        cause = failure.cause if failure else None
+        raise error(f"{problem}: {cause}.")
+
+    async def run_async(self) -> Report:
+        worker, report = await self.prepare()
         if worker:
             worker.close()
         return report
 
-    def describe(self, problem: str, error: type[GateError] = NoEvidenceError) -> Description:
-        """For the tasks that answer with a description."""
-        report = self.run()
-        if not report.description:
-            failure = report.measurement.failure
-            raise error(f"{problem}: {failure and failure.cause}.")
-        return report.description
+    async def start(self) -> Worker:
+        """Starts a worker without waiting for its work, or raises `ServerUnavailable`."""
+        log = self.log.fileno()
+        return await Worker.start(self.servers, self.python, self.family, self.job, log)
+
+    async def start_early(self) -> Worker | None:
+        """Starts a worker that isn't needed yet, and that is killed if memory gets tight."""
+        try:
+            worker = await self.start()
+        except ServerUnavailable:
+            return None
+        worker.may_yield = True
+        return worker
+
+    async def prepare(self, early: Worker | None = None, beside: Worker | None = None) -> Prepared:
+        """Waits until a new worker, or the `early` one, is ready for orders or has ended.
+
+        The limits of the worker `beside` it are enforced meanwhile.
+        """
+        if early and early.has_yielded:
+            early.close()
+            early = None
+        try:
+            worker = early or await self.start()
+        except ServerUnavailable as error:
+            return Prepared(None, Report(Measurement(failure=error.failure)))
+
+        with ExitStack() as cleanup:
+            cleanup.enter_context(worker)
+            report = await worker.prepare(beside)
+            if report.usage:
+                self.servers.learn(self.python, self.family, self.job, report.usage)
+            if self._has_failed_in_backward(report):
+                # That pass is torchgate's own addition, so its crash is not the model's.
+                retry = self.with_job(replace(self.job, has_backward=False))
+                stale_caches: list[str | None] = []
+            elif report.usage and report.usage.sets_variables and worker.has_libraries:
+                # Its libraries were imported before it set the variables that they may read. The
+                # servers have just learned that, so the next worker will import its own.
+                retry = self
+                stale_caches = [self.job.cache, self.job.shared_cache]
+            elif worker.is_waiting:
+                cleanup.pop_all()
+                return Prepared(worker, report)
+            else:
+                return Prepared(None, report)
+
+        for folder in stale_caches:
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
+        return await retry.prepare(beside=beside)
+
+    def _has_failed_in_backward(self, report: Report) -> bool:
+        failure = report.measurement.failure
+        return self.job.has_backward and failure is not None and failure.stage == Stage.BACKWARD

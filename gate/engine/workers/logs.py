@@ -18,14 +18,17 @@ FLOOD = Failure(
 )
 
 _FOLDER = "logs"
-_TAIL_LINES, _TAIL_BYTES = 20, 8000
+# The end of a log that reports show. A choice: room for a traceback, but not for a page of output.
+_TAIL_LINES = 20
+_TAIL_BYTES = 8000
 # What the stack dump of a crash or a hang says about us and Python, rather than the model.
 _CLUTTER = re.compile(r'  File ".*gate/worker/.*", line \d+ in |Extension modules: ')
+# A line of tqdm's, such as `50%|##  | 1/2 [00:01<00:01, 1.0it/s]`.
 _PROGRESS_BAR = re.compile(r"\d%\|[^|]*\| *[\d.]+\w?/.*\]\W*\w?$|(it/s|s/it)\]$")
 
 
 def log_name(case_id: str) -> str:
-    """Relative to `--out`."""
+    """Returns the path of a case's log inside `--out`."""
     return f"{_FOLDER}/{slug(case_id)}.log"
 
 
@@ -34,11 +37,17 @@ def open_log(out: Path, case_id: str) -> AbstractContextManager[IO[bytes]]:
 
 
 def tail(log: IO[bytes]) -> str:
+    """Returns a log's last lines, without secrets, progress bars and torchgate's own frames."""
     # Twice as much is masked, so that the cut can't fall inside a secret.
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 2 * _TAIL_BYTES))
-    lines = mask(log.read().decode(errors="replace"))[-_TAIL_BYTES:].split("\n")
-    lines = [line for line in lines if not _CLUTTER.match(line)]
-    # A progress bar redraws its line, and only the last drawing was ever seen.
-    shown = [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
-    shown = [line for line in shown if not _PROGRESS_BAR.search(line)]
+    size = log.seek(0, os.SEEK_END)
+    log.seek(max(0, size - 2 * _TAIL_BYTES))
+    text = mask(log.read().decode(errors="replace"))
+    shown = []
+    for line in text[-_TAIL_BYTES:].split("\n"):
+        if not line.strip() or _CLUTTER.match(line):
+            continue
+        # A carriage return redraws a line, and only the last drawing stays on a screen.
+        last_drawing = line.rstrip().rpartition("\r")[2]
+        if not _PROGRESS_BAR.search(last_drawing):
+            shown.append(last_drawing)
     return "\n".join(shown[-_TAIL_LINES:])

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...protocol import Job, Task
 from ...records import ModelCase
 from ...system.files import scratch_folder
-from ..machine import MachineLock
+from ..machine import Machine
 from .environment import python_for
 from .launch import Launch
 from .server import ForkServers
@@ -17,11 +17,11 @@ from .server import ForkServers
 def probe(
     cases: Iterable[ModelCase], folder: Path, python: str | None, task: Task = Task.PROBE
 ) -> Generator[Launch, None, None]:
-    """A launch for each case, to be run before the next is taken."""
+    """Yields a launch for each case. They only work until the generator ends or is closed."""
     with (
         scratch_folder() as scratch,
-        closing(ForkServers(MachineLock(scratch))) as servers,
-        servers.machine.turn(),
+        Machine.open(scratch) as machine,
+        closing(ForkServers(machine)) as servers,
         tempfile.TemporaryFile() as log,
     ):
         for case in cases:

@@ -1,4 +1,4 @@
-"""A process with its descendants, as the controller sees them."""
+"""Finds and kills a process together with its descendants."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ import psutil
 
 
 def process_tree(pid: int) -> list[psutil.Process]:
+    """Lists a process and then its descendants, or nothing if it is gone."""
     try:
         root = psutil.Process(pid)
         return [root, *root.children(recursive=True)]
