@@ -15,21 +15,22 @@ _SIGNAL_EXIT_BASE = 128  # shells report death by a signal as this plus its numb
 def container_duties(*, always: bool = False) -> Iterator[None]:
     """Runs the block under an init process, and gives root's new files to the folder's owner.
 
-    Process 1 forks and stays behind as init. Owners change only in our image, or with `always`.
+    Process 1 forks and stays behind as init. Owners change only in our image, unless
+    `always` says to change them wherever root works in another user's folder.
     """
     if os.getpid() == 1:
         child = os.fork()
         if child:
             _act_as_init(child)
     folder = Path(os.environ.get("GITHUB_WORKSPACE", "."))
-    is_guest = os.geteuid() == 0 and folder.is_dir() and folder.stat().st_uid != 0
-    if not is_guest or not (always or _IN_IMAGE in os.environ):
+    is_in_users_folder = os.geteuid() == 0 and folder.is_dir() and folder.stat().st_uid != 0
+    if not is_in_users_folder or not (always or _IN_IMAGE in os.environ):
         yield
         return
     before = set(_owned_by_root(folder))
     try:
         yield
-    finally:  # or the folder's owner could not delete them, and the next checkout would fail
+    finally:  # a file left to root can't be deleted, so the runner's next checkout would fail
         owner = folder.stat()
         for path in set(_owned_by_root(folder)) - before:
             with suppress(OSError):

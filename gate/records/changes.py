@@ -46,7 +46,7 @@ class ResultsChange:
     no_backward: str = ""  # why no backward pass was compared
     signature: Signature | None = None
     # The first form of signature, worked out only where the baseline holds one to check.
-    sketch: tuple[float, ...] = ()  # its projections
+    sketch: tuple[float, ...] = ()  # its random projections, under the name that results store
     sketched_breaches: int | None = None  # how many of `breaches` it covers, if not all
     resolution: float = 0.0
     given: str = ""

@@ -1,6 +1,9 @@
-"""Digests the code and data that a run was made from, so that other code's results never join it.
+"""Digests the code and data that a run was made from, so that `merge` and `--resume` can refuse
+results of other code.
 
-An "input" is a file whose name looks like source code or weights. Other files may be logs.
+Of the files that git doesn't track, only "inputs" count: those named like source code or weights.
+Any other may be a log that the run itself writes. `identify` must agree between machines, and so
+reads content. `data_outside_git` serves one machine's journal, and so can use times of change.
 """
 
 import hashlib
@@ -18,7 +21,7 @@ from .git import Repository
 
 _SOURCES = (".py", ".yaml", ".yml", ".toml", ".cpp", ".cu", ".so")
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx", ".npy", ".npz")
-# Both are a choice: hashing all of a model's weights would delay every run.
+# A choice of how much to read: hashing all of a model's weights would delay every run.
 _PIECE_BYTES = 2**20
 _MAX_PIECES = 64  # a larger file is sampled at about this many places
 _STATE_DIGITS = 16  # a choice: it only has to tell one file's versions apart
@@ -107,8 +110,8 @@ def _is_input(name: str) -> bool:
 
 def _inputs_under(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
-        is_environment = "pyvenv.cfg" in files
-        is_run_output = Path(parent, "journal/origin.json").exists()
+        is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
+        is_run_output = Path(parent, "journal/origin.json").exists()  # an `--out` folder
         if (is_environment or is_run_output) and parent != str(folder):
             folders.clear()
         else:

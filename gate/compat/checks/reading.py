@@ -1,4 +1,4 @@
-"""Reads the result CSVs of PyTorch's benchmarks, and any others with their columns."""
+"""Reads the result CSVs of PyTorch's benchmarks, and other CSVs with the same columns."""
 
 import math
 from collections.abc import Sequence

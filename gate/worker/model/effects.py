@@ -16,9 +16,9 @@ from .leaves import Structure, from_numpy, raw_leaves
 from .snapshot import Recorder, Role, are_equal
 from .state import State, find_state, saved_buffers, storage_of
 
-# The labels of a snapshot's leaves.
+# The labels that a snapshot gives to the values that have moved.
 CHANGED = "changed"  # a tensor that is not as it was before the first call
-COUNTED = "counted"  # a number that is not as it was after the previous call
+COUNTED = "counted"  # a number, such as a counter, that is not as it was after the previous call
 
 # A choice, which bounds the cost of each call: a tensor of more elements is neither hashed nor
 # recorded until its version shows a write.
@@ -28,7 +28,10 @@ _MAX_HASHED_PARAMETER_ELEMENTS = 2**12
 
 
 class StateWatcher:
-    """Records a model's tensors and numbers after each call, but for its checkpoint's buffers."""
+    """Records a model's tensors and numeric attributes after each call.
+
+    It leaves out the buffers that a checkpoint holds, since a workload records those itself.
+    """
 
     def __init__(
         self, model: object, first_signatures: dict[str, object], *, with_parameters: bool
@@ -60,7 +63,7 @@ class StateWatcher:
             elif tensor.numel() <= _MAX_COPIED_ELEMENTS and not _is_parameter(tensor):
                 values[path] = tensor
         for path, number in numbers.items():
-            # A number that only the first call sets describes a cache, which later outputs test.
+            # The first call isn't compared with the start: it may just note a cache's length.
             last = self._last_numbers.get(path, number)
             if last != number and not (math.isnan(last) and math.isnan(number)):
                 labels[path] = COUNTED
@@ -86,7 +89,7 @@ class EarlierOutputs:
     def hold(self, output: object, live: Mapping[str, Any], frozen: Mapping[str, Any]) -> None:
         """Takes a call's output, with its leaves by path (`live`) and their copies (`frozen`)."""
         self._output = output
-        # Where a walk makes new tensors each time, it can't show that one was replaced.
+        # A container may make a new tensor each time it is read. That is no replacement.
         first_walk = _tensors_of(output)
         second_walk = _tensors_of(output)
         self._contents = {

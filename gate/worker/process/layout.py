@@ -1,6 +1,6 @@
 """Gives each timed process a random memory layout of its own.
 
-Forks of one server that run the same code would put every tensor in the same place. The few percent
+Forks of one process that run the same code would put every tensor in the same place. The few percent
 that a layout is worth would then show in all of one commit's processes, and pass for a real change.
 """
 
@@ -22,7 +22,7 @@ _MIN_BLOCK_LOG2 = 5
 _MAX_BLOCK_LOG2 = 21
 # Python keeps objects of up to 512 bytes in pools of its own, and a `bytes` has 33 of overhead.
 _SMALL_OBJECT_BYTES = 480
-# A choice: past the size of a processor's caches, a tensor's place no longer matters.
+# For all tensors together. A choice: past the size of the caches, places no longer matter.
 _MAX_MOVED_BYTES = 2**26
 # The usual size of a page, so that a gap can shift a tensor to any offset within one.
 _MAX_GAP_BYTES = 4096
@@ -75,16 +75,16 @@ def move_tensors(root: object) -> None:
 
 
 def _movable_storages(root: object) -> list[_Storage]:
-    views_by_address: dict[int, list[torch.Tensor]] = defaultdict(list)
+    views_by_place: dict[tuple[int, int], list[torch.Tensor]] = defaultdict(list)
     for tensor in find_state(root).tensors.values():
-        if type(tensor.data) is not torch.Tensor or tensor.is_quantized:
+        if (
+            type(tensor.data) is not torch.Tensor or tensor.is_quantized
+        ):  # a subclass may wrap others
             continue
-        storage = storage_of(tensor)
-        if storage:
-            views_by_address[storage.data_ptr()].append(tensor)
-    return [
-        _Storage(views[0].untyped_storage().nbytes(), views) for views in views_by_address.values()
-    ]
+        storage = storage_of(tensor)  # none for a sparse or meta tensor
+        if storage and not tensor.is_conj() and not tensor.is_neg():  # `set_` would lose those
+            views_by_place[storage.data_ptr(), storage.nbytes()].append(tensor)
+    return [_Storage(nbytes, views) for (_, nbytes), views in views_by_place.items()]
 
 
 def _smallest(storages: list[_Storage]) -> list[_Storage]:
