@@ -70,7 +70,7 @@ def harmful():
     ]
     heading("Figure", "Measured", "Target", "", "From")
     peer = f"{sum(blocked)} of {len(cases)}, and `assert_close` {sum(objections)}"
-    are_caught = all(case["status"] == "pass" for case in cases)  # and not by a crash
+    are_caught = all(case["status"] in ("pass", "fail_accuracy") for case in cases)  # by no crash
     return are_caught & all(
         [
             judged("Blocked", statistics.fmean(blocked), peer, at_least=1),

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from support import make_duel, make_evidence, make_row
+from support import make_case, make_duel, make_evidence, make_row
 from torchgate.judge import judge_case, next_sampling
-from torchgate.records import Effect, Growth, Sampling, Verdict
+from torchgate.records import Check, Effect, Growth, Sampling, Verdict
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,11 @@ def loading(now, before=1.0, rows=None):
 def test_loading_blocks_when_five_loads_take_twice_as_long(now, before, verdict, sampling):
     evidence = loading(now, before)
     assert (judge_case(evidence).verdict, next_sampling(evidence)) == (verdict, sampling)
+
+
+def test_a_case_that_is_not_timed_is_not_left_undecided_by_one_slow_load():
+    untimed = replace(loading((3.0,)), case=make_case(checks=(Check.CORRECTNESS,)))
+    assert judge_case(untimed).verdict is Verdict.PASS
 
 
 def test_an_accepted_load_time_may_double_once_more():

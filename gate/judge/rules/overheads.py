@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...records import Acceptance, Effect, Finding, Kind, Topic
+from ...records import Acceptance, Check, Effect, Finding, Kind, Topic
 from ...stats import Figure, Interval, Outcome
 from ...units import from_target, significant, size
 from ..evidence import ModelEvidence
@@ -39,6 +39,8 @@ def memory_growth(evidence: ModelEvidence) -> Iterator[Finding]:
 
 
 def load_time(evidence: ModelEvidence) -> Iterator[Finding]:
+    if Check.PERFORMANCE not in evidence.case.checks:  # then one noisy load is all that there is
+        return
     base, times = evidence.measurement.base, evidence.measurement.load_seconds
     if not base or not base.load_seconds or not times:
         return

@@ -1,7 +1,8 @@
 """Gives each timed process a random memory layout of its own.
 
-Forks of one process that run the same code would put every tensor in the same place. The few percent
-that a layout is worth would then show in all of one commit's processes, and pass for a real change.
+Forks of one process that run the same code would put every tensor in the same place. The few
+percent that a layout is worth would then show in all of one commit's processes, and pass for a real
+change.
 """
 
 import random
