@@ -62,9 +62,10 @@ bytecode: setup
 test-main: bytecode .venv/bin/chromium .venv/bin/actionlint .venv/api.github.com.json
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not xla"
 
-# XLA, and the worker's tests on the oldest torch.
+# XLA, and the worker's tests on the oldest torch, but for the slow ones that use nothing more of it.
 test-xla: bytecode setup-xla
-	.venv-xla/bin/pytest -p no:cacheprovider tests/worker --ignore tests/worker/backends
+	.venv-xla/bin/pytest -p no:cacheprovider tests/worker --ignore tests/worker/backends \
+	  --ignore-glob '*/test_properties.py' --ignore-glob '*/test_acceptance.py'
 	$(BIN)/pytest -p no:cacheprovider -m xla
 
 # Not part of `test`, as a release of torch's can fail it.

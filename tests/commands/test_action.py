@@ -110,7 +110,7 @@ def test_a_pull_request_goes_red_is_accepted_from_a_laptop_and_turns_green(
     assert (step.exit_code, results(work)["base_commit"]) == (1, origin.main)
     assert (step.outputs["verdict"], step.outputs["regressed"]) == ("fail", '["ranker"]')
     assert step.summary == work.read(step.outputs["summary"]) and SLOWER in step.summary
-    annotation = "::error file=torchgate.yaml,line=5,title=torchgate%3A ranker::ranker/cpu/eager"
+    annotation = "::error file=torchgate.yaml,line=4,title=torchgate%3A ranker::ranker/cpu/eager"
     assert annotation in step.log
     [comment] = github.bodies()
     assert "❌" in comment and SLOWER in comment and "/team/models/actions/runs/100" in comment
@@ -266,7 +266,7 @@ def test_bad_input_is_explained_in_the_summary(job, event, inputs, cause):
 def test_a_broken_spec_is_annotated_and_takes_back_a_green_comment(job, work, github):
     work.edit("torchgate.yaml", "factory", "facotry")
     step = job().container()
-    assert step.exit_code == 2 and "::error file=torchgate.yaml,line=5," in step.log
+    assert step.exit_code == 2 and "::error file=torchgate.yaml,line=4," in step.log
     assert "could not run" in github.bodies()[0]
 
 

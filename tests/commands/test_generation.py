@@ -93,7 +93,6 @@ def test_a_prompt_can_be_text(run):
     ("entry", "cause"),
     [
         (model(1, transformers="a"), "one token needs no cache"),
-        (model(transformers="a", mode="inference"), "it needs `mode: generation`"),
         ({"factory": "a:b", "revision": "v1"}, "`revision` is for a `transformers` id"),
         ({"factory": "a:b", "generation": {"prompts": "a"}}, "text needs the tokenizer"),
         (model(transformers="a", backends="onnxruntime"), "`onnxruntime` does not generate"),

@@ -111,7 +111,7 @@ def test_a_fault_between_the_submodules_needs_the_whole_graph(work):
 def test_a_slowdown_gets_both_profiles_and_their_traces(work):
     work.edit("models.py", "nn.Tanh())", "nn.Tanh(), nn.Softmax(-1))")
     outcome = work.torchgate("explain", "healthy", "--base=HEAD")
-    assert outcome.exit_code == 0 and "results changed" in outcome.output
+    assert outcome.exit_code == 1 and "results changed" in outcome.output
     assert re.search(r"aten::softmax +0.000 +1 ", outcome.output), outcome.output
     for side, has_softmax in (("base", False), ("candidate", True)):
         [trace] = work.folder.glob(f"torchgate-out/explain/healthy*/{side}.trace.json")

@@ -301,6 +301,7 @@ def test_a_no_break_space_in_quotes_stays(project):
         ("backends: aotinductor, thresholds: {memory_budget: 1GB}", "whose memory torch can see"),
         ("thresholds: {percentile: 95}", "`latency_ms`"),
         ("training: {steps: 2}", "`mode: training`"),
+        ("generation: {new_tokens: 2}", "`mode: generation`"),
         ("dtype: float32, tolerance: {bfloat16: 0.1}", "one of its dtypes"),
         ("checks: performance, stored_outputs: true", "`correctness` among the `checks`"),
     ],

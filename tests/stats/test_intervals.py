@@ -41,7 +41,9 @@ def drift(chance, spread):
                 times[side].append(speed * offset**side)
         return typical_ratio(times[1], times[0])
 
-    return pair
+    # Simulating each of a million pairs would take minutes, so they are drawn from fewer.
+    pairs = [pair() for _ in range(20_000)]
+    return lambda: chance.choice(pairs)
 
 
 def duel(pair, ratio=1.0, cases=1, threshold=0.05):

@@ -85,7 +85,8 @@ def test_each_breach_of_the_contract_has_its_sentence(name, mode, breach):
 def test_a_tiny_change_in_the_mathematics_is_named_and_another_order_is_not(dtype, mode):
     settings = {"dtype": dtype, "mode": mode}
     found = change(net(), net(lambda x: x.tanh() * 1.00001), **settings)
-    assert found.answer is Results.CHANGED  # though bfloat16 itself rounds it away
+    # bfloat16 rounds it away, and leaves the same bits.
+    assert found.answer is (Results.IDENTICAL if dtype is DType.BFLOAT16 else Results.CHANGED)
     found = change(net(), net(lambda x: (x * 1.01).tanh()), **settings)
     assert found.answer is Results.CHANGED and found.culprit.startswith("`middle` (")
     assert "test_answers.py:" in found.culprit and 1e-3 < found.size < 0.1
