@@ -45,8 +45,8 @@ def two(edit=lambda model: None, order="ab"):
         model = Two(order)
         with torch.no_grad():
             edited = edit(model)
-        return edited if isinstance(
-            edited, nn.Module
-        ) and edited is not model.a else model, torch.randn(4, 32)
+        if isinstance(edited, nn.Module) and edited is not model.a:
+            model = edited
+        return model, torch.randn(4, 32)
 
     return factory

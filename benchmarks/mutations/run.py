@@ -12,8 +12,10 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import coverage
 import pytest
@@ -29,7 +31,7 @@ AREAS = {
             "tests/worker/changes",
             *(
                 f"tests/worker/test_{n}.py"
-                for n in ("comparison", "trials", "generation", "scores")
+                for n in ("comparison", "trials", "generation", "scores", "measures")
             ),
         ],
     ),
@@ -110,7 +112,12 @@ def passes(*arguments):
 def caught_in(area, package, seed, number=FAULTS_IN_EACH):
     folders, tests = AREAS[area]
     os.environ["COVERAGE_FILE"] = str(package.parent / f"{area}.coverage")
-    assert passes(f"--cov={package}", "--cov-context=test", "--cov-report=", *tests)
+    report = package.parent / f"{area}.xml"
+    recording = f"--cov={package}", "--cov-context=test", "--cov-report=", f"--junitxml={report}"
+    assert passes(*recording, *tests)
+    seconds = Counter()
+    for test in ElementTree.parse(report).iter("testcase"):
+        seconds[test.get("name").partition("[")[0]] += float(test.get("time"))
     (lines_run := coverage.CoverageData(os.environ["COVERAGE_FILE"])).read()
 
     files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
@@ -121,6 +128,7 @@ def caught_in(area, package, seed, number=FAULTS_IN_EACH):
         lines = range(fault.old.lineno, fault.old.end_lineno + 1)
         contexts = {context for line in lines for context in by_line.get(line, ()) if context}
         reaching = sorted({context.rpartition("|")[0].partition("[")[0] for context in contexts})
+        reaching.sort(key=lambda test: seconds[test.rpartition("::")[2]])  # to fail soon
         source = fault.file.read_text()
         fault.file.write_text(fault.applied_to(source))
         is_caught = bool(reaching) and not passes(*reaching)

@@ -142,3 +142,22 @@ def test_transformers_models_need_no_code(name):
     trial = generate(functools.partial(tiny, name), dtype=DType.BFLOAT16)
     assert (trial.measurement.failure, trial.measurement.warnings) == (None, ())
     assert min(trial.side.time(1).values()) > 0 and trial.side.times_own_loop
+
+
+@pytest.mark.parametrize(
+    ("faults", "cause"),
+    [((), None), (("cut short",), "at step 4"), (("not greedy",), "not greedy at step 1")],
+)
+def test_a_large_model_is_screened_first_and_gets_the_same_answer(faults, cause):
+    def factory():
+        model = Decoder(*faults)
+        model.ballast = nn.Parameter(torch.randn(2**23))
+        return model, PROMPT
+
+    failure = generate(factory).measurement.failure
+    assert cause in failure.cause if cause else failure is None
+
+
+def test_the_specs_tolerance_holds_for_a_model_against_itself_too():
+    failure = generate(decoder("off by one"), tolerance={"any": 1e-3}).measurement.failure
+    assert failure.cause.startswith("cached differs") and failure.allowed == 1e-3

@@ -3,15 +3,14 @@
 A *native* run is in the case's own dtype. A *wide* run is in a wider one, and counts as *exact*.
 """
 
-import functools
 import math
 
 import torch
 
-from ..correctness.closeness import CHUNK, distance, typical_size
+from ..correctness.closeness import CHUNK, distance
 from ..correctness.scales import size_without_outliers
 from ..model.leaves import is_inexact
-from ..model.snapshot import Recording, Role, Snapshot, leaf_of
+from ..model.snapshot import Recording, Role, leaf_of
 
 UNFAITHFUL = "its results there are nothing like its own"  # why such a wide run isn't used
 
@@ -37,13 +36,6 @@ def typical_error(tensor: torch.Tensor, exact: torch.Tensor) -> float:
     size = size_without_outliers(exact) or float(exact.nan_to_num(0, 0, 0).abs().max())
     counted = errors[: int(_COUNTED_SHARE * len(errors)) + 1]
     return float(counted.square().mean().sqrt()) / size
-
-
-@functools.lru_cache(maxsize=1)  # it is asked once for each of a snapshot's tensors
-def largest_size(snapshot: Snapshot) -> float:
-    """Returns the largest typical size among the snapshot's float tensors."""
-    sizes = (typical_size(leaf) for leaf in snapshot.leaves.values() if is_inexact(leaf))
-    return max(sizes, default=0.0)
 
 
 def is_faithful(wide: Recording, native: Recording) -> bool:

@@ -13,10 +13,9 @@ import torch
 from ..correctness.closeness import gap
 from ..correctness.compare import Pair, Problem
 from ..correctness.exact import Names, describe_elements, element_problem
-from ..correctness.scales import local_scales, size_without_outliers
+from ..correctness.scales import largest_size, local_scales, size_without_outliers
 from ..model.leaves import is_inexact
 from ..model.snapshot import Recording, Role, leaf_of
-from .error_measures import largest_size
 from .scope import SIDE_NAMES, Scope
 
 # A choice, a little above float32's machine epsilon of 1.2e-7: what float32 can't hold, such as a

@@ -16,11 +16,11 @@ from ..correctness.closeness import distance, gap
 from ..correctness.compare import Fault, Pair, Problem
 from ..correctness.exact import Names, describe_elements, element_problem
 from ..correctness.rules import Rules
-from ..correctness.scales import local_scales, size_without_outliers, slice_sizes
+from ..correctness.scales import largest_size, local_scales, size_without_outliers, slice_sizes
 from ..correctness.ties import explained_by_tie
 from ..model.leaves import is_inexact
 from ..model.snapshot import Recording, Role, are_equal, leaf_of
-from .error_measures import ALL_NOISE, has_32_bits_or_more, largest_size, typical_error
+from .error_measures import ALL_NOISE, has_32_bits_or_more, typical_error
 from .mathematics import GRADIENT_FACTOR
 from .scope import SIDE_NAMES, Scope
 
@@ -87,7 +87,7 @@ class Rounding:
 
     def _judge_integers(self, pair: Pair, exact: torch.Tensor) -> Problem | None:
         """Lets an integer or boolean differ only if it has the exact value, or a tie decides it."""
-        snapshot, path, now, before = pair
+        now, before = pair.actual, pair.expected
         is_excused = now == exact
         if not element_problem(now, before, SIDE_NAMES, excused=is_excused):
             return None
@@ -96,7 +96,7 @@ class Rounding:
         base_flips = int((before != exact).sum())
         if flips > _WORST_FACTOR * base_flips + _CHANCE_FLIPS + _CHANCE_FLIP_SHARE * now.numel():
             return Problem(f"{element_problem(now, before, SIDE_NAMES)}, more than ties explain")
-        is_tied = explained_by_tie(now, self.tie_allowance(), snapshot, path)
+        is_tied = explained_by_tie(pair, self.tie_allowance())
         if is_tied is not None:
             is_excused |= is_tied
         text = element_problem(now, before, SIDE_NAMES, excused=is_excused)

@@ -17,11 +17,11 @@ from ...records import Signature
 from ...system.files import digest
 from ..correctness.closeness import gap, typical_size
 from ..correctness.rules import default_tolerance
-from ..correctness.scales import local_scales, size_without_outliers
+from ..correctness.scales import largest_size, local_scales, size_without_outliers
 from ..model.digests import checksum
 from ..model.leaves import Structure, is_inexact
 from ..model.snapshot import Recording, Role, Snapshot, leaf_of
-from .error_measures import largest_size, typical_error
+from .error_measures import typical_error
 from .mathematics import FINE
 from .projections import DIRECTIONS, project, signs_for
 from .recipes import Mismatch

@@ -6,15 +6,13 @@ not much further from the true values than eager is.
 """
 
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 
-from ..model.leaves import is_inexact
 from ..model.snapshot import Role, Snapshot
 from .closeness import distance, gap, typical_size
 from .compare import Pair
-from .scales import local_scales
+from .scales import largest_size, local_scales
 
 # How many times eager's RMS error the candidate may have. PyTorch's own accuracy check allows 2,
 # and 3 in half precision.
@@ -78,18 +76,11 @@ def estimate_error(
     return estimate
 
 
-# Each of a snapshot's tensors asks for this. Weak keys, as a snapshot may be as large as the model.
-_shared_scales: WeakKeyDictionary[Snapshot, float] = WeakKeyDictionary()
-
-
 def shared_scale(snapshot: Snapshot) -> float:
     """Returns the typical size of the largest gradient or parameter, and 0 for other roles."""
     if snapshot.role not in _ROLES_WITH_SHARED_SCALE:
         return 0.0
-    if snapshot not in _shared_scales:
-        leaves = filter(is_inexact, snapshot.leaves.values())
-        _shared_scales[snapshot] = max(map(typical_size, leaves))
-    return _shared_scales[snapshot]
+    return largest_size(snapshot)
 
 
 def _is_only_noise(expected: torch.Tensor, precise: torch.Tensor) -> bool:

@@ -4,9 +4,13 @@ One outlier or one large column sets a tensor's root mean square, and would hide
 The scales here are finer. A slice is all the elements at one index of one axis, such as a column.
 """
 
+from weakref import WeakKeyDictionary
+
 import torch
 
-from .closeness import CHUNK, MASK_CEILING
+from ..model.leaves import is_inexact
+from ..model.snapshot import Snapshot
+from .closeness import CHUNK, MASK_CEILING, typical_size
 
 # Sizes are capped at _OUTLIER_FACTOR times their quantile _BULK_QUANTILE. Both are choices: up to a
 # tenth of the values can be outliers, and normally distributed ones (13 sigma) are never capped.
@@ -17,6 +21,17 @@ _OUTLIER_FACTOR = 8.0
 _SLICE_FACTOR = 4.0
 # A slice of one element would be its own scale, and so have no room near zero.
 _MIN_SLICE_ELEMENTS = 2
+
+# Each of a snapshot's tensors asks for this. Weak keys, as a snapshot may be as large as the model.
+_largest_sizes: WeakKeyDictionary[Snapshot, float] = WeakKeyDictionary()
+
+
+def largest_size(snapshot: Snapshot) -> float:
+    """Returns the largest typical size among the snapshot's float tensors."""
+    if snapshot not in _largest_sizes:
+        sizes = (typical_size(leaf) for leaf in snapshot.leaves.values() if is_inexact(leaf))
+        _largest_sizes[snapshot] = max(sizes, default=0.0)
+    return _largest_sizes[snapshot]
 
 
 def size_without_outliers(tensor: torch.Tensor) -> float:

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 from ..model.leaves import is_inexact
 from ..model.snapshot import Recording, Role, Snapshot, leaf_of
 from .closeness import distance, slope, typical_size
+from .compare import Pair
 from .rules import default_tolerance
 
 aten = torch.ops.aten
@@ -94,23 +95,31 @@ def perturbation_for(dtype: torch.dtype) -> float:
     return _FLOAT32_PERTURBATION if dtype is torch.float32 else default_tolerance(dtype)
 
 
-def explained_by_tie(
-    actual: torch.Tensor, allowances: Recording | None, snapshot: Snapshot, path: str
-) -> torch.Tensor | None:
-    """Returns which elements of an integer tensor a tie explains, or None if no tie moved it.
+def explained_by_tie(pair: Pair, allowances: Recording | None) -> torch.Tensor | None:
+    """Returns which elements of two integer tensors a tie explains, or None if none moved them.
 
-    In a tie of two values, only the other one will do. In a tie of more, any value will.
+    In a tie of two values, only those two will do. In a tie of more, any value will. The ties may
+    have been sought in either side's run.
     """
-    counts = leaf_of(allowances, snapshot, path)
+    counts = leaf_of(allowances, pair.snapshot, pair.path)
     if counts is None:
         return None
-    alternatives = leaf_of(allowances, snapshot, _alternative_path(path))
-    return torch.logical_or(actual == alternatives, counts > 1)
+    usual = leaf_of(allowances, pair.snapshot, _usual_path(pair.path))
+    other = leaf_of(allowances, pair.snapshot, _alternative_path(pair.path))
+    took_the_other = pair.actual == other
+    kept_the_usual = (pair.actual == usual) & (pair.expected == other)
+    is_explained: torch.Tensor = (counts > 1) | ((counts == 1) & (took_the_other | kept_the_usual))
+    return is_explained
 
 
 def slope_path(path: str) -> str:
     """Returns the path of the allowance for a change in a gradient's overall scale."""
     return f"slope of {path}"
+
+
+def _usual_path(path: str) -> str:
+    """Returns the path of the values that an integer tensor has when nothing is perturbed."""
+    return f"usual values of {path}"
 
 
 def _alternative_path(path: str) -> str:
@@ -148,6 +157,7 @@ def _add_alternatives(
     allowance: Snapshot, path: str, original: torch.Tensor, moved: torch.Tensor
 ) -> None:
     counts = allowance.leaves.setdefault(path, torch.zeros(original.shape, dtype=torch.float32))
+    allowance.leaves.setdefault(_usual_path(path), original.double())
     alternatives = allowance.leaves.setdefault(_alternative_path(path), original.double())
     is_new = (moved != original) & (moved != alternatives)
     is_first = is_new & (counts == 0)

@@ -159,8 +159,7 @@ class Tolerance:
         if is_inexact(pair.expected):
             remaining = self._float_problem(pair, allowance)
         else:
-            allowances = self.tie_allowance()
-            excused = ties.explained_by_tie(pair.actual, allowances, pair.snapshot, pair.path)
+            excused = ties.explained_by_tie(pair, self.tie_allowance())
             remaining = self._integer_problem(pair, excused)
         if remaining is None:
             self.tied_paths.append(pair.path)

@@ -308,3 +308,13 @@ def test_an_inputs_gradient_and_a_later_samples_branch_count_in_inference():
         in change(factory(1, False), factory(-1, False)).difference
     )
     assert "`input args[1] of sample 2`" in change(factory(1, False), factory(1, True)).breaches[0]
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_no_answer_depends_on_the_unit_of_the_results(unit):
+    def answer(function):
+        return change(ending(lambda y: y * unit), ending(lambda y: function(y) * unit)).answer
+
+    assert answer(lambda y: y / 3 * 3) is Results.ROUNDING
+    assert answer(lambda y: y * 1.00001) is Results.CHANGED
+    assert answer(lambda y: (y + 999) - 999) is Results.LESS_PRECISE

@@ -253,3 +253,12 @@ def test_a_model_may_resize_what_we_have_looked_at():
 
     factory = keeping(tail, lambda module: module.register_buffer("last", torch.rand(1)))
     assert change(factory, factory).answer is Results.IDENTICAL
+
+
+def test_a_model_that_no_longer_takes_the_bases_inputs_breaks_its_contract():
+    def taking(name):
+        return lambda: (lambda **given: given[name] * 2, {name: PIXELS})
+
+    found = change(taking("image"), taking("pixels"))
+    assert found.answer is Results.CHANGED
+    assert found.breaches[0].startswith("it no longer takes the base's inputs: KeyError")
