@@ -12,8 +12,10 @@ from torchgate.records import ANY_DTYPE, OutputRule
 from torchgate.worker.correctness.closeness import discrepancy
 from torchgate.worker.correctness.exact import Names
 from torchgate.worker.correctness.rules import Rules
+from torchgate.worker.correctness.ties import slope_path
 from torchgate.worker.correctness.tolerance import Tolerance
-from torchgate.worker.model.snapshot import Recorder, Role
+from torchgate.worker.correctness.trace import find_culprit
+from torchgate.worker.model.snapshot import Recorder, Role, Snapshot
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 
@@ -169,7 +171,9 @@ def test_cosine_allows_noise_but_not_another_direction_or_scale():
     rules = (OutputRule("output", cosine=0.99),)
     assert mismatch(X + 0.1 * X.flip(1), X, rules=rules) is None
     assert "cosine similarity of" in mismatch(X.flip(1), X, rules=rules).cause
-    assert "100 times as long" in mismatch(X * 100, X, rules=rules).cause
+    too_long = mismatch(X * 100, X, rules=rules)
+    assert "100 times as long" in too_long.cause
+    assert (too_long.error, too_long.allowed) == pytest.approx((99, math.sqrt(0.02)), rel=1e-3)
     assert mismatch(changed(-X, -1e9), changed(X, -1e9), rules=rules)
     assert mismatch(changed(X, math.nan), X, rules=rules)
 
@@ -192,3 +196,28 @@ def test_a_tensor_that_is_only_rounding_noise_passes_but_a_small_real_one_is_che
     assert not mismatch(torch.tensor([-4e-9, 1e-9]), noise, exact, role=role)
     assert mismatch(torch.tensor([1e-4, 0]), noise, exact, role=role)
     assert mismatch(noise * 25, noise, noise.double(), role=role)
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1.0265, True), (1.0275, False)])
+def test_ties_excuse_a_gradients_scale_only_as_far_as_they_and_rounding_move_it(factor, passes):
+    # 2% from the ties, 0.4% from eager's rounding, 0.3% from a long sum, and the tolerance.
+    leaves = {"output": torch.ones_like(X), slope_path("output"): torch.tensor(0.02)}
+    ties = [Snapshot(Role.GRADIENT, "in call 1", leaves)]
+    expected, precise = (snapshots(x, Role.GRADIENT) for x in (X, X.double() * 1.001))
+    comparison = Tolerance(expected, Rules(make_case()), lambda: precise, lambda: ties, NAMES)
+    assert (comparison.failure(snapshots(X * factor, Role.GRADIENT)) is None) is passes
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "culprit"),
+    [(1, 2, "`a` (a.py:1), before `b` (a.py:2)"), (4, 5, "`a` (a.py:1)"), (-2, -1, "`a` (a.py:1)")],
+)
+def test_a_culprit_names_the_next_call_only_if_that_is_inside_it(start, end, culprit):
+    def calls(value):
+        common = {"number": 1, "source": "a.py:1", "site": "a.py:2", "outputs": value}
+        return [
+            common | {"path": "b", "start": start, "end": end, "inputs": value},
+            common | {"path": "a", "start": 0, "end": 3, "inputs": 0},
+        ]
+
+    assert find_culprit(calls(0), calls(1), lambda old, new: old == new) == culprit

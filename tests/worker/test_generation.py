@@ -161,3 +161,13 @@ def test_a_large_model_is_screened_first_and_gets_the_same_answer(faults, cause)
 def test_the_specs_tolerance_holds_for_a_model_against_itself_too():
     failure = generate(decoder("off by one"), tolerance={"any": 1e-3}).measurement.failure
     assert failure.cause.startswith("cached differs") and failure.allowed == 1e-3
+
+
+def test_a_last_token_beyond_the_vocabulary_is_a_wrong_choice_and_no_crash():
+    class Overshooting(Decoder):
+        def generate(self, input_ids, max_new_tokens):
+            tokens = super().generate(input_ids, max_new_tokens)
+            return torch.cat([tokens[:, :-1], torch.tensor([[9999]])], 1)
+
+    cause = generate(lambda: (Overshooting(), PROMPT)).measurement.failure.cause
+    assert "not greedy at step 6: in row 0 it chose the token 9999" in cause

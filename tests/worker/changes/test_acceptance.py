@@ -119,3 +119,18 @@ def test_an_acceptance_in_the_first_form_holds_for_its_change(edit, mode, signat
         head = model(**edit | {"scale": scale})
         found = change(model(), head, has_first_signature=True, mode=mode)
         assert covers(signature, found) is is_covered
+
+
+def test_so_does_one_for_a_model_with_constants_that_were_not_filled_then():
+    def scaled(scale):
+        def build():
+            model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.PReLU(4))
+            model[0].weight.data = torch.arange(16.0).view(4, 4).sin()
+            model[0].bias.data = torch.arange(4.0).cos()
+            model.register_forward_hook(lambda module, x, y: y * scale)
+            return model, torch.arange(32.0).view(8, 4).cos()
+
+        return build
+
+    signature = "6af22f:466333:0:-0.419249606/-1.23844905/-1.04471613/3.69181812"
+    assert covers(signature, change(scaled(1), scaled(2), has_first_signature=True))

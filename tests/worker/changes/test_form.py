@@ -97,6 +97,10 @@ def test_a_setting_that_chooses_other_tokens_is_a_breach():
         def build():
             model = hf.GPT2LMHeadModel(hf.GPT2Config(vocab_size=50, n_embd=8, n_layer=1, n_head=1))
             model.generation_config.repetition_penalty = penalty
+            # These two choose no token.
+            model.generation_config.output_scores = penalty > 1.1
+            model.generation_config.transformers_version = str(penalty)
+            model.generation_config.use_cache = penalty > 1.1
             return model, {"input_ids": torch.ones(1, 2).long()}
 
         return build

@@ -318,3 +318,19 @@ def test_no_answer_depends_on_the_unit_of_the_results(unit):
     assert answer(lambda y: y / 3 * 3) is Results.ROUNDING
     assert answer(lambda y: y * 1.00001) is Results.CHANGED
     assert answer(lambda y: (y + 999) - 999) is Results.LESS_PRECISE
+
+
+def test_a_table_that_the_factory_computes_is_compared_in_float64_too():
+    def angles(dtype=None):
+        return torch.linspace(0.1, 3, 32, dtype=dtype).sin()
+
+    def with_table(factor):
+        def prepare(module):
+            module.register_buffer("table", angles() * factor, persistent=False)
+
+        return keeping(lambda module, y, x: y * module.table / 3 * 3, prepare)
+
+    inline = ending(lambda y: y * angles(y.dtype))
+    same = change(inline, with_table(1))
+    assert (same.answer, same.caveat) == (Results.ROUNDING, "")
+    assert change(inline, with_table(1.00001)).answer is Results.CHANGED
