@@ -34,10 +34,6 @@ class Device:
         return self.name if self.index is None else f"{self.name}:{self.index}"
 
     @property
-    def is_accelerator(self) -> bool:
-        return self.name not in ("cpu", "xla")
-
-    @property
     def may_fork(self) -> bool:
         """Whether a fork can use the device, provided that its parent has not used it."""
         return self.name in ("cpu", "xla", "cuda")

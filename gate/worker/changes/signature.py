@@ -16,8 +16,9 @@ import torch
 from ...records import Signature
 from ...system.files import digest
 from ..correctness.closeness import gap, typical_size
+from ..correctness.eager_rounding import ROLES_WITH_SHARED_SCALE, shared_scale
 from ..correctness.rules import default_tolerance
-from ..correctness.scales import largest_size, local_scales, size_without_outliers
+from ..correctness.scales import local_scales, size_without_outliers
 from ..model.digests import checksum
 from ..model.leaves import Structure, is_inexact
 from ..model.snapshot import Recording, Role, Snapshot, leaf_of
@@ -36,7 +37,6 @@ _NOISE_ERROR = 100  # a tensor with more typical error is truly zero, and only n
 _TOLERANCE_PARTS = 10  # without float64, a tensor may move by one such part of its tolerance
 
 _DIGEST_LENGTH = 8  # hex digits. A choice: short enough for a cell of the baseline
-_ROLES_WITH_SHARED_SCALE = (Role.GRADIENT, Role.PARAMETER)
 
 
 def sign(sides: Sides) -> Signature:
@@ -157,9 +157,7 @@ def _non_finite_marks(tensor: torch.Tensor) -> torch.Tensor:
 
 def _least_size(snapshot: Snapshot) -> float:
     """Returns the size below which a gradient or parameter may be noise, and 0 for other roles."""
-    if snapshot.role in _ROLES_WITH_SHARED_SCALE:
-        return _SMALL_GRADIENT_SHARE * largest_size(snapshot)
-    return 0.0
+    return _SMALL_GRADIENT_SHARE * shared_scale(snapshot)
 
 
 def _project_evenly(tensor: torch.Tensor, least_size: float) -> list[float]:
@@ -198,6 +196,6 @@ def _project_evenly(tensor: torch.Tensor, least_size: float) -> list[float]:
 def _error(native: torch.Tensor, wide: torch.Tensor, snapshot: Snapshot) -> float:
     """Returns a gradient's or parameter's typical error, and any other tensor's worst."""
     size = size_without_outliers(wide)
-    if snapshot.role in _ROLES_WITH_SHARED_SCALE:
+    if snapshot.role in ROLES_WITH_SHARED_SCALE:
         return typical_error(native, wide) if size > _least_size(snapshot) else 0.0
     return gap(native, wide, size or default_tolerance(native.dtype)).worst

@@ -38,7 +38,7 @@ _NOISE_FACTOR = 30  # how many times eager's noise the candidate's may be
 _MAX_NOISE_FLOOR = 1e-6  # one machine epsilon always passes, but only up to this
 
 # All gradients of a model are judged with an eye on the largest, and so are all parameters.
-_ROLES_WITH_SHARED_SCALE = (Role.GRADIENT, Role.PARAMETER)
+ROLES_WITH_SHARED_SCALE = (Role.GRADIENT, Role.PARAMETER)
 # The rows and columns of these are also judged each at their own scale.
 ROLES_WITH_LOCAL_SCALES = (Role.OUTPUT, Role.INPUT)
 
@@ -60,7 +60,7 @@ def estimate_error(
     """
     if precise.shape != pair.expected.shape:
         return None
-    if pair.snapshot.role not in _ROLES_WITH_SHARED_SCALE:
+    if pair.snapshot.role not in ROLES_WITH_SHARED_SCALE:
         if _is_only_noise(pair.expected, precise):
             return _estimate_for_noise(pair, precise)
         # A model that computes something else in another dtype says nothing about its rounding.
@@ -78,7 +78,7 @@ def estimate_error(
 
 def shared_scale(snapshot: Snapshot) -> float:
     """Returns the typical size of the largest gradient or parameter, and 0 for other roles."""
-    if snapshot.role not in _ROLES_WITH_SHARED_SCALE:
+    if snapshot.role not in ROLES_WITH_SHARED_SCALE:
         return 0.0
     return largest_size(snapshot)
 
