@@ -236,6 +236,9 @@ class Measurement(Observation):
     quality: PairedScores | None = None
     gaps: tuple[Gap, ...] = ()
     reads: tuple[str, ...] = field(default=(), metadata=NEVER_WRITTEN)  # the files that it used
+    # The lines of each changed Python file, by its path in the repository, that Python's tracing
+    # reported while this tree's results were recorded. `repo/` turns them into statements.
+    ran: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     @property
     def status(self) -> Status:
