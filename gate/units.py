@@ -6,12 +6,35 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_LARGE_NUMBERS = (("trillion", 1e12), ("billion", 1e9), ("million", 1e6))
 
 
 def significant(value: float, digits: int = 3) -> str:
     """Rounds a number to so many significant digits, and writes it without an exponent."""
     rounded = Decimal(f"{value:.{digits}g}")
     return f"{rounded:f}"
+
+
+def amount(value: float, digits: int = 3) -> str:
+    """Writes a number as one would say it: "8.25", "1,340" or "2.9 million"."""
+    rounded = float(f"{value:.{digits}g}")
+    if rounded >= 1e15:
+        return "over 1,000 trillion"
+    for word, factor in _LARGE_NUMBERS:
+        if rounded >= factor:
+            return f"{significant(rounded / factor, digits)} {word}"
+    return f"{rounded:,.0f}" if rounded >= 1000 else significant(rounded, digits)
+
+
+def relative_size(error: float) -> str:
+    """Writes a relative error: "1 part in 2.9 million", "0.35%" or "1,300 times their size"."""
+    if error >= 10:
+        return f"{amount(error, 2)} times their size"
+    if error >= 0.1:
+        return f"{error:.0%}"
+    if 0 < error < 1e-4:
+        return f"1 part in {amount(1 / error, 2)}"
+    return f"{significant(100 * error, 2)}%"
 
 
 def rounded_up(ratio: float) -> str:
@@ -40,7 +63,7 @@ def some(names: Iterable[str], most: int = 3) -> str:
 
 def from_target(actual: float, target: float) -> str:
     ratio = actual / target
-    return f"{ratio - 1:+.1%} from target" if ratio < 100 else f"{ratio:,.0f} times the target"
+    return f"{ratio - 1:+.1%} from target" if ratio < 100 else f"{amount(ratio)} times the target"
 
 
 def flops_text(flops: float) -> str:

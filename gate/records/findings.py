@@ -17,6 +17,15 @@ TAG = "tag:"  # starts a pattern that selects by tag
 
 
 @dataclass(frozen=True)
+class Cause:
+    """Where a finding comes from. Findings with equal causes are shown and accepted as one."""
+
+    name: str  # such as a function's qualified name. It holds no figure, and no case's id
+    file: str = ""  # relative to the repository's root
+    line: int | None = None
+
+
+@dataclass(frozen=True)
 class Finding:
     """A judgement: what and how far in `message`, why in `detail`, what to do in `remedy`."""
 
@@ -28,7 +37,8 @@ class Finding:
     detail: str = ""
     remedy: str = ""
     acceptable: bool = False  # whether `torchgate accept` settles it
-    acceptance: Acceptance | None = None  # what `accept` records beside the row's new figures
+    acceptance: Acceptance | None = None  # what `accept` records of it
+    cause: Cause | None = None
     # These two follow from the others. They are fields so that `results.json` has them.
     blocking: bool = field(init=False)
     distance: float | None = field(init=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...records import Acceptance, Demand, Effect, Finding, Kind, Results, ResultsChange, Topic
-from ...units import lines
+from ...units import amount, lines, relative_size
 from ..evidence import Evidence, ModelEvidence
 from ..findings import as_accepted
 from ..signatures import covers, signature_of
@@ -78,10 +78,8 @@ def _with_acceptance(finding: Finding, change: ResultsChange, evidence: Evidence
 
 def _headline(change: ResultsChange) -> str:
     if change.answer is Results.LESS_PRECISE:
-        return (
-            f"less precise: its error against float64 is {change.size:.3g} times the base's"
-            f"{_place(change)}"
-        )
+        factor = f"{amount(change.size or 0)} times the base's"
+        return f"less precise: its error against float64 is {factor}{_place(change)}"
     if change.causes:
         return f"results changed{_by_how_much(change.size)}, as {change.causes[0]}"
     return f"results changed{_by_how_much(change.size)}{_place(change)}"
@@ -107,8 +105,4 @@ def _place(change: ResultsChange) -> str:
 
 
 def _by_how_much(size: float | None) -> str:
-    if size is None:
-        return ""
-    if size >= 10:
-        return f" by {size:.2g} times their size"
-    return f" by {size:.0%}" if size >= 0.1 else f" by {100 * size:.2g}%"
+    return "" if size is None else f" by {relative_size(size)}"
