@@ -1,11 +1,11 @@
 # Three environments: the controller's, without torch, and one for each torch.
-# `image/constraints.txt` pins the packages. Any Debian 12 will do as the base.
+# `image/constraints.txt` pins the packages. Any Debian 12 for x86-64 will do as the base.
 ARG BASE_IMAGE=debian:bookworm-20250520-slim
 FROM ${BASE_IMAGE}
 
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
-      ca-certificates g++ git git-lfs python3-dev python3-venv \
+      ca-certificates g++ git git-lfs openssh-client python3-dev python3-venv \
  && rm -rf /var/lib/apt/lists/* \
  && git config --system safe.directory '*'
 

@@ -2,6 +2,11 @@
 # Fills the image's three environments. The Dockerfile's build arguments are its variables.
 set -eu
 
+if [ "$(uname -m)" != x86_64 ]; then
+  echo "The image is for x86-64 only, as torch_xla is. Use the native action, or pip." >&2
+  exit 1
+fi
+
 install() {
   pip="/opt/$1/bin/pip"
   shift

@@ -9,6 +9,7 @@ schedule.py    which cases run side by side, and when each may start
 machine.py     gives one case the machine alone for a timing, and keeps each case's clock
 event_loop.py  runs a coroutine for a synchronous caller, and waits for file descriptors
 cards.py       which case gets which CUDA card
+cuda_driver.py asks CUDA's driver which cards there are
 provenance.py  whether each side ran its own tree's code
 models/        measures a model
 scripts/       measures a script

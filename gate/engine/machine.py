@@ -6,6 +6,7 @@ out the time for which it stood by, so that no `timeout` or budget pays for anot
 """
 
 import asyncio
+import functools
 import time
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
@@ -14,7 +15,8 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ..system.files import access
-from . import cards, event_loop
+from . import event_loop
+from .cards import Cards
 
 T = TypeVar("T")
 
@@ -48,6 +50,10 @@ class Machine:
             machine = cls(loop, scratch / "pauses")
             machine._write_pauses()
             yield machine
+
+    @functools.cached_property
+    def cards(self) -> Cards:
+        return Cards.find()
 
     def run(self, coroutine: Coroutine[Any, Any, T], deadline: float | None = None) -> T:
         """Runs a coroutine for a synchronous caller, as `event_loop.run_blocking` describes."""
@@ -118,7 +124,7 @@ class Machine:
         if not card:
             return ""
         own_workers = [worker for worker in self.workers if worker.card == card]
-        return cards.disturbance(card, len(own_workers))
+        return self.cards.disturbance(card, len(own_workers))
 
     async def _wait_for_idle_servers(self) -> None:
         before = self.clock()

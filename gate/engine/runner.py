@@ -5,7 +5,6 @@ synchronous, and each runs the machine's event loop until its work is done.
 """
 
 import asyncio
-import functools
 import math
 import shutil
 import tempfile
@@ -22,7 +21,6 @@ from ..system.files import scratch_folder
 from ..system.host import usable_cores
 from ..system.masking import masked
 from . import schedule
-from .cards import Cards
 from .machine import Machine
 from .models.causes import with_causes
 from .models.results import Comparisons
@@ -195,23 +193,19 @@ class Runner:
             base_python=base_python_for(device, self._folder, options.python, options.base_python),
         )
 
-    @functools.cached_property
-    def _cards(self) -> Cards:
-        return Cards.find()
-
     def _card_count(self) -> int:
-        return max(1, len(self._cards.pool))
+        return max(1, len(self._machine.cards.pool))
 
     def _lease_card(self, case: Case) -> AbstractContextManager[str | None]:
         if case.device.name == "cuda":
-            return self._cards.lease(case)
+            return self._machine.cards.lease(case)
         return nullcontext()
 
     def _has_room(self, case: Case, workers: int) -> bool:
         """Tells whether a card is free for the case, and the memory for so many workers."""
         if case.device.name == "cuda":
             cases_per_card = math.ceil(self._jobs / self._card_count())
-            if not self._cards.has_room_for(case, cases_per_card):
+            if not self._machine.cards.has_room_for(case, cases_per_card):
                 return False
         # Workers that are running count in full, as they may still have all their growing to do.
         peak = self._largest_peak or _ASSUMED_PEAK_BYTES

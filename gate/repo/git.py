@@ -22,6 +22,7 @@ _SETTINGS = ("core.splitIndex=false", "index.sparse=false", "gc.auto=0")
 # Never ask for a password, and never refresh the user's index.
 _VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
 _LFS_POINTER = b"version https://git-lfs"  # how the placeholder for an LFS file starts
+_REASON_LINES = 3  # a choice: enough for ssh's cause, without a server's whole banner
 _NEWEST_TAGS = 200  # a choice: each candidate for the previous release costs a git command
 
 
@@ -54,10 +55,13 @@ class Repository:
         if found and not ref.startswith(f"{_REMOTE}/"):
             return found
         depth = ["--depth=1"] if self._is_shallow() and not found else []
-        with suppress(GitError):
+        refusal = ""
+        try:
             name = ref.removeprefix(f"{_REMOTE}/")
             self._fetch(*depth, "--no-tags", "--refmap=", "--", _REMOTE, name)
             found = self._find("FETCH_HEAD") or found
+        except GitError as error:
+            refusal = f" {error}" if self._has_remote() else ""
         if found:
             return found
         with suppress(GitError):  # a name such as `HEAD~3` can't be fetched, but its history can
@@ -65,7 +69,7 @@ class Repository:
         if found := self._find(ref):
             return found
         raise GitError(
-            f"the base `{ref}` is no commit here, and `{_REMOTE}` did not supply it. "
+            f"the base `{ref}` is no commit here, and `{_REMOTE}` did not supply it.{refusal} "
             "Check its spelling, or fetch it first."
         )
 
@@ -146,8 +150,12 @@ class Repository:
     def previous_tag(self, like: str) -> str | None:
         """Returns the release that shares the most history with HEAD, even on another branch."""
         self._fetch_history()
-        with suppress(GitError):  # the tags that the clone has may do
+        try:
             self._fetch("--", _REMOTE, "refs/tags/*:refs/tags/*")
+        except GitError:
+            # The tags that the clone has may do, but having none doesn't make this a first release.
+            if self._has_remote() and not self.other_tags(like):
+                raise
         at_head = self._git("tag", "--list", "--points-at=HEAD", "--", like).split()
         others = self.other_tags(like)
         ancestors = set(self._git("tag", "--merged=HEAD").split())
@@ -210,6 +218,9 @@ class Repository:
             ).strip()
         return None
 
+    def _has_remote(self) -> bool:
+        return _REMOTE in self._git("remote").split()
+
     def _is_shallow(self) -> bool:
         return self._git("rev-parse", "--is-shallow-repository").strip() == "true"
 
@@ -227,10 +238,10 @@ class Repository:
 
     def _git(self, *arguments: str, **variables: str) -> str:
         """Runs git with these extra environment variables, and returns what it printed."""
-        # A container isn't the checkout's owner, but is about to run its code in any case.
-        trust = f"safe.directory={self.root}"
-        settings = []
-        for setting in (*_SETTINGS, trust):
+        # A container isn't the checkout's owner, but is about to run its code in any case. git
+        # trusts a repository that is named, whereas before 2.38 it ignores `-c safe.directory`.
+        settings = [f"--git-dir={self.root / '.git'}"]
+        for setting in _SETTINGS:
             settings += ["-c", setting]
         try:
             done = subprocess.run(
@@ -245,11 +256,20 @@ class Repository:
         except (OSError, subprocess.TimeoutExpired) as error:
             raise GitError(f"can't run git, which a base needs: {error}") from error
         if done.returncode:
-            lines = os.fsdecode(done.stderr).strip().splitlines() or [""]
-            reason = next((line for line in lines if line.startswith("fatal:")), lines[-1])
+            reason = _reason(os.fsdecode(done.stderr))
             command = next(word for word in arguments if word[0] != "-" and "=" not in word)
             raise GitError(f"`git {command}` failed in {self.root}: {reason}")
         return os.fsdecode(done.stdout)
+
+
+def _reason(errors: str) -> str:
+    """Returns git's first fatal line and those before it, in which ssh or the server says why."""
+    lines = []
+    for line in filter(None, map(str.strip, errors.splitlines())):
+        lines.append(line)
+        if line.startswith("fatal:"):
+            break
+    return " ".join(lines[-_REASON_LINES:]).removesuffix(".") + "."
 
 
 def _is_pointer(file: Path) -> bool:

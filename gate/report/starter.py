@@ -47,6 +47,7 @@ def render_hub_factory(name: str, hub: Hub, description: Description) -> str:
         model = f"timm.create_model({json.dumps(hub.id.removeprefix('timm/'))}, pretrained=True)"
     else:
         model = f"transformers.{description.class_name}.from_pretrained({json.dumps(hub.id)})"
+        model += ".float()"  # like its inputs, as transformers 5 keeps a checkpoint's dtype
     lines = "".join(f'        "{item.name}": {_tensor(item)},\n' for item in description.inputs)
     imports = "\n".join(sorted(["import torch", f"import {hub.library}"]))
     return _factory(imports=imports, name=name, batch=1, model=model, inputs=f"{{\n{lines}    }}")

@@ -43,7 +43,7 @@ def work(project):
 def tiny_bert(project):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 50}
     model = transformers.BertForMaskedLM(transformers.BertConfig(num_hidden_layers=4, **sizes))
-    model.save_pretrained(project.folder / "tiny-bert")
+    model.half().save_pretrained(project.folder / "tiny-bert")
 
 
 def runs_as_it_is(project):
@@ -127,7 +127,9 @@ def test_a_spec_is_only_added_to_where_that_is_safe(spec, has_place):
 def test_from_a_hugging_face_model(work):
     tiny_bert(work)
     assert work.torchgate("init", "./tiny-bert").exit_code == 0
-    assert "transformers.BertForMaskedLM.from_pretrained" in work.read("torchgate_models.py")
+    assert 'BertForMaskedLM.from_pretrained("./tiny-bert").float()' in work.read(
+        "torchgate_models.py"
+    )
     assert runs_as_it_is(work)["name"] == "tiny_bert"
 
 

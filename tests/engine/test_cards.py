@@ -7,12 +7,13 @@ from dataclasses import replace
 import pytest
 
 from support import make_case
+from torchgate.engine import cards as cards_module
 from torchgate.engine import schedule
 from torchgate.engine.cards import Card, Cards, describe_disturbance
 from torchgate.engine.machine import Machine
 from torchgate.spec import load_spec
 
-FOUR = [Card(str(number), f"GPU-{number}abc", "H100") for number in range(4)]
+FOUR = [Card("H100", f"0000:0{number}:00.0", f"{number}abc") for number in range(4)]
 
 
 def on_card(index=None, name="m"):
@@ -27,19 +28,46 @@ def leased(cards, *cases):
 
 def test_each_case_gets_a_card_of_its_own_among_the_visible_ones():
     assert leased(Cards(FOUR, None), on_card(), on_card()) == ["0,1,2,3", "1,0,2,3"]
-    cards = Cards(FOUR, "GPU-3a, 1")
+    cards = Cards([FOUR[3], FOUR[1]], "GPU-3a, 1")
     assert leased(cards, on_card(), on_card()) == ["GPU-3a,1", "1,GPU-3a"]
     assert leased(cards, on_card(1), on_card()) == ["1,GPU-3a", "GPU-3a,1"]
 
 
 def test_a_card_that_is_not_there_is_never_stood_in_for():
-    assert leased(Cards(FOUR, "2"), on_card(1)) == [""]
+    assert leased(Cards(FOUR[2:3], "2"), on_card(1)) == [""]
+    assert leased(Cards(FOUR[2:3], "2,9"), on_card(), on_card(), on_card(1)) == ["2", "2", ""]
     assert leased(Cards([], None), on_card(), on_card(1)) == [None, ""]
 
 
 def test_cards_of_another_kind_are_only_used_by_name():
-    cards = Cards([*FOUR[:1], Card("1", "GPU-x", "T4")], None)
+    cards = Cards([*FOUR[:1], Card("T4")], None)
     assert leased(cards, on_card(), on_card(), on_card(1)) == ["0,1", "0,1", "1,0"]
+
+
+def test_cards_that_the_driver_does_not_know_are_leased_by_the_users_ids():
+    cards = Cards([], "4,5")
+    assert leased(cards, on_card(), on_card()) == ["4,5", "5,4"] and not cards.disturbance("4", 0)
+
+
+def test_a_mig_instance_is_named_by_its_uuid_and_its_size_is_its_kind():
+    small = [Card("NVIDIA A100 MIG 1g.5gb", uuid=uuid) for uuid in "ab"]
+    assert leased(Cards(small, None), on_card(), on_card()) == ["MIG-a,MIG-b", "MIG-b,MIG-a"]
+    assert Cards([Card("NVIDIA A100 MIG 3g.20gb", uuid="c"), *small], None).pool == ["MIG-c"]
+
+
+def test_nvidia_smi_is_asked_by_address_and_not_about_other_instances(monkeypatch):
+    asked = []
+    monkeypatch.setattr(cards_module, "_output_of", lambda *words: asked.append(words) or "1\n2\n")
+    assert "another process" in Cards([FOUR[3], FOUR[0]], None).disturbance("0", 1)
+    assert {words[words.index("-i") + 1] for words in asked} == {FOUR[3].address}
+    assert not Cards([FOUR[0]._replace(name="H100 MIG 1g.10gb")], None).disturbance("MIG-0abc", 1)
+
+
+def test_an_exclusive_card_takes_one_case_whatever_the_jobs():
+    cards = Cards([FOUR[0]._replace(is_exclusive=True), FOUR[1]], None)
+    assert leased(cards, on_card(), on_card(), on_card()) == ["0,1", "1,0", "1,0"]
+    with cards.lease(on_card(0)):
+        assert not cards.has_room_for(on_card(0), 4) and cards.has_room_for(on_card(), 4)
 
 
 def test_cases_wait_for_their_card_and_let_others_pass(tmp_path):

@@ -3,12 +3,15 @@
 import json
 import os
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from support import Project, is_running
 from torchgate.commands.run import run_gate
+from torchgate.engine.cards import Card, Cards
 from torchgate.engine.models import sampler
+from torchgate.engine.runner import Runner
 from torchgate.engine.workers import memory_guard
 from torchgate.records import Invocation
 from torchgate.report.console import Console
@@ -220,6 +223,22 @@ def test_without_room_for_both_the_sides_take_turns(project, monkeypatch):
     monkeypatch.setattr(memory_guard, "has_room_for", lambda size: False)
     case = run_with_few_workers(project, monkeypatch, 1, "COST = 1.0", "COST = 2.0")
     assert case.metrics.duel_ratio == pytest.approx(2) and "took turns" in case.findings[0].detail
+
+
+@pytest.mark.parametrize(("is_exclusive", "most"), [(True, 1), (False, 2)])
+def test_an_exclusive_card_holds_one_side_at_a_time_and_no_profiled_one_is_timed(
+    project, monkeypatch, is_exclusive, most
+):
+    """The case runs on the CPU, with a lease for a card. A profile slows its process for good."""
+    monkeypatch.setattr(Cards, "find", lambda: Cards([Card(is_exclusive=is_exclusive)], None))
+    monkeypatch.setattr(Runner, "_lease_card", lambda *_: nullcontext("0"))
+    slowed = "        globals().setdefault('drag', [1])\n"
+    slowed += "        drag[0] = 5 if torch.autograd._profiler_enabled() else drag[0]\n"
+    slowed += "        now[0] += 0.01 * cost * drag[0]"
+    case = run_with_few_workers(project, monkeypatch, most, "        now[0] += 0.01 * cost", slowed)
+    duel = case.measurement.duel
+    assert case.verdict == "pass" and duel.took_turns is is_exclusive
+    assert max(max(pair.candidate) for pair in duel.pairs) == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize(

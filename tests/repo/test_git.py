@@ -53,6 +53,26 @@ def test_an_export_has_the_commits_files_and_submodules_whatever_the_tree_holds(
     assert repository.changed_since(base) == changed
 
 
+def test_another_users_checkout_is_read_without_safe_directory(origin, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setenv("GIT_TRACE2", str(trace := tmp_path / "trace"))
+    repository = Repository(origin.folder)
+    repository.export(repository.commit("v0"), tmp_path / "export")
+    assert repository.changed_since("v0") == ["baseline.csv", "model.py"]
+    assert (tmp_path / "export/baseline.csv").read_text() == "0"
+    assert "safe.directory" not in trace.read_text()  # which git before 2.38 would ignore
+
+
+def test_a_fetch_that_fails_says_why_and_makes_no_first_release(origin, clone):
+    work = Project(clone.root)
+    work.git("fetch", "--quiet", "--unshallow", "--no-tags")
+    work.git("remote", "set-url", "origin", "git@localhost:team/models")
+    work.git("config", "core.sshCommand", '"/absent/ssh" -i key')
+    for fetch, name in ((clone.commit, "v0"), (clone.previous_tag, "v*")):
+        with pytest.raises(GitError, match=r"/absent/ssh.*Could not read from remote"):
+            fetch(name)
+
+
 def test_outside_a_repository_the_error_says_so(tmp_path):
     with pytest.raises(GitError, match="not in a git repository"):
         Repository.around(tmp_path)

@@ -3,14 +3,17 @@
 import functools
 import runpy
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
-from support import REPOSITORY
-from torchgate.records import DType, Generation, Status
+from support import REPOSITORY, make_case
+from torchgate.records import Backend, DType, Generation, Status
+from torchgate.worker.backends.compiled import uses_cuda_graphs
+from torchgate.worker.workloads.generation import workload
 from trials import run_trial
 
 Decoder = runpy.run_path(str(Path(__file__).with_name("decoder.py")))["Decoder"]
@@ -142,6 +145,49 @@ def test_transformers_models_need_no_code(name):
     trial = generate(functools.partial(tiny, name), dtype=DType.BFLOAT16)
     assert (trial.measurement.failure, trial.measurement.warnings) == (None, ())
     assert min(trial.side.time(1).values()) > 0 and trial.side.times_own_loop
+
+
+@pytest.mark.parametrize(
+    ("device", "use", "options", "uses_graphs"),
+    [
+        ("cuda", "cudagraphs", {}, True),
+        ("cuda", "inductor", {"mode": "reduce-overhead"}, True),
+        ("cuda", "inductor", {"options": {"triton.cudagraphs": True}}, True),
+        ("cuda", "inductor", {"mode": "max-autotune-no-cudagraphs"}, False),
+        ("cuda", "inductor", {}, False),
+        ("cpu", "inductor", {"mode": "reduce-overhead"}, False),
+    ],
+)
+def test_cuda_graphs_are_told_from_the_case(device, use, options, uses_graphs):
+    case = make_case()
+    case = replace(
+        case, device=replace(case.device, name=device), backend=Backend(use, use, options)
+    )
+    assert uses_cuda_graphs(case) is uses_graphs
+
+
+@pytest.mark.parametrize(
+    ("factory", "step"),
+    [
+        (functools.partial(tiny, "LlamaForCausalLM"), None),
+        (decoder(), None),
+        (runpy.run_path(str(GPT))["gpt"], f"{GPT}:step"),
+    ],
+)
+def test_under_cuda_graphs_only_the_decoding_steps_are_compiled(monkeypatch, factory, step):
+    monkeypatch.setattr(workload, "uses_cuda_graphs", lambda case: case.backend.use == "inductor")
+    lengths = []
+
+    def convert(model):
+        def call(*args, **kwargs):
+            lengths.append((args[0] if args else kwargs["input_ids"]).size(1))
+            return model(*args, **kwargs)
+
+        return call
+
+    trial = generate(factory, step, convert=convert)
+    trial.side.time(1)
+    assert trial.measurement.failure is None and set(lengths) == {1}
 
 
 @pytest.mark.parametrize(

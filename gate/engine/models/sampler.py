@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...protocol import Stage, Task, built_kernels
-from ...records import Check, Duel, Failure, Gap, Measurement, ModelCase, Sampling, Status
+from ...records import Duel, Failure, Gap, Measurement, ModelCase, Sampling, Status
+from ..cards import own_card
 from ..provenance import sharing_advice, with_usage, with_wrong_source
 from ..workers import memory_guard
 from ..workers.launch import Launch, Prepared
@@ -47,7 +48,10 @@ class ModelSampler:
 
     async def start(self, duel: Duel | None, *, has_spare_core: bool) -> None:
         """Runs each side's first worker. With a spare core, both load and compile at once."""
-        if self._base and has_spare_core:
+        card = own_card(self._head.job.card)
+        if card and self._head.servers.machine.cards.is_exclusive(card):
+            self._take_turns()
+        elif self._base and has_spare_core:
             self._early_base = await self._base.start_early()
         report = self._keep_warm(Role.HEAD, await self._head.prepare(beside=self._early_base))
         self.measurement = with_usage(report.measurement, self._head.tree, report.usage)
@@ -56,6 +60,9 @@ class ModelSampler:
             if self._base:
                 duel = await self._compare_with_base(self._base, duel)
             self._set_duel(duel)
+        if card and self.measurement.profile:
+            # CUDA's profiler may stay attached, and slow each launch for the process's whole life.
+            self._warm.close()
 
     async def sample(self, what: Sampling) -> None:
         """Takes one further sample, and adds it to the measurement."""
@@ -104,7 +111,7 @@ class ModelSampler:
         early = self._early_base
         self._early_base = None
         if not early or early.has_yielded:
-            if not memory_guard.has_room_for_second(self.peak_resident):
+            if self._warm.takes_turns or not memory_guard.has_room_for_second(self.peak_resident):
                 self._take_turns()
             _share_kernels(self._head, base)
         report = self._keep_warm(Role.BASE, await base.prepare(early))
@@ -120,7 +127,7 @@ class ModelSampler:
 
     def _take_turns(self) -> None:
         self._warm.close()
-        self._warm.takes_turns = Check.PERFORMANCE in self._case.checks
+        self._warm.takes_turns = True
 
     async def _time(self, *, has_base: bool, has_eager: bool) -> None:
         duel = self.measurement.duel
@@ -178,6 +185,8 @@ class ModelSampler:
             self._set_duel(replace(duel, quality=against_base, no_quality=no_quality))
 
     async def _compile_again(self) -> None:
+        if self._warm.takes_turns:
+            self._warm.close()
         empty_cache = tempfile.mkdtemp(dir=Path(self._head.job.cache).parent)
         job = replace(self._head.job, task=Task.TIME, cache=empty_cache)
         report = await self._head.with_job(job).run_async()

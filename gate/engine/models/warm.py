@@ -43,6 +43,8 @@ class WarmWorkers:
     async def warm_up(self, roles: Sequence[Role]) -> None:
         """Gives each of these sides a warm worker, or raises `SideFailed`."""
         missing = [role for role in roles if role not in self.by_role]
+        if missing and self.takes_turns:
+            self.close()
         for role in missing:  # all start before any is awaited, so they prepare side by side
             self.by_role[role] = await self._start(role)
         for role in missing:
@@ -53,8 +55,6 @@ class WarmWorkers:
 
     async def ask(self, role: Role, order: Order) -> Reply:
         """Has a side do work that is not timed, or raises `SideFailed`."""
-        if self.takes_turns and role not in self.by_role:
-            self.close()
         await self.warm_up([role])
         try:
             return await self.by_role[role].ask(order)

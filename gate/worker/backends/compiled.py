@@ -62,7 +62,7 @@ class Compiled(Candidate):
             fullgraph=settings.get("fullgraph", False),
             dynamic=dynamic,
         )
-        if self._on_cuda and self._uses_cuda_graphs():
+        if uses_cuda_graphs(self.case):
             # A replayed CUDA graph allocates nothing, which would read as no memory at all.
             self.weights = None
         return self._call
@@ -92,10 +92,6 @@ class Compiled(Candidate):
     def _make_compiler(self, mode: Any, options: Any, dynamic: Any) -> Model:
         """Returns the graph compiler that `torch.compile` would make from these arguments."""
         return torch._TorchCompileWrapper(_torch_name(self.case), mode, options, dynamic)
-
-    def _uses_cuda_graphs(self) -> bool:
-        config = getattr(self._compiler, "config", {})  # only Inductor has one
-        return self.case.backend.use == "cudagraphs" or bool(config.get("triton.cudagraphs"))
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the compiled model, and notes the first call in which no graph ran."""
@@ -128,6 +124,18 @@ class Inductor(Compiled):
 
     def _make_compiler(self, mode: Any, options: Any, dynamic: Any) -> Model:
         return torch._TorchCompileInductorWrapper(mode, options, dynamic)
+
+
+def uses_cuda_graphs(case: ModelCase) -> bool:
+    """Returns whether the case's backend records CUDA graphs, and replays them."""
+    if case.device.name != "cuda":
+        return False
+    if case.backend.use != "inductor":
+        return case.backend.use == "cudagraphs"
+    settings = case.backend.options
+    of_mode = torch._inductor.list_mode_options(settings.get("mode") or "default")
+    options = of_mode | (settings.get("options") or {})
+    return bool(options.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs))
 
 
 def _torch_name(case: ModelCase) -> str:

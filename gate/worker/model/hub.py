@@ -104,10 +104,32 @@ def _load_from_transformers(hub: Hub, *, generates: bool) -> Any:
     config = transformers.AutoConfig.from_pretrained(hub.id, revision=hub.revision)
     model_class = _model_class(transformers, config, generates=generates)
     if hub.pretrained:
-        return model_class.from_pretrained(hub.id, revision=hub.revision)
+        return model_class.from_pretrained(hub.id, revision=hub.revision, **_in_float32(config))
+    _set_float32(config)
     # An `AutoModel` is built by `from_config`, and any other class by its constructor.
     construct = getattr(model_class, "from_config", model_class)
     return _build_with_few_layers(construct, config)
+
+
+def _in_float32(config: Any) -> dict[str, torch.dtype]:
+    """Returns the setting that builds a model in float32, like its inputs.
+
+    transformers 4 does so by default, but 5 takes the dtype that the checkpoint was saved in.
+    """
+    name = "dtype" if hasattr(config, "dtype") else "torch_dtype"  # its name before 4.56
+    return {name: torch.float32}
+
+
+def _set_float32(config: Any) -> None:
+    config.update(_in_float32(config))
+    for sub_config in _sub_configs(config):
+        _set_float32(sub_config)
+
+
+def _sub_configs(config: Any) -> list[Any]:
+    """Returns the configs of a composite model's parts, such as its vision tower."""
+    parts = [getattr(config, name, None) for name in getattr(config, "sub_configs", ())]
+    return [part for part in parts if part]
 
 
 def _model_class(transformers: Any, config: Any, *, generates: bool) -> Any:
@@ -169,10 +191,8 @@ def _cut_layers(config: Any) -> None:
         config.layer_types = config.layer_types[:_FEW_LAYERS]
     if getattr(config, "depths", None):  # the number of blocks in each stage
         config.depths = [1] * len(config.depths)
-    for name in getattr(config, "sub_configs", ()):
-        sub_config = getattr(config, name, None)
-        if sub_config:
-            _cut_layers(sub_config)
+    for sub_config in _sub_configs(config):
+        _cut_layers(sub_config)
 
 
 def _inputs_of(model: Any, batch_size: int, length: int, image_size: int | None) -> list[Input]:

@@ -39,6 +39,7 @@ class Decoder:
         """`call` is the model itself, or what a backend has made of it."""
         self.model = model
         self.call = call
+        self.prefill = call  # runs the prompt's pass, which makes the cache
         self.parameters = parameters_of(model)
         self.tokens_name = _tokens_name(self.parameters)  # the argument with the tokens so far
 
@@ -66,7 +67,8 @@ class Decoder:
     def step(self, prompt: Prompt, new_tokens: torch.Tensor, cache: object) -> tuple[Any, object]:
         """Feeds the tokens that the cache has not seen, and returns the logits and the cache."""
         arguments = self._arguments(prompt, new_tokens, use_cache=True)
-        output = self.call(**arguments, past_key_values=cache)
+        call = self.prefill if cache is None else self.call
+        output = call(**arguments, past_key_values=cache)
         cache = output_field(output, "past_key_values", index=1)
         if cache is None:
             raise cannot_generate("the model returns no `past_key_values`")
@@ -113,7 +115,8 @@ class StepDecoder(Decoder):
         raise CaseFailed(Status.MODEL_FAIL_TO_LOAD, cause)
 
     def step(self, prompt: Prompt, new_tokens: torch.Tensor, cache: object) -> tuple[Any, object]:
-        result = self.call(new_tokens, cache)
+        call = self.prefill if cache is None else self.call
+        result = call(new_tokens, cache)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise cannot_generate(f"`step` returned a {type(result).__name__}")
         return result[0], result[1]

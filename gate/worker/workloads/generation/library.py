@@ -68,7 +68,7 @@ class TransformersDecoder(Decoder):
 
         # The library's loop, even if the model's class overrides `generate`.
         generate = sys.modules[_GENERATION_MODULE].GenerationMixin.generate
-        with self.greedy(steps), routed(self.model, self.call, watch=outputs.append):
+        with self.greedy(steps), routed(self.model, self.prefill, self.call, outputs.append):
             generate(
                 self.model,
                 **prompt,

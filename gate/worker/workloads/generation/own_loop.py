@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .decoders import MASK, Decoder, Prompt, output_field, parameters_of
+from .decoders import MASK, Decoder, Prompt, StepDecoder, output_field, parameters_of
 from .library import TransformersDecoder
 from .routing import routed
 
@@ -25,10 +25,8 @@ _NO_TOKEN = -1
 class OwnLoop:
     """A model's `generate`. It `is_usable` if it `exists`, and can be told how long to go on."""
 
-    def __init__(self, decoder: Decoder, forward: Any) -> None:
-        """`forward` runs wherever `generate` calls the model: that itself, or a backend's."""
+    def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
-        self._forward = forward
         generate = getattr(decoder.model, "generate", None)
         self._generate: Any = generate
         self.exists = callable(generate)
@@ -47,8 +45,12 @@ class OwnLoop:
         """Returns the new tokens, batch by steps. `watch` gets each output of the model."""
         model = self._decoder.model
         prompt_tokens = prompt[self._decoder.tokens_name]
-        needs_routing = self._forward is not model or watch is not None
-        with routed(model, self._forward, watch) if needs_routing else nullcontext():
+        prefill, call = self._decoder.prefill, self._decoder.call
+        if isinstance(self._decoder, StepDecoder):
+            # A `step` has another signature than the model, so it can't be called in its place.
+            prefill = call = model
+        needs_routing = call is not model or watch is not None
+        with routed(model, prefill, call, watch) if needs_routing else nullcontext():
             output = self._call_generate(prompt, steps, only_first=only_first)
             tokens = _as_tokens(output, prompt_tokens)
         return _without_prompt(tokens, prompt_tokens, steps)

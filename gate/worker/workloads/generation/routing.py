@@ -5,6 +5,7 @@ while, by an attribute of the instance, with one that calls what the backend mad
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,10 +17,12 @@ from .decoders import parameters_of
 
 
 @contextmanager
-def routed(model: Model, call: Model, watch: Callable[[Any], object] | None) -> Iterator[None]:
-    """Has `call` run in place of the model's `forward`, and gives each output to `watch`.
+def routed(
+    model: Model, prefill: Model, call: Model, watch: Callable[[Any], object] | None
+) -> Iterator[None]:
+    """Has `prefill` run in place of the model's `forward` once, and `call` from then on.
 
-    A model that is no `nn.Module` has no `forward`, and is left as it is.
+    `watch` gets each output. A model that is no `nn.Module` has no `forward`, and is left as it is.
     """
     if not isinstance(model, nn.Module):
         yield
@@ -28,6 +31,7 @@ def routed(model: Model, call: Model, watch: Callable[[Any], object] | None) -> 
     had_own_forward = "forward" in attributes  # as opposed to its class's
     original_forward = model.forward
     parameters = parameters_of(model)
+    calls = itertools.chain([prefill], itertools.repeat(call))
 
     def restore() -> None:
         attributes.pop("forward", None)
@@ -37,11 +41,12 @@ def routed(model: Model, call: Model, watch: Callable[[Any], object] | None) -> 
     @functools.wraps(original_forward)
     def forward(*args: Any, **kwargs: Any) -> Any:
         restore()  # `call` may itself call the model, and must find it as it was
-        if call is model:
+        current = next(calls)
+        if current is model:
             output = original_forward(*args, **kwargs)
         else:
             by_name = dict(zip(parameters, args, strict=False))  # as our other calls pass them
-            output = call(**by_name, **kwargs)
+            output = current(**by_name, **kwargs)
         attributes["forward"] = forward
         if watch is not None:
             watch(output)

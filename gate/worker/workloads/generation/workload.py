@@ -17,6 +17,7 @@ from ....catalog.backends import traits
 from ....protocol import Block
 from ....records import ModelCase
 from ...backends import dynamo
+from ...backends.compiled import uses_cuda_graphs
 from ...model.copies import Copy, Model
 from ...model.loading import load_function
 from ...model.samples import Sample
@@ -64,10 +65,12 @@ class Generation(Workload):
     def create(cls, copy: Copy, case: ModelCase, candidate: Model | None = None) -> "Generation":
         side = cls(copy, case, candidate)
         decoder = _choose_decoder(copy.model, side.model, case)
-        # A `step` has another signature than the model, so `generate` can't call it in its place.
-        forward = decoder.model if isinstance(decoder, StepDecoder) else decoder.call
+        if uses_cuda_graphs(case):
+            # A cache that a graph allocates is overwritten by the next replay, and has no fixed
+            # address. So transformers too runs the prompt's pass in eager.
+            decoder.prefill = cls.to_convert(copy, case).model
         side.decoder = decoder
-        side.own_loop = OwnLoop(decoder, forward)
+        side.own_loop = OwnLoop(decoder)
         return side
 
     @staticmethod
