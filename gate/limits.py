@@ -7,6 +7,7 @@ before it fills the memory or the disk.
 SPEC_BYTES = 4 * 2**20
 SPEC_DEPTH = 50  # levels of nesting
 SPEC_NODES = 1_000_000  # YAML values, with aliases expanded
+ACCEPTED_BYTES = 32 * 2**20  # of one accepted change
 CASES = 20_000  # in a spec or a sweep
 CSV_BYTES = 128 * 2**20
 RESULTS_BYTES = 512 * 2**20  # of a JSON file of results

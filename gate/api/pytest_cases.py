@@ -75,12 +75,12 @@ class SpecTests:
             if problems:
                 pytest.fail(problems, pytrace=False)
         if result.verdict in (Verdict.PASS, Verdict.INCONCLUSIVE):
-            for text in wording.undecided(result) + wording.caveats(result):
+            for text in (*wording.undecided(result), *map(wording.told, wording.caveats(result))):
                 item.warn(UserWarning(text))
         elif result.verdict is Verdict.KNOWN:
-            pytest.xfail(lines(*wording.news(result)))
+            pytest.xfail(lines(*map(wording.told, wording.news(result))))
         elif result.verdict is Verdict.SKIPPED:
-            pytest.skip(lines(*wording.news(result)))
+            pytest.skip(lines(*map(wording.told, wording.news(result))))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._problems_of_the_run() and session.exitstatus == pytest.ExitCode.OK:
@@ -133,5 +133,5 @@ class _CaseTest(pytest.Item):
 
 def _explanation(run: Run, result: CaseResult) -> str:
     found = (lines(f.message, f.detail, f.remedy) for f in result.blocking)
-    steps = (f"$ {step}" for step in shell.next_steps(run, result))
+    steps = (f"$ {step}" for step in shell.steps_by_case(run).get(result.id, ()))
     return for_log(lines(*found, result.measurement.log_tail, *steps))

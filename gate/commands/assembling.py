@@ -77,7 +77,9 @@ def _gaps(criteria: Criteria, invocation: Invocation, base: Base | None) -> Iter
     # A workflow has one set of inputs for all its events, and some bring no change to judge.
     if FailOn.LOOSENED in invocation.fail_on and not invocation.base and not invocation.ci:
         yield Gap("Without a base, nothing can show whether the spec or baseline was loosened")
-    if spec.baseline and not criteria.reference.baseline:
+    # A base is evidence enough, unless the change has lost the baseline that the base has.
+    needs_baseline = not base or (base.project and base.project.baseline)
+    if spec.baseline and not criteria.reference.baseline and needs_baseline:
         cause = f"The baseline `{spec.baseline}` isn't there yet"
         yield Gap(cause, "`torchgate accept` writes it.")
     if base and base.fault and (FailOn.LOOSENED in invocation.fail_on or invocation.base_baseline):

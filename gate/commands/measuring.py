@@ -23,6 +23,7 @@ from ..records import (
     ScriptCase,
 )
 from ..repo.base import Base, NoEarlierRelease, check_out
+from ..repo.history import with_changes_since
 from ..repo.identity import Code, identify
 from ..report.console import Console
 from ..store.journal import Journal, Origin
@@ -75,6 +76,8 @@ def measure_cases(
                 else:
                     gaps.append(Gap(message))
         base = bases.usual if bases else None
+        if base:
+            own = with_changes_since(base.commit, base.marks, own)
         reference = _reference(own, base) if invocation.base_baseline else own
         criteria = Criteria(own, reference, _count_timed(own, invocation.only), invocation.fail_on)
         session = Session.open(criteria, bases, options, skips_unchanged=invocation.changed)
@@ -134,4 +137,6 @@ def _reference(own: Project, base: Base | None) -> Project:
     if not base or not base.project or not base.project.baseline:
         return own
     spec = replace(own.spec, baseline=base.project.spec.baseline)
-    return replace(own, spec=spec, baseline=base.project.baseline)
+    return replace(
+        own, spec=spec, baseline=base.project.baseline, given_changes=base.project.changes
+    )

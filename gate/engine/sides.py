@@ -92,12 +92,11 @@ def _first_job(plan: Plan, place: Workplace, options: Options, pauses: Path) -> 
 
 
 def _has_first_signature(plan: Plan) -> bool:
-    """Tells whether the baseline accepts changed results by a signature in the first form."""
-    for row in plan.evidence.own_rows:
-        for acceptance in row.acceptances:
-            if acceptance.topic is Topic.RESULTS and is_first_form(acceptance.value):
-                return True
-    return False
+    """Tells whether changed results were accepted by a signature in the first form."""
+    return any(
+        acceptance.topic is Topic.RESULTS and is_first_form(acceptance.value)
+        for acceptance in plan.evidence.all_acceptances
+    )
 
 
 def _head_sources(plan: Plan) -> Sources | None:

@@ -15,6 +15,7 @@ from ..records import (
     Metrics,
     Row,
     Status,
+    Topic,
     Verdict,
 )
 from .estimates import clock_fault
@@ -132,7 +133,7 @@ def judge_orphan(row: Row) -> CaseResult:
 
 
 def decide(evidence: Evidence) -> Decision:
-    """Says what `accept` does with a case. A move within noise is left out, so rows can't drift."""
+    """Says what `accept` does with a case's row. A move within noise is left out: none drifts."""
     result = judge_case(evidence)
     if result.verdict in (Verdict.SKIPPED, Verdict.KNOWN):
         return Decision.IGNORE
@@ -143,7 +144,8 @@ def decide(evidence: Evidence) -> Decision:
     if not evidence.own_row:
         return Decision.ADD
     has_moved = any(finding.acceptable for finding in result.findings)
-    return Decision.UPDATE if has_moved else Decision.KEEP
+    is_behind = evidence.own_row.amended and not evidence.accepted(Topic.FIGURE)
+    return Decision.UPDATE if has_moved or is_behind else Decision.KEEP
 
 
 def worst_first(cases: Iterable[CaseResult]) -> tuple[CaseResult, ...]:
@@ -173,10 +175,9 @@ def _without_false_praise(findings: list[Finding], evidence: Evidence) -> list[F
 
 
 def _with_users_settings(finding: Finding, evidence: Evidence) -> Finding:
-    """Applies `--fail-on`, and allows for a spec that has no baseline to accept anything into."""
-    if finding.acceptable and evidence.rows is None:
-        remedy = f"{finding.remedy} To accept it, add `baseline: baseline.csv` to the spec."
-        finding = replace(finding, acceptable=False, remedy=remedy.lstrip())
+    """Applies `--fail-on`, and allows for a spec that has no baseline to write figures into."""
+    if not finding.acceptance and evidence.rows is None:
+        finding = replace(finding, acceptable=False)
     if evidence.is_strict:
         finding = blocking_if_undecided(finding)
     if FailOn.SKIPPED in evidence.fail_on and verdict_by_status(evidence) is Verdict.SKIPPED:

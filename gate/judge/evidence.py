@@ -1,6 +1,5 @@
 """All that one case is judged on: its settings, its measurement and its baseline rows."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..catalog.metrics import SERIES, Metric
 from ..records import (
+    GROWTH,
     Acceptance,
     Case,
     Change,
@@ -31,7 +31,7 @@ class Target(NamedTuple):
     """An earlier value of a count, which this run must not exceed."""
 
     value: float
-    source: str  # "baseline" or "base"
+    source: str  # "baseline", "base" or "accepted change"
     torch: str  # the version that it was measured with
 
 
@@ -52,8 +52,9 @@ class Evidence:
     rows: Sequence[Row] | None  # the case's, from all machines; None if the spec has no baseline
     today: date
     timed_cases: int = 1  # how many noisy figures the whole run judges
-    # This tree's rows, which hold its acceptances. With `--base-baseline`, `rows` are the base's.
-    own_rows: Sequence[Row] = ()
+    own_rows: Sequence[Row] = ()  # this tree's, which may hold acceptances too
+    acceptances: Sequence[Acceptance] = ()  # of this tree's accepted changes, lapsed or not
+    has_bases_rows: bool = False  # `rows` are the base's, as with `--base-baseline`
     fail_on: Sequence[FailOn] = ()
     feeds_geomean: bool = False
 
@@ -71,30 +72,45 @@ class Evidence:
         """Whether the user asked that anything undecided should block."""
         return self.case.blocks_when_inconclusive or FailOn.INCONCLUSIVE in self.fail_on
 
-    def accepted(self, topic: Topic) -> list[Acceptance]:
-        """Returns the acceptances that hold, from any machine's row.
+    @property
+    def all_acceptances(self) -> list[Acceptance]:
+        return [*self.acceptances, *(item for row in self.own_rows for item in row.acceptances)]
 
-        One that the base's baseline has too was for an earlier change, and has lapsed.
+    def accepted(self, topic: Topic) -> list[Acceptance]:
+        """Returns the acceptances that hold, from any machine.
+
+        One that the base has too was for an earlier change, and has lapsed.
         """
         duel = self.measurement.duel
         if not duel:
             return []
         return [
             acceptance
-            for row in self.own_rows
-            for acceptance in row.acceptances
+            for acceptance in self.all_acceptances
             if acceptance.topic is topic and acceptance.mark not in duel.marks
         ]
 
     def accepted_amount(self, topic: Topic) -> float | None:
         """Returns the most that was accepted of a figure, such as a slowdown."""
-        amounts = []
-        for acceptance in self.accepted(topic) if self.measurement.base else ():
-            try:
-                amounts.append(float(acceptance.value))
-            except ValueError:  # a cell that was damaged by hand accepts nothing
-                continue
-        return max(filter(math.isfinite, amounts), default=None)
+        amounts = [item.amount for item in self.accepted(topic) if self.measurement.base]
+        return max((amount for amount in amounts if amount is not None), default=None)
+
+    def accepted_figures(self, name: str) -> list[float]:
+        """Returns the values that were accepted for one of the baseline's figures, and that hold.
+
+        Where neither a row nor the base has the figure, its acceptance outlives the merge.
+        """
+        if self.has_bases_rows:
+            return []
+        is_lasting = not self.rows and (name == GROWTH or not self.measurement.duel)
+        acceptances = self.acceptances if is_lasting else self.accepted(Topic.FIGURE)
+        figures = filter(None, (acceptance.figure for acceptance in acceptances))
+        return [value for figure, value in figures if figure == name]
+
+    def acceptance_of(self, name: str, value: float) -> Acceptance | None:
+        """Returns what accepts a figure, or None where that is done by rewriting its row."""
+        is_about_a_change = self.measurement.duel is not None and not self.has_bases_rows
+        return Acceptance.of_figure(name, value) if is_about_a_change or self.rows is None else None
 
     @cached_property
     def own_row(self) -> Row | None:
@@ -219,13 +235,25 @@ class ModelEvidence(Evidence):
         return Target(count.value, "base", duel.environment.torch) if count else None
 
     def target(self, metric: Metric) -> Target | None:
-        """Returns the baseline's count, where changes are accepted, or else the base's."""
+        """Returns the baseline's count or else the base's, unless a higher one was accepted."""
+        earlier = self._earlier_count(metric)
+        accepted = max(self.accepted_figures(metric.name), default=None)
+        if accepted is not None and (not earlier or accepted > earlier.value):
+            return Target(accepted, "accepted change", torch="")
+        return earlier
+
+    def _earlier_count(self, metric: Metric) -> Target | None:
         stored, base = self.stored_count(metric), self.base_count(metric)
-        if not stored or not base or not metric.is_portable:
+        if not stored or not base or base.value <= stored.value:
             return stored or base
-        # A count that was accepted on another machine and merged is no later change's fault.
-        highest_accepted = max(row.metrics.get(metric.name) or 0 for row in self.rows or ())
-        return base if stored.value < base.value <= highest_accepted else stored
+        # A count that was accepted and merged is no later change's fault. It may be the sum of two
+        # branches' changes, or have been accepted on another machine.
+        rows, duel = self.rows or (), self.measurement.duel
+        has_same_libraries = duel and not duel.unseen and stored.torch in ("", base.torch)
+        if has_same_libraries and any(metric.name in row.amended for row in rows):
+            return base
+        highest_accepted = max(row.metrics.get(metric.name) or 0 for row in rows)
+        return base if metric.is_portable and base.value <= highest_accepted else stored
 
     def torch_change(self, earlier: str) -> str:
         """Returns a sentence for a finding, if an upgrade of torch could be its cause."""

@@ -39,7 +39,7 @@ def for_outcome(outcome: Outcome, miss: Finding, is_strict: bool = False) -> Fin
 
 
 def as_accepted(finding: Finding, acceptance: Acceptance) -> Finding:
-    """Returns a finding that only informs. It keeps the acceptance, so that `accept` does too."""
+    """Returns a finding that only informs. It keeps the acceptance, which reports look for."""
     return replace(
         finding,
         effect=Effect.INFORMS,

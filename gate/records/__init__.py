@@ -1,10 +1,12 @@
 """The frozen records that cross folders, in the order of a run.
 
 `cases` is what the spec asks for. `measurements`, `changes` and `gaps` are what running a case
-showed. `rows` is what the baseline keeps, and `findings` what the judge concluded. `words` has the
-closed sets, `descriptions` serves `init` and `explain`, and `codec` turns any record into JSON.
+showed. `rows` is what the baseline keeps, `accepted` what `accept` keeps beside it, and `findings`
+what the judge concluded. `words` has the closed sets, `descriptions` serves `init` and `explain`,
+and `codec` turns any record into JSON.
 """
 
+from .accepted import ACCEPTED_FOLDER, AcceptedCase, AcceptedChange, Offer
 from .cases import (
     ANY_DTYPE,
     DEFAULT_TIMEOUT,
@@ -66,7 +68,7 @@ from .measurements import (
     StoredOutputs,
     Timing,
 )
-from .rows import Acceptance, Metrics, Row
+from .rows import GROWTH, SCORE_PREFIX, TIME_FIGURES, Acceptance, Metrics, Row
 from .words import (
     Change,
     Check,
@@ -85,17 +87,23 @@ from .words import (
 )
 
 __all__ = [
+    "ACCEPTED_FOLDER",
     "ANY_DTYPE",
     "BASELINE_REF",
     "DEFAULT_OUT",
     "DEFAULT_SPEC",
     "DEFAULT_TIMEOUT",
     "DEFAULT_TIMING_BUDGET",
+    "GROWTH",
     "PREVIOUS_TAG",
     "RESULTS_FORMAT",
+    "SCORE_PREFIX",
     "SPEC_VERSION",
     "TAG",
+    "TIME_FIGURES",
     "Acceptance",
+    "AcceptedCase",
+    "AcceptedChange",
     "Backend",
     "Case",
     "CaseResult",
@@ -134,6 +142,7 @@ __all__ = [
     "Metrics",
     "ModelCase",
     "Observation",
+    "Offer",
     "Operator",
     "OutputError",
     "OutputRule",

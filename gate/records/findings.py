@@ -155,6 +155,10 @@ class Invocation:
     release_tags: str = "*"
     check: tuple[str, ...] = ()  # in place of all that: the words of a `check-` command
 
+    @property
+    def has_spec(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class Loosening:

@@ -180,7 +180,7 @@ class Duel(Observation):
 
     commit: str = ""
     former_id: str = ""  # the case's id on the base, if that was another
-    marks: tuple[str, ...] = ()  # of the acceptances in the base's baseline, which have lapsed
+    marks: tuple[str, ...] = ()  # of the acceptances that the base has, which have lapsed
     unseen: tuple[str, ...] = ()  # changed files whose effect both sides share
     no_base: Gap | None = None  # why nothing at all can be compared with the base
     status: Status = Status.PASS

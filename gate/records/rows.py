@@ -1,9 +1,14 @@
 """A case's figures, and what the baseline keeps of them."""
 
+import math
 from dataclasses import dataclass, field
 
 from .codec import INLINE, Extensible
 from .words import Status, Topic
+
+SCORE_PREFIX = "metric_"  # among a row's figures, before the name of one that a script printed
+TIME_FIGURES = ("speedup", "speedup_low", "speedup_high", "abs_latency")  # all move if one does
+GROWTH = "memory_growth"  # the one gated figure that the base's side never measures
 
 
 @dataclass(frozen=True)
@@ -48,8 +53,8 @@ class Metrics(Extensible):
 class Acceptance:
     """One difference from the base that someone has accepted.
 
-    It holds against any base whose baseline lacks its `mark`. So it lapses when the pull request
-    that brought it is merged, and can't cover the next one.
+    It holds against any base that lacks its `mark`. So it lapses when the pull request that
+    brought it is merged, and can't cover the next one.
     """
 
     topic: Topic
@@ -58,6 +63,31 @@ class Acceptance:
 
     def __str__(self) -> str:
         return f"{self.topic}:{self.value}"
+
+    @classmethod
+    def parse(cls, text: str, mark: str) -> "Acceptance | None":
+        """Reads `topic:value`, or returns None for a topic that only a later release knows."""
+        topic, _, value = text.partition(":")
+        return cls(Topic(topic), value, mark) if topic in list(Topic) else None
+
+    @classmethod
+    def of_figure(cls, name: str, value: float) -> "Acceptance":
+        return cls(Topic.FIGURE, f"{name}={value!r}")
+
+    @property
+    def amount(self) -> float | None:
+        """The number that its value ends with. One that was damaged by hand accepts nothing."""
+        try:
+            number = float(self.value.rpartition("=")[2])
+        except ValueError:
+            return None
+        return number if math.isfinite(number) else None
+
+    @property
+    def figure(self) -> tuple[str, float] | None:
+        """The name and the value of the figure that it accepts, if it is of that topic."""
+        amount = self.amount if self.topic is Topic.FIGURE else None
+        return None if amount is None else (self.value.rpartition("=")[0], amount)
 
 
 @dataclass(frozen=True)
@@ -71,7 +101,8 @@ class Row:
     metrics: Metrics
     torch: str = ""
     duration: float | None = None  # in seconds, to balance shards
-    acceptances: tuple[Acceptance, ...] = ()
+    acceptances: tuple[Acceptance, ...] = ()  # which earlier releases kept in the baseline
+    amended: tuple[str, ...] = ()  # the figures that accepted changes have moved since
 
     @property
     def marks(self) -> list[str]:

@@ -153,6 +153,7 @@ class Topic(Word):
     QUALITY = "quality"  # the allowed loss of score
     RESULTS = "results"  # the signature of the new results
     UNCOMPARED = "uncompared"  # what could not be compared with the base
+    FIGURE = "figure"  # one of the baseline's figures and its new value, as `name=value`
 
 
 class Decision(Word):

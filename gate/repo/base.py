@@ -14,8 +14,9 @@ from ..errors import GateError, GitError
 from ..globs import is_selected
 from ..judge import loosening
 from ..protocol import Sources
-from ..records import BASELINE_REF, PREVIOUS_TAG, Case, Duel, Gap, Loosening
+from ..records import ACCEPTED_FOLDER, BASELINE_REF, PREVIOUS_TAG, Case, Duel, Gap, Loosening
 from ..spec.matching import counterparts, on_equal_terms
+from ..store.accepted import marks_in
 from ..store.project import Project
 from ..system.files import scratch_folder
 from .copying import Copier
@@ -64,12 +65,12 @@ class Base:
         if not self.project or not twin or twin.skip:
             cause = "the base skips it" if twin else "the case is new since the base"
             gap = Gap(self.fault or cause, is_expected=not self.fault)
-            return None, Duel(commit=self.commit, no_base=gap)
+            return None, Duel(commit=self.commit, marks=self.marks, no_base=gap)
         side = Side(on_equal_terms(twin, case), self.folder, self._code, self.sources)
         duel = Duel(
             commit=self.commit,
             unseen=tuple(name for name in self.sources.changed if _is_dependency(name)),
-            marks=tuple(mark for row in self.project.rows(twin.id) for mark in row.marks),
+            marks=(*self.marks, *(m for row in self.project.rows(twin.id) for m in row.marks)),
             former_id="" if twin.id == case.id else twin.id,
         )
         return side, duel
@@ -88,6 +89,13 @@ class Base:
             messages = _case_loosenings(before, old, own, new, selected)
             found += [Loosening(named.id, named.name, text) for text in dict.fromkeys(messages)]
         return [*found, *_suite_loosenings(before, own)]
+
+    @cached_property
+    def marks(self) -> tuple[str, ...]:
+        """The marks of the accepted changes that the base has, which have therefore lapsed."""
+        head, tree = Path(self.sources.head), Path(self.sources.tree)
+        same_folder = counterpart(self.own.spec.folder, head, tree)  # unless the spec has moved
+        return tuple(sorted(marks_in(self.folder) | marks_in(same_folder)))
 
     @cached_property
     def _code(self) -> SourceTree:
@@ -142,7 +150,8 @@ def _find_commit(ref: str, own: Project, tags: str) -> str:
         raise NoEarlierRelease(tags, is_first=not repository.other_tags())
     if ref != BASELINE_REF:
         return repository.commit(ref)
-    if own.spec.baseline and (commit := repository.last_change(own.spec.baseline)):
+    baseline, accepted = own.spec.baseline, own.spec.folder / ACCEPTED_FOLDER
+    if baseline and (commit := repository.last_change(baseline, accepted)):
         return commit
     raise GitError("`--base baseline` needs a baseline in git. Accept one, and commit it.")
 
@@ -207,5 +216,7 @@ def _case_loosenings(
     if new.id not in selected:
         yield "this run no longer selects it"
     yield from loosening.in_baseline(new, before.rows(old.id), own.rows(new.id))
+    accepted = before.acceptances(old.id), own.acceptances(new.id)
+    yield from loosening.in_acceptances(*accepted, has_rows=bool(own.rows(new.id)))
     if before.stored_outputs(old.id) not in (None, own.stored_outputs(new.id)):
         yield "its stored outputs were replaced"

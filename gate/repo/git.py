@@ -15,6 +15,8 @@ from ..system.files import scratch_folder
 SHORT_HASH = 12  # digits of a commit in a message. A choice: unambiguous in a large repository
 
 _REMOTE = "origin"
+# The remote's default branch, and the usual names for a clone that doesn't know it.
+_MAIN_BRANCHES = (f"{_REMOTE}/HEAD", f"{_REMOTE}/main", f"{_REMOTE}/master", "main", "master")
 _TIMEOUT_SECONDS = 600  # a choice: long enough to fetch a history, yet a hung remote ends
 _SUBMODULE_MODE = "160000"  # git's file mode for a submodule
 # With these, our own index is one plain file, and a fetch starts no clean-up.
@@ -138,9 +140,30 @@ class Repository:
             content = self._git("cat-file", "blob", f"{commit}:{name}")
             yield FileVersion(commit, date, os.fsencode(content))
 
-    def last_change(self, file: Path) -> str | None:
+    def additions(self, folder: Path, since: str | None = None) -> Iterator[tuple[str, Path]]:
+        """Yields each file that was ever added to a folder, after its commit, newest first."""
+        options = ("--first-parent", "--no-renames", "--diff-filter=A", "--name-only", "-z")
+        commits = f"{since}..HEAD" if since else "HEAD"
+        log = self._git("log", *options, "--format=%x01%H", commits, "--", f":(literal){folder}")
+        for entry in log.split("\x01")[1:]:
+            commit, *names = _names(entry)
+            yield from ((commit, self.root / name.lstrip("\n")) for name in names)
+
+    def content(self, commit: str, file: Path) -> str | None:
+        """Returns a file's text in a commit, or None if that lacks it."""
+        name = file.resolve().relative_to(self.root).as_posix()
+        with suppress(GitError):
+            return self._git("cat-file", "blob", f"{commit}:{name}")
+        return None
+
+    def main_branches(self) -> list[str]:
+        """Returns the commits of the branches that pull requests are merged into, as a rule."""
+        return [commit for name in _MAIN_BRANCHES if (commit := self._find(name))]
+
+    def last_change(self, *files: Path) -> str | None:
         self._fetch_history()
-        return self._git("rev-list", "-1", "HEAD", "--", str(file.resolve())).strip() or None
+        names = [str(file.resolve()) for file in files]
+        return self._git("rev-list", "-1", "HEAD", "--", *names).strip() or None
 
     def other_tags(self, like: str = "*") -> list[str]:
         """Lists the matching tags that are not at HEAD or after it, highest version first."""

@@ -1,15 +1,18 @@
-"""Reads each case's past from the commits of the baseline, the table of accepted figures."""
+"""Reads each case's past from the commits of the baseline and of the accepted changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import GateError
-from ..records import CaseResult, Revision
+from ..errors import GateError, GitError
+from ..records import ACCEPTED_FOLDER, AcceptedChange, CaseResult, Revision
 from ..spec import Spec
+from ..store.accepted import in_order, parse_change
 from ..store.baseline import Baseline, read_baseline
+from ..store.project import Project
 from ..system.files import scratch_folder, write_bytes
 from .git import Repository
 
@@ -48,6 +51,54 @@ def with_history(results: Sequence[CaseResult], spec: Spec) -> list[CaseResult]:
 
 
 def last_accepted(spec: Spec) -> dict[str, str]:
+    """Returns, by case id, the commit that last changed one of its rows or accepted a change."""
+    repository = Repository.around(spec.folder)
+    commits = _last_rewritten(spec)
+    pending = set(commits)
+    for commit, file in repository.additions(spec.folder / ACCEPTED_FOLDER):
+        change = _change_in(repository, commit, file)
+        ids = pending & {case.id for case in change.cases} if change else set()
+        rewrites = {commits[case_id] for case_id in ids}
+        earlier = {old for old in rewrites if repository.is_ancestor(old, commit)}
+        commits |= {case_id: commit for case_id in ids if commits[case_id] in earlier}
+        pending -= ids
+    return commits
+
+
+def with_changes_since(commit: str, marks: Collection[str], own: Project) -> Project:
+    """Adds the accepted changes that came after a base with these `marks`, and are gone again.
+
+    A release is compared with a base from before many pull requests, whose files lapsed in turn.
+    """
+    wanted = {mark for change in own.changes for mark in change.removed if mark not in marks}
+    if not wanted:
+        return own
+    repository = Repository.around(own.spec.folder)
+    changes = {change.mark: change for change in own.changes}
+    with suppress(GitError):
+        for added_in, file in repository.additions(own.spec.folder / ACCEPTED_FOLDER, commit):
+            if file.stem in wanted and (change := _change_in(repository, added_in, file)):
+                changes.setdefault(change.mark, change)
+                wanted.update(change.removed)  # which were added earlier, and so come later here
+    return replace(own, given_changes=in_order(changes.values()))
+
+
+def is_merged(file: Path) -> bool:
+    """Returns whether the main branch has a file, or no such branch is known."""
+    with suppress(GitError):
+        repository = Repository.around(file.parent)
+        if branches := repository.main_branches():
+            return any(repository.content(commit, file) is not None for commit in branches)
+    return True
+
+
+def _change_in(repository: Repository, commit: str, file: Path) -> AcceptedChange | None:
+    with suppress(GateError):
+        return parse_change(repository.content(commit, file) or "", file)
+    return None
+
+
+def _last_rewritten(spec: Spec) -> dict[str, str]:
     """Returns, by case id, the commit that last changed one of its rows, or gave it its first."""
     commits: dict[str, str] = {}
     pending = {case.id for case in spec.cases}

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from ..protocol import Sources
+from ..records import ACCEPTED_FOLDER
 from ..system.modules import module_name, top_level_file
 from .copying import Copier
 from .git import Repository
@@ -52,7 +53,7 @@ def counterpart(path: Path, head: Path, tree: Path) -> Path:
 
 
 def _is_part_of_change(name: str, head: Path, aside: Sequence[Path]) -> bool:
-    if {"site-packages", "__pycache__"} & set(name.split("/")):
+    if {"site-packages", "__pycache__", ACCEPTED_FOLDER} & set(name.split("/")):
         return False
     return not any((head / name).is_relative_to(path) for path in aside)
 

@@ -10,6 +10,8 @@ The formats:
 
 What they share:
     wording.py      the verdict's sentences, and the findings to mention
+    groups.py       the findings that have one cause
+    offers.py       what accepts one cause, and its code for a command line
     changes.py      the sentence on what changed against the base
     figures.py      a case's numbers
     shell.py        the commands that reproduce, explain or accept a result

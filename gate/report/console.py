@@ -15,6 +15,7 @@ from rich.table import Column
 from rich.text import Text
 
 from ..records import (
+    AcceptedChange,
     Case,
     CaseResult,
     Decision,
@@ -29,9 +30,10 @@ from ..records import (
     Topic,
     Verdict,
 )
-from ..units import count, significant, size
-from . import changes, figures, shell, wording
+from ..units import count, significant, size, some
+from . import changes, figures, groups, shell, wording
 from .escaping import for_log
+from .groups import Group
 
 _COLOURS = {
     Verdict.PASS: "green",
@@ -78,14 +80,14 @@ class Console:
         verdict = f"{result.verdict.upper()} ".ljust(_VERDICT_WIDTH)
         line = for_log(f"{result.id}  {', '.join(_facts(result))}".rstrip())
         self._screen.print(Text.assemble((verdict, _COLOURS[result.verdict]), line))
-        for message in wording.undecided(result) + wording.news(result):
+        for message in (*wording.undecided(result), *map(wording.told, wording.news(result))):
             self._say(message, indent=_VERDICT_WIDTH)
 
     def show_run(self, run: Run) -> None:
         """Explains each problem, and ends with the verdict, where the eye lands."""
-        problems = wording.problems(run)
-        for result in problems:
-            self._explain(run, result)
+        problems = groups.problems(run)
+        for group in problems:
+            self._explain(run, group)
         for finding in run.findings:
             self._say(f"\n{finding.kind}", style="bold")
             self._show_finding(finding)
@@ -95,9 +97,10 @@ class Console:
                 self._say(f"  - {line}")
         self._say(f"\n{wording.headline(run)}", style=f"bold {_COLOURS[run.verdict]}")
         cases_per_model = Counter(result.name for result in run.cases)
-        for result in problems:
-            label = result.name if cases_per_model[result.name] == 1 else result.id
-            for finding in result.blocking:
+        for group in problems:
+            is_whole_model = len(group.cases) == cases_per_model[group.worst.name] == 1
+            label = group.worst.name if is_whole_model else group.title
+            for finding in group.findings:
                 self._say(f"  - {label}: {finding.message}")
         for problem in wording.problems_of_run(run):
             self._say(f"  - {problem}")
@@ -108,7 +111,23 @@ class Console:
             accept = " && ".join(shell.accept_commands(run))
             self._say(f"To record these results in the baseline: {accept}")
 
-    def show_acceptance(self, baseline: Path, cases: Sequence[tuple[Decision, CaseResult]]) -> None:
+    def show_change(self, change: AcceptedChange, file: Path, removed: int) -> None:
+        """Says what was accepted of one cause, and what to commit."""
+        ids = [case.id for case in change.cases]
+        title = ids[0] if len(ids) == 1 else f"{count(len(ids), 'case')}: {some(ids)}"
+        self._say("accepted ".ljust(_DECISION_WIDTH) + title)
+        for message in change.findings:
+            self._say(message, indent=_DECISION_WIDTH)
+        acceptances = [item for case in change.cases for item in case.acceptances()]
+        if ratios := [item.amount or 1 for item in acceptances if item.topic is Topic.SLOWDOWN]:
+            self._say(f"up to {max(ratios):.2f}x the base's time is now allowed", _DECISION_WIDTH)
+        cleaned = f", and removed {count(removed, 'outdated file')} there" if removed else ""
+        self._say(f"Wrote {file}{cleaned}. Commit that folder with your change.")
+
+    def show_acceptance(
+        self, baseline: Path | None, cases: Sequence[tuple[Decision, CaseResult]]
+    ) -> None:
+        """Says what became of each case's row, and what still blocks."""
         for decision, result in cases:
             if decision is not Decision.KEEP:
                 self._say(f"{decision} ".ljust(_DECISION_WIDTH) + result.id)
@@ -119,7 +138,8 @@ class Console:
         tally = ", ".join(f"{decisions[kind]} {kind}" for kind in Decision if decisions[kind])
         is_written = decisions.keys() - {Decision.KEEP, Decision.IGNORE, Decision.REFUSE}
         reminder = " Commit it with your change." if is_written else ""
-        self._say(f"{baseline}: {tally}.{reminder}")
+        if baseline:
+            self._say(f"{baseline}: {tally}.{reminder}")
         if decisions[Decision.REFUSE]:
             self._say(
                 "A wrong result or a crash is never accepted: fix it, or see `known_failures`."
@@ -137,15 +157,18 @@ class Console:
         word, style = ("absent ", "dim") if case.is_optional else ("MISSING", "red")
         self._say(f"{word}  {case.backend.name}: {failure.cause}.", indent=2, style=style)
 
-    def _explain(self, run: Run, result: CaseResult) -> None:
-        self._say(f"\n{result.id}", style="bold")
-        for finding in result.blocking:
+    def _explain(self, run: Run, group: Group) -> None:
+        result = group.worst
+        self._say(f"\n{group.title}", style="bold")
+        if len(group.cases) > 1:
+            self._say(f"The worst is {result.id}:", indent=2)
+        for finding in group.findings:
             self._show_finding(finding)
         if tail := result.measurement.log_tail:
             log = Path(run.invocation.out, result.measurement.log or "")
             self._say(f"The end of {log}:", indent=2)
             self._say(textwrap.indent(tail, "| "), indent=4, style="dim")
-        for step in shell.next_steps(run, result):
+        for step in shell.next_steps(run, group):
             self._say(f"$ {step}", indent=2)
 
     def _show_finding(self, finding: Finding) -> None:
@@ -188,11 +211,7 @@ def _acceptance_note(decision: Decision, result: CaseResult, finding: Finding) -
         return finding.message
     if not finding.acceptable:
         return f"{result.id} still fails: {finding.message}\n{finding.remedy}"
-    if not finding.acceptance:
-        return None
-    if finding.acceptance.topic is Topic.SLOWDOWN:
-        return f"up to {float(finding.acceptance.value):.2f}x the base's time is now allowed"
-    return f"now allowed: {finding.message}"
+    return None
 
 
 class _Progress:

@@ -45,8 +45,8 @@ def code(text: str) -> str:
     return f"{ticks}{padding}{text}{padding}{ticks}" if text else ""
 
 
-def code_block(text: str, language: str = "text") -> str:
-    text = shortened(printable(text), _MAX_BLOCK)
+def code_block(text: str, language: str = "text", most: int = _MAX_BLOCK) -> str:
+    text = shortened(printable(text), most)
     fence = "`" * max(3, _longest_tick_run(text) + 1)
     return f"{fence}{language}\n{text}\n{fence}"
 

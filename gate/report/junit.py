@@ -21,8 +21,9 @@ _TAGS = {
 def render_junit(run: Run) -> str:
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="torchgate")
+    steps = shell.steps_by_case(run)
     for result in run.cases:
-        _add_case(suite, run, result)
+        _add_case(suite, result, steps.get(result.id, []))
     for number, gap in enumerate(run.gaps, start=1):  # or a run without evidence would look green
         case = SubElement(suite, "testcase", classname="torchgate", name=f"evidence {number}")
         SubElement(case, "error", message=printable(str(gap)))
@@ -44,7 +45,7 @@ def render_junit(run: Run) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _add_case(suite: Element, run: Run, result: CaseResult) -> None:
+def _add_case(suite: Element, result: CaseResult, steps: list[str]) -> None:
     names = {"classname": printable(result.name), "name": printable(result.id)}
     case = SubElement(suite, "testcase", names, time=f"{result.measurement.seconds:.3f}")
     blocking = result.blocking
@@ -54,7 +55,7 @@ def _add_case(suite: Element, run: Run, result: CaseResult) -> None:
         outcome = SubElement(case, tag, message=printable(message))
         if blocking:
             reasons = (lines(f.message, f.detail, f.remedy) for f in blocking)
-            outcome.text = printable(lines(*reasons, *shell.next_steps(run, result)))
+            outcome.text = printable(lines(*reasons, *steps))
     others = (finding.message for finding in result.findings if not finding.blocking)
     if output := lines(*others, result.measurement.log_tail):
         SubElement(case, "system-out").text = printable(output)

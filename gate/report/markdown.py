@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ..records import CaseResult, Effect, Finding, Run, Status, Verdict
-from ..units import count, significant, size, some
-from . import changes, figures, shell, wording
+from ..records import CaseResult, Finding, Run, Status, Verdict
+from ..units import count, relative_size, significant, size, some
+from . import changes, figures, groups, shell, wording
 from .bars import distance_bars
 from .escaping import code, code_block, prose, table_cell
 from .grid import Grid, cell_text
+from .groups import Group
 
 T = TypeVar("T")
 
@@ -92,7 +93,7 @@ class _Page:
         explanations = [*self._explanations(), *self._accept_all()]
         if explanations and self.run.verdict is not Verdict.PASS:
             blocks += _folded("Why, and what to do", *explanations)
-        blocks += self._list(self._lines_by_case(wording.caveats))
+        blocks += self._list(self._lines(wording.caveats))
         blocks.append(self._footer())
         return blocks
 
@@ -118,16 +119,16 @@ class _Page:
         yield from self._findings(undecided, Verdict.INCONCLUSIVE)
 
     def _findings(self, heading: str, verdict: Verdict) -> Iterator[str]:
-        def row(result: CaseResult) -> list[str]:
-            findings = result.blocking or result.having(Effect.UNDECIDED)
-            messages = (prose(finding.message) for finding in findings[:_MAX_REASONS])
-            return [
-                f"**{code(result.name)}**",
-                "<br>".join(messages),
-                code(wording.variant(result)),
-            ]
+        def row(group: Group) -> list[str]:
+            messages = (prose(finding.message) for finding in group.findings[:_MAX_REASONS])
+            if len(group.cases) == 1:
+                models, cases = code(group.worst.name), code(wording.variant(group.worst))
+            else:
+                models, cases = prose(some(group.models)), f"the worst of {len(group.cases)} cases"
+            return [f"**{models}**", "<br>".join(messages), cases]
 
-        return self._table(["Model", heading, "Case"], wording.with_verdict(self.run, verdict), row)
+        found = groups.with_verdict(self.run, verdict)
+        return self._table(["Model", heading, "Case"], found, row)
 
     def _picture(self) -> Iterator[str]:
         if self.rows and (bars := distance_bars(self.run.cases)):
@@ -148,50 +149,55 @@ class _Page:
             yield from _left_out(len(grid.columns) - len(columns), "backend")
 
     def _explanations(self) -> Iterator[str]:
-        problems = wording.problems(self.run)
+        problems = groups.problems(self.run)
         shown = problems[: math.ceil(self.rows / _ROWS_PER_EXPLANATION)]
-        for result in shown:
-            yield f"### {code(result.id)}"
-            yield "\n".join(map(_explanation, result.blocking[:_MAX_REASONS]))
-            if steps := "\n".join(shell.next_steps(self.run, result)):
-                yield code_block(steps, "sh")
-            measurement = result.measurement
-            if measurement.log_tail:
-                path = code(measurement.log or "")
-                yield from _folded("The end of its log", path, code_block(measurement.log_tail))
+        for group in shown:
+            yield from self._explanation(group)
         yield from _left_out(len(problems) - len(shown), "explanation")
 
-    def _lines_by_case(self, texts_of: Callable[[CaseResult], list[str]]) -> list[str]:
-        """Returns a line for each text of each case, which starts with the case's id."""
+    def _explanation(self, group: Group) -> Iterator[str]:
+        has_one_case = len(group.cases) == 1
+        yield f"### {code(group.title) if has_one_case else prose(group.title)}"
+        if not has_one_case:
+            yield f"The worst is {code(group.worst.id)}:"
+        yield "\n".join(map(_explanation, group.findings[:_MAX_REASONS]))
+        if steps := "\n".join(shell.steps_to_look(self.run, group.worst, group.findings)):
+            yield code_block(steps, "sh")
+        if steps := "\n".join(shell.steps_to_accept(self.run, group, is_at_hand=False)):
+            yield "If it is intended, run this on the branch, and commit what it writes:"
+            yield code_block(steps, "sh", most=COMMENT_BYTES)  # a command that is cut is no use
+        measurement = group.worst.measurement
+        if measurement.log_tail:
+            path = code(measurement.log or "")
+            yield from _folded("The end of its log", path, code_block(measurement.log_tail))
+        if not has_one_case:
+            lines = [
+                f"{code(case_id)}: {prose('; '.join(messages))}"
+                for case_id, messages in group.messages_by_case().items()
+            ]
+            yield from _folded(f"All {len(lines)} cases", *self._list(lines))
+
+    def _lines(self, findings_of: Callable[[CaseResult], list[Finding]]) -> list[str]:
+        """Returns a line for each thing that was found, which starts with its case or cases."""
         lines = []
-        for result in self.run.cases:
-            lines += [f"{code(result.id)}: {prose(text)}" for text in texts_of(result)]
+        for group in groups.grouped(self.run.cases, findings_of):
+            title = code(group.title) if len(group.cases) == 1 else prose(group.title)
+            lines += [f"{title}: {prose(wording.told(finding))}" for finding in group.findings]
         return lines
 
     def _news(self) -> Iterator[str]:
-        if lines := self._lines_by_case(wording.news):
+        if lines := self._lines(wording.news):
             yield "### Worth knowing"
             yield from self._list(lines)
         yield from self._accept_all()
 
     def _passes(self) -> Iterator[str]:
-        has_base = self.run.base_commit is not None
-        has_more = any(map(figures.further_metrics, self.run.cases))
-        headings = ["Case"]
-        if has_base:
-            headings += ["Results", "Time / base's"]
-        headings += _FIGURE_HEADINGS
-        if has_more:
-            headings.append("Metrics")
+        headings = ["Case", "Results", "Time / base's", *_FIGURE_HEADINGS, "Metrics"]
 
         def row(result: CaseResult) -> list[str]:
-            cells = [code(result.id)]
-            if has_base:
-                cells += [result.results or "", figures.duel(result)]
-            cells += _figure_cells(result)
-            if has_more:
-                cells.append(prose(figures.further_metrics(result)))
-            return cells
+            against_base = [result.results or "", figures.duel(result)]
+            further = prose(figures.further_metrics(result))
+            return [code(result.id), *against_base, *_figure_cells(result), further]
 
         if passed := wording.with_verdict(self.run, Verdict.PASS):
             title = f"{count(len(passed), 'case')} passed"
@@ -239,8 +245,10 @@ class _Page:
     def _table(
         self, headings: Sequence[str], items: Sequence[T], row: Callable[[T], Sequence[str]]
     ) -> Iterator[str]:
+        """Yields a table, without the columns that are empty all the way down."""
         if shown := items[: self.rows]:
-            lines = [headings, ["---"] * len(headings), *map(row, shown)]
+            columns = zip(headings, ["---"] * len(headings), *map(row, shown), strict=True)
+            lines = zip(*(column for column in columns if any(column[2:])), strict=True)
             yield "\n".join(f"| {' | '.join(map(table_cell, cells))} |" for cells in lines)
         yield from _left_out(len(items) - len(shown), "case")
 
@@ -263,15 +271,17 @@ def _explanation(finding: Finding) -> str:
 def _figure_cells(result: CaseResult) -> list[str]:
     """Returns a cell for each of `_FIGURE_HEADINGS`."""
     metrics = result.metrics
-    times = (metrics.eager_latency, metrics.abs_latency)
+    is_eager = result.is_own_reference  # which has no speedup over itself, and no error
+    times = (None if is_eager else metrics.eager_latency, metrics.abs_latency)
+    error = None if is_eager else metrics.error_max
     seconds = metrics.compilation_latency
     return [
-        f"{figures.speedup(result)} {figures.significance(result)}".strip(),
+        "" if is_eager else f"{figures.speedup(result)} {figures.significance(result)}".strip(),
         *("" if time is None else f"{significant(time)} ms" for time in times),
         "" if metrics.dynamo_peak_mem is None else size(metrics.dynamo_peak_mem),
         "" if metrics.graph_breaks is None else str(metrics.graph_breaks),
         "" if seconds is None else f"{seconds:.1f} s",
-        "" if metrics.error_max is None or result.is_own_reference else f"{metrics.error_max:.1e}",
+        "" if error is None else relative_size(error),
     ]
 
 

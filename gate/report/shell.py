@@ -4,10 +4,24 @@ import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ..records import DEFAULT_OUT, DEFAULT_SPEC, CaseResult, Invocation, Kind, Run, Status, Verdict
+from ..records import (
+    DEFAULT_OUT,
+    DEFAULT_SPEC,
+    CaseResult,
+    Finding,
+    Invocation,
+    Kind,
+    Run,
+    Status,
+    Verdict,
+)
+from . import offers
 from .figures import short_commit
+from .groups import Group, problems
 
 _TIMING_KINDS = (Kind.DUEL, Kind.SPEEDUP, Kind.BASELINE_SPEEDUP, Kind.LATENCY, Kind.LATENCY_BUDGET)
+# Characters. A choice: about 800 cases, and it leaves half of a comment to all the rest.
+_MAX_CODE = 30_000
 
 
 def suggests_accept(run: Run) -> bool:
@@ -18,21 +32,50 @@ def suggests_accept(run: Run) -> bool:
     return run.verdict is not Verdict.FAIL and any(finding.acceptable for finding in findings)
 
 
-def next_steps(run: Run, result: CaseResult) -> Iterator[str]:
-    """Yields the commands that reproduce a failure and, where possible, explain and accept it."""
-    blocking = result.blocking
+def next_steps(run: Run, group: Group) -> list[str]:
+    """Returns the commands that reproduce a failure and, where possible, explain and accept it."""
+    accepting = steps_to_accept(run, group, is_at_hand=not run.invocation.ci)
+    return [*steps_to_look(run, group.worst, group.findings), *_if_intended(accepting)]
+
+
+def steps_by_case(run: Run) -> dict[str, list[str]]:
+    """Returns those commands by case id, for the reports that lie in the run's folder."""
+    steps = {r.id: list(steps_to_look(run, r, r.blocking)) for r in run.cases if r.blocking}
+    for group in problems(run):
+        accepting = _if_intended(steps_to_accept(run, group, is_at_hand=True))
+        for result in group.cases:
+            steps[result.id] += [step for step in accepting if step not in steps[result.id]]
+    return steps
+
+
+def steps_to_look(run: Run, result: CaseResult, findings: Iterable[Finding]) -> Iterator[str]:
     if result.status is not Status.REMOVED:
         yield f"{run_command(_with_base_of(run, result), [result.id])}  # to reproduce"
-    if not run.invocation.check and (result.measurement.culprit or _is_slower(result)):
+    if not run.invocation.check and (result.measurement.culprit or _is_slow(findings)):
         yield f"{explain_command(_with_base_of(run, result), result)}  # to find the cause"
-    # Against the base's baseline, a row written now would change nothing but its acceptances.
-    if any(
+
+
+def steps_to_accept(run: Run, group: Group, *, is_at_hand: bool) -> list[str]:
+    """Returns the commands that accept one cause, if it can be accepted.
+
+    `is_at_hand` says that the reader has the run's folder, so that a short id will do.
+    """
+    # Against the base's baseline, a row written now would change nothing.
+    if not any(
         finding.acceptable and (finding.acceptance or not run.invocation.base_baseline)
-        for finding in blocking
+        for _, finding in group.members
     ):
-        *download, accept = accept_commands(run, [result.id])
-        yield from download
-        yield f"{accept}  # if it is intended"
+        return []
+    if not is_at_hand and not offers.needs_run(group):
+        code = offers.code_of(run, group)
+        if len(code) <= _MAX_CODE:
+            return [f"{command('accept', replace(run.invocation, out=DEFAULT_OUT))} --cause {code}"]
+    *download, accept = accept_commands(run)
+    return [*download, f"{accept} --cause {group.id}"]
+
+
+def _if_intended(steps: list[str]) -> list[str]:
+    return [*steps[:-1], f"{steps[-1]}  # if it is intended"] if steps else []
 
 
 def _with_base_of(run: Run, result: CaseResult) -> Run:
@@ -48,16 +91,16 @@ def explain_command(run: Run, result: CaseResult) -> str:
     words = ["torchgate", "explain", pattern]
     if run.invocation.spec != DEFAULT_SPEC:
         words += ["--spec", run.invocation.spec]
-    if run.base_commit and _is_slower(result):
+    if run.base_commit and _is_slow(result.blocking):
         words += ["--base", short_commit(run.base_commit)]
     return shlex.join(words)
 
 
-def _is_slower(result: CaseResult) -> bool:
-    return any(finding.kind in _TIMING_KINDS and finding.actual for finding in result.blocking)
+def _is_slow(findings: Iterable[Finding]) -> bool:
+    return any(finding.kind in _TIMING_KINDS and finding.actual for finding in findings)
 
 
-def accept_commands(run: Run, only: Iterable[str] = ()) -> list[str]:
+def accept_commands(run: Run) -> list[str]:
     """Returns the commands that record a run in the baseline. The last is `torchgate accept`.
 
     After a run in CI, the first downloads its results, as a laptop's would not hold for a runner.
@@ -65,10 +108,10 @@ def accept_commands(run: Run, only: Iterable[str] = ()) -> list[str]:
     invocation = run.invocation
     ci = invocation.ci
     if not ci:
-        return [command("accept", invocation, only)]
+        return [command("accept", invocation)]
     folder = f"{DEFAULT_OUT}/run-{ci.id}"
     download = ["gh", "run", "download", str(ci.id), "--name", ci.artifact, "--dir", folder]
-    return [shlex.join(download), command("accept", replace(invocation, out=folder), only)]
+    return [shlex.join(download), command("accept", replace(invocation, out=folder))]
 
 
 def run_command(run: Run, only: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from collections import Counter
 from ..records import (
     CaseResult,
     Effect,
+    Finding,
     Kind,
     Run,
     Status,
@@ -119,16 +120,20 @@ def undecided(result: CaseResult) -> list[str]:
     return [f"undecided: {finding.message}" for finding in result.having(Effect.UNDECIDED)]
 
 
-def news(result: CaseResult) -> list[str]:
+def told(finding: Finding) -> str:
+    """Returns the message of a finding that doesn't block."""
+    return f"improved: {finding.message}" if finding.effect is Effect.IMPROVES else finding.message
+
+
+def news(result: CaseResult) -> list[Finding]:
     """Returns what doesn't affect the verdict: improvements, new cases, skips and suspicions."""
-    improvements = [f"improved: {finding.message}" for finding in result.having(Effect.IMPROVES)]
-    return improvements + [finding.message for finding in result.having(Effect.INFORMS)]
+    return result.having(Effect.IMPROVES) + result.having(Effect.INFORMS)
 
 
-def caveats(result: CaseResult) -> list[str]:
+def caveats(result: CaseResult) -> list[Finding]:
     """Returns the news that weakens a pass, such as an accepted slowdown or a skip."""
     return [
-        finding.message
+        finding
         for finding in result.having(Effect.INFORMS)
         if finding.kind in _CAVEAT_KINDS or finding.acceptance
     ]

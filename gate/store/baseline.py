@@ -8,7 +8,7 @@ from ..errors import Fault, InvalidFileError
 from ..records import CaseResult, Row
 from ..tables import Record, Table, read_table, render
 from ..tables.numbers import with_decimal_points
-from .columns import COLUMNS, FILLED, KEY, cells_of, cells_of_acceptances, numeric_columns, row_of
+from .columns import COLUMNS, FILLED, KEY, cells_of, numeric_columns, row_of
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,9 @@ class Baseline:
     def empty(cls) -> "Baseline":
         return cls({}, Table({}))
 
-    def render(
-        self, results: Iterable[CaseResult], without: Collection[str] = (), mark: str = ""
-    ) -> str:
+    def render(self, results: Iterable[CaseResult], without: Collection[str] = ()) -> str:
         """Returns the CSV with rows for `results`, and none for the ids in `without`.
 
-        With a `mark`, the results' differences from the base are recorded as accepted.
         Every other row, and every column that we don't know, keeps its text.
         """
         records = {_key(r): r for r in self.table.records if r.cells["id"] not in without}
@@ -34,8 +31,6 @@ class Baseline:
             columns.setdefault(name, name)
         for result in results:
             cells = cells_of(result)
-            if mark:
-                cells |= cells_of_acceptances(result, mark)
             for name in cells:
                 columns.setdefault(name, name)
             new = Record(cells)

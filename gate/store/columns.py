@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..catalog.metrics import METRICS
-from ..records import Acceptance, CaseResult, Metrics, Row, Status, Topic
+from ..records import SCORE_PREFIX, Acceptance, CaseResult, Metrics, Row, Status, Topic
 from ..tables import Record, Table
 from ..tables.numbers import GROUPED, NUMBER
 from ..units import significant
@@ -33,10 +33,9 @@ _OPTIONAL = (
     *(metric.name for metric in METRICS if metric.name not in (*_DIGITS, *_COUNTS)),
     *("memory_growth", "tokens_per_second", *_SIGNED, "quality_examples"),
 )
-_SCORE_PREFIX = "metric_"  # before the name of a metric that a script printed
 
-# An accepted slowdown has two columns of its own. All other acceptances share a third, which holds
-# their mark and then each as `topic:value`.
+# Earlier releases kept acceptances here, and those still hold. A slowdown has two columns of its
+# own. All others share a third, which holds their mark and then each as `topic:value`.
 _SLOWDOWN = "accepted_slowdown"
 _SLOWDOWN_MARK = "accepted_mark"
 _CHANGE = "accepted_change"
@@ -67,20 +66,7 @@ def cells_of(result: CaseResult) -> dict[str, str]:
         elif name not in _OPTIONAL:
             cells[name] = ""
     for name, score in result.metrics.scores.items():
-        cells[_SCORE_PREFIX + name] = repr(score)
-    return cells
-
-
-def cells_of_acceptances(result: CaseResult, mark: str) -> dict[str, str]:
-    acceptances = [finding.acceptance for finding in result.findings if finding.acceptance]
-    slowdowns = [item.value for item in acceptances if item.topic is Topic.SLOWDOWN]
-    others = [str(item) for item in acceptances if item.topic is not Topic.SLOWDOWN]
-    cells = {}
-    if slowdowns:
-        cells[_SLOWDOWN] = max(slowdowns, key=float)
-        cells[_SLOWDOWN_MARK] = mark
-    if others:
-        cells[_CHANGE] = " ".join([mark, *dict.fromkeys(others)])
+        cells[SCORE_PREFIX + name] = repr(score)
     return cells
 
 
@@ -96,9 +82,9 @@ def row_of(record: Record) -> Row:
     duration, slowdown = figures.pop("duration", None), figures.pop(_SLOWDOWN, None)
     acceptances = tuple(_acceptances(cells, slowdown))
     figures["scores"] = {
-        name.removeprefix(_SCORE_PREFIX): _figure(name, cell)
+        name.removeprefix(SCORE_PREFIX): _figure(name, cell)
         for name, cell in cells.items()
-        if name.startswith(_SCORE_PREFIX)
+        if name.startswith(SCORE_PREFIX)
     }
     return Row(
         id=cells["id"],
@@ -113,7 +99,7 @@ def row_of(record: Record) -> Row:
 
 
 def numeric_columns(table: Table) -> list[str]:
-    return [*_NUMBERS, *(name for name in table.columns if name.startswith(_SCORE_PREFIX))]
+    return [*_NUMBERS, *(name for name in table.columns if name.startswith(SCORE_PREFIX))]
 
 
 def _status(cell: str) -> Status:
@@ -133,16 +119,16 @@ def _acceptances(cells: dict[str, str], slowdown: float | None) -> Iterator[Acce
     if _CHANGE in cells:
         mark, *words = cells[_CHANGE].split()
         for word in words:
-            topic, _, value = word.partition(":")
-            if topic in list(Topic) and topic != Topic.SLOWDOWN:  # a later release may know others
-                yield Acceptance(Topic(topic), value, mark)
+            acceptance = Acceptance.parse(word, mark)
+            if acceptance and acceptance.topic is not Topic.SLOWDOWN:
+                yield acceptance
 
 
 def _figure(name: str, cell: str) -> float:
     is_ratio = name.startswith("speedup") or name == _SLOWDOWN
     text = cell.removesuffix("x") if is_ratio else cell
     value = float(text) if NUMBER.fullmatch(text) else math.nan
-    if value < 0 and not name.startswith((_SCORE_PREFIX, *_SIGNED)):
+    if value < 0 and not name.startswith((SCORE_PREFIX, *_SIGNED)):
         value = math.nan
 
     if name in _COUNTS:

@@ -1,15 +1,27 @@
-"""A project's spec and baseline together, which are what its cases are judged against."""
+"""A project's spec, baseline and accepted changes, which are what its cases are judged against."""
 
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
+from functools import cached_property
 from pathlib import Path
 
 from ..judge import Evidence, evidence_for, judge_orphan
 from ..judge.shards import with_guesses
-from ..records import Case, CaseResult, FailOn, Measurement, Row
+from ..records import (
+    Acceptance,
+    AcceptedCase,
+    AcceptedChange,
+    Case,
+    CaseResult,
+    FailOn,
+    Measurement,
+    Row,
+)
 from ..spec import Spec, load_spec
+from .accepted import read_changes
+from .amendments import amended
 from .baseline import Baseline, read_baseline
 
 
@@ -21,6 +33,7 @@ class Project:
     baseline: Baseline | None
     path: Path  # the spec's, as it was given
     given_baseline: Path | None = None  # in place of the spec's
+    given_changes: tuple[AcceptedChange, ...] | None = None  # in place of those beside the spec
 
     @classmethod
     def load(cls, path: str | Path, baseline: str | Path | None = None) -> "Project":
@@ -28,7 +41,7 @@ class Project:
         given = Path(baseline) if baseline else None
         file = given or spec.baseline
         rows = read_baseline(file) if file and file.exists() else None
-        return cls(replace(spec, baseline=file), rows, Path(path), given)
+        return cls(replace(spec, baseline=file), rows, Path(path), given, read_changes(spec.folder))
 
     @property
     def notes(self) -> list[str]:
@@ -38,8 +51,31 @@ class Project:
             *(self.baseline.table.notes if self.baseline else ()),
         ]
 
-    def rows(self, case_id: str) -> list[Row]:
+    @cached_property
+    def changes(self) -> tuple[AcceptedChange, ...]:
+        """The accepted changes, with the latest last. Some may have lapsed."""
+        return read_changes(self.spec.folder) if self.given_changes is None else self.given_changes
+
+    def stored_rows(self, case_id: str) -> list[Row]:
         return self.baseline.rows.get(case_id, []) if self.baseline else []
+
+    def rows(self, case_id: str) -> list[Row]:
+        """Returns a case's rows, with the figures that were accepted since they were written."""
+        accepted = [case for _, case in self._accepted_by_id.get(case_id, ())]
+        return [amended(row, accepted) for row in self.stored_rows(case_id)]
+
+    def acceptances(self, case_id: str) -> list[Acceptance]:
+        accepted = self._accepted_by_id.get(case_id, ())
+        return [acceptance for mark, case in accepted for acceptance in case.acceptances(mark)]
+
+    @cached_property
+    def _accepted_by_id(self) -> dict[str, list[tuple[str, AcceptedCase]]]:
+        """What each change accepts of each case, with the change's mark."""
+        by_id: dict[str, list[tuple[str, AcceptedCase]]] = {}
+        for change in self.changes:
+            for case in change.cases:
+                by_id.setdefault(case.id, []).append((change.mark, case))
+        return by_id
 
     def stored_outputs(self, case_id: str) -> bytes | None:
         path = self.spec.stored_outputs(case_id)
@@ -80,6 +116,8 @@ class Criteria:
             today=datetime.now(timezone.utc).date(),
             timed_cases=self.timed_cases,
             own_rows=self.own.rows(case.id),
+            acceptances=self.own.acceptances(case.id),
+            has_bases_rows=self.reference is not self.own,
             fail_on=self.fail_on,
             feeds_geomean=self.own.spec.geomean_speedup is not None,
         )

@@ -131,7 +131,6 @@ def test_a_nan_measurement_fails_with_its_cause(accepted):
     ("file", "old", "new", "cause"),
     [
         ("torchgate.yaml", *WITHOUT_ENCODER, "another spec"),
-        ("torchgate.yaml", "baseline: baseline.csv", "", "names no baseline"),
         ("torchgate-out/results.json", '"format": 2', '"format": 3', "a newer torchgate"),
         ("torchgate-out/results.json", '"complete": true', '"complete": 1', "damaged"),
         ("torchgate-out/results.json", '"cases": [', "", "damaged"),

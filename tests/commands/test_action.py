@@ -115,14 +115,13 @@ def test_a_pull_request_goes_red_is_accepted_from_a_laptop_and_turns_green(
     [comment] = github.bodies()
     assert "❌" in comment and SLOWER in comment and "/team/models/actions/runs/100" in comment
 
-    lines = step.summary.splitlines()
-    download = shlex.split(next(line for line in lines if line.startswith("gh run download 100")))
+    lines = comment.splitlines()
     accept = shlex.split(next(line for line in lines if "torchgate accept" in line), comments=True)
     laptop = Project(shutil.copytree(work.folder, work.folder.with_name("laptop")))
-    shutil.copytree(work.folder / step.outputs["out"], laptop.folder / download[-1])
+    shutil.rmtree(laptop.folder / step.outputs["out"])
     assert laptop.torchgate(*accept[1:]).exit_code == 0
 
-    work.write("baseline.csv", laptop.read("baseline.csv"))
+    shutil.copytree(laptop.folder / "torchgate-accepted", work.folder / "torchgate-accepted")
     assert job(GITHUB_RUN_ID="101").container(comment="on-failure").exit_code == 0
     [comment] = github.bodies()
     assert comment.index("✅") < comment.index("weakens the gate") < comment.index("1 passed")

@@ -115,9 +115,10 @@ def test_accepting_covers_that_change_on_any_machine_and_ends_with_the_merge(pro
     base, original = project.commit(), project.read("skip_dropped.py")
     put(project, "head", ["skip_dropped"])
     run = project.torchgate("run", "--base", base)
-    assert run.exit_code == 1 and "accept --only m/cpu/eager" in run.output
+    assert run.exit_code == 1 and run.output.count("torchgate accept --cause") == 1
     assert project.torchgate("accept").exit_code == 0
-    project.edit("baseline.csv", project.rows("baseline.csv")[0]["machine"], "Another CPU")
+    [file] = project.folder.glob("torchgate-accepted/*")
+    project.edit(file, run.results["cases"][0]["measurement"]["environment"]["machine"], "Other")
     run = project.torchgate("run", "--base", base)
     comment = project.torchgate("report", "--format", "comment").output
     assert run.exit_code == 0 and "accepted: results changed by " in comment

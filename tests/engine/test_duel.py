@@ -174,9 +174,10 @@ def test_an_accepted_slowdown_passes_on_any_machine_until_it_is_merged(project):
     project.edit("models.py", "COST = 1.0", "COST = 1.2")
     assert project.torchgate("run", "--base", base).exit_code == 1
     assert project.torchgate("accept").exit_code == 0
-    [row] = project.rows("baseline.csv")
-    assert 1.2 <= float(row["accepted_slowdown"]) <= 1.201
-    project.edit("baseline.csv", row["machine"], "Another CPU")
+    [file] = project.folder.glob("torchgate-accepted/*")
+    [case] = json.loads(file.read_text())["cases"]
+    assert 1.2 <= float(case["accepts"][0].removeprefix("slowdown:")) <= 1.201
+    project.edit(file, case["machine"], "Another CPU")
     merged = project.commit()
     run = project.torchgate("run", "--base", base)
     assert run.exit_code == 0 and "slower, as accepted" in run.output

@@ -96,9 +96,9 @@ def test_accepting_covers_that_change_and_no_other():
     assert refused.message.endswith("This is not the change that was accepted")
 
 
-def test_without_a_baseline_it_says_how_to_get_one_to_accept_into():
+def test_it_can_be_accepted_without_a_baseline():
     [finding] = judge(CHANGED).findings
-    assert not finding.acceptable and finding.remedy.endswith("baseline.csv` to the spec.")
+    assert finding.acceptable and finding.acceptance.topic == "results"
 
 
 @pytest.mark.parametrize(

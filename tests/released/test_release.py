@@ -69,18 +69,15 @@ def test_its_results_open_whole_and_render(old):
 def test_its_results_can_be_accepted_and_its_rows_survive(old):
     before = old.rows("baseline.csv")
     assert old.torchgate("accept", "--out=run").exit_code == 0
-    for new, row in zip(old.rows("baseline.csv"), before, strict=True):
-        # A rewritten row gets the run's duration, and its acceptances a new mark.
-        assert holds(
-            new, {name: row[name] for name in row.keys() - {"duration", "accepted_change"}}
-        )
-        assert set(row.get("accepted_change", "").split()[1:]) <= set(
-            new["accepted_change"].split()
-        )
-    (old.folder / "baseline.csv").unlink()
-    assert old.torchgate("accept", "--out=run").exit_code == 0
-    slowdowns = [row["accepted_slowdown"] for row in old.rows("baseline.csv")]
-    assert slowdowns == [row["accepted_slowdown"] for row in before]
+    assert old.rows("baseline.csv") == before
+    files = old.folder.glob("torchgate-accepted/*")
+    cases = [case for file in files for case in json.loads(file.read_text())["cases"]]
+    for row in before:
+        expected = row.get("accepted_change", "").split()[1:]
+        if row["accepted_slowdown"]:
+            expected.append(f"slowdown:{row['accepted_slowdown']}")
+        accepted = {text for case in cases if case["id"] == row["id"] for text in case["accepts"]}
+        assert accepted >= set(expected)
 
 
 def test_its_spec_baseline_and_stored_outputs_still_judge_and_its_journal_resumes(old):

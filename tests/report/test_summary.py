@@ -42,6 +42,7 @@ def mixed_run():
 
 
 def assert_golden(name, text):
+    text = re.sub(r"(--cause \w+)\.\S+", r"\1.CODE", text)  # each zlib compresses in its own way
     path = Path(__file__).with_name("golden") / name
     if os.environ.get("UPDATE_GOLDEN"):
         path.write_text(text)

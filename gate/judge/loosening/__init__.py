@@ -4,8 +4,8 @@ A pull request can edit the spec and the baseline that judge it. `spec` compares
 settings, and `baseline` their rows and samples. `enforce` makes what they find block.
 """
 
-from .baseline import in_baseline, in_run
+from .baseline import in_acceptances, in_baseline, in_run
 from .enforce import enforce
 from .spec import in_spec, moved
 
-__all__ = ["enforce", "in_baseline", "in_run", "in_spec", "moved"]
+__all__ = ["enforce", "in_acceptances", "in_baseline", "in_run", "in_spec", "moved"]

@@ -4,7 +4,17 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ...catalog.metrics import COUNTS, Metric
-from ...records import Case, InputSummary, Metrics, ModelCase, Row, ScriptCase, Topic
+from ...records import (
+    TIME_FIGURES,
+    Acceptance,
+    Case,
+    InputSummary,
+    Metrics,
+    ModelCase,
+    Row,
+    ScriptCase,
+    Topic,
+)
 from ...units import snake_case, some
 from ..evidence import Evidence, ModelEvidence
 from .spec import is_higher, is_worse, moved
@@ -16,7 +26,7 @@ _CHANCE = 6
 
 def in_baseline(case: Case, before: Sequence[Row], now: Sequence[Row]) -> Iterator[str]:
     """Yields a sentence for each way in which the rows `now` allow more than those `before`."""
-    yield from _new_acceptances(before, now)
+    yield from in_acceptances(_acceptances(before), _acceptances(now))
     metrics_now = {row.machine: row.metrics for row in now}
     for old in before:
         if old.machine not in metrics_now:
@@ -46,16 +56,23 @@ def in_run(evidence: Evidence, rows_before: Sequence[Row]) -> Iterator[str]:
             yield f"in a new baseline row, {moved(metric.name, on_base.value, stored)}"
 
 
-def _new_acceptances(before: Sequence[Row], now: Sequence[Row]) -> Iterator[str]:
-    old_marks = {mark for row in before for mark in row.marks}
-    for row in now:
-        for acceptance in row.acceptances:
-            if acceptance.mark in old_marks:
-                continue
-            if acceptance.topic is Topic.SLOWDOWN:
-                yield f"a slowdown of up to {float(acceptance.value):.2f}x was accepted"
-            else:
-                yield "a difference from the base was accepted, which a reviewer should confirm"
+def in_acceptances(
+    before: Sequence[Acceptance], now: Sequence[Acceptance], *, has_rows: bool = True
+) -> Iterator[str]:
+    """Yields a sentence for each new acceptance. A figure that amends a row is told with that."""
+    for acceptance in now:
+        if acceptance in before:
+            continue
+        if acceptance.topic is Topic.SLOWDOWN and acceptance.amount:
+            yield f"a slowdown of up to {acceptance.amount:.2f}x was accepted"
+        elif not acceptance.figure:
+            yield "a difference from the base was accepted, which a reviewer should confirm"
+        elif not has_rows and acceptance.figure[0] not in TIME_FIGURES:
+            yield f"a worse `{acceptance.figure[0]}` was accepted"
+
+
+def _acceptances(rows: Sequence[Row]) -> list[Acceptance]:
+    return [acceptance for row in rows for acceptance in row.acceptances]
 
 
 def _gated_counts(case: ModelCase) -> dict[Metric, float]:

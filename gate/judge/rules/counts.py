@@ -1,6 +1,7 @@
 """Findings about figures that have no noise, such as graph breaks and peak memory."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...catalog.metrics import COUNTS, Metric, Scale
 from ...records import Effect, Finding, Kind
@@ -94,9 +95,8 @@ def _regression(
         details.append(_upgrade_note(evidence, earlier))
     target = earlier.value * (1 + allowed)
     message = _against(metric, actual, target)
-    return Finding(
-        metric.kind, Effect.BLOCKS, message, actual, target, lines(*details), acceptable=True
-    )
+    finding = Finding(metric.kind, Effect.BLOCKS, message, actual, target, lines(*details))
+    return replace(finding, acceptable=True, acceptance=evidence.acceptance_of(metric.name, actual))
 
 
 def _counts_xla_recompiles(evidence: ModelEvidence, metric: Metric) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...records import Acceptance, Check, Effect, Finding, Kind, Topic
+from ...records import GROWTH, Acceptance, Check, Effect, Finding, Kind, Topic
 from ...stats import Figure, Interval, Outcome
 from ...units import from_target, significant, size
 from ..evidence import ModelEvidence
@@ -23,7 +23,8 @@ def memory_growth(evidence: ModelEvidence) -> Iterator[Finding]:
             yield Finding(Kind.MEMORY_GROWTH, Effect.IMPROVES, message, acceptable=True)
         return
     message = f"memory grows by {size(growth.bytes_per_call / 1e9)} with every call"
-    stored = max((row.metrics.memory_growth or 0 for row in evidence.rows or ()), default=0)
+    in_rows = [row.metrics.memory_growth or 0 for row in evidence.rows or ()]
+    stored = max([*in_rows, *evidence.accepted_figures(GROWTH)], default=0)
     if Figure(Interval.exact(growth.bytes_per_call), _FACTOR * stored).outcome is Outcome.MET:
         yield Finding(Kind.MEMORY_GROWTH, Effect.INFORMS, f"accepted: {message}")
         return
@@ -35,6 +36,7 @@ def memory_growth(evidence: ModelEvidence) -> Iterator[Finding]:
         remedy="Look for a list, cache or autograd graph that keeps something of each call. "
         "If it stops at some larger size, accept it.",
         acceptable=True,
+        acceptance=evidence.acceptance_of(GROWTH, growth.bytes_per_call),
     )
 
 

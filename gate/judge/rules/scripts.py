@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...records import Acceptance, Effect, Finding, Kind, MetricRule, Topic
+from ...records import SCORE_PREFIX, Acceptance, Effect, Finding, Kind, MetricRule, Topic
 from ...stats import LARGE, LOOKS, Figure, Outcome, keep_sampling, linear_estimate
 from ...units import count, rounded_up, significant, snake_case, some
 from ..evidence import ScriptEvidence
@@ -105,7 +105,8 @@ def _metric(rule: MetricRule, evidence: ScriptEvidence) -> _Metric:
         # Beside a duel, a stored value only counts as the acceptance of a worse one. So any
         # machine's row will do, though it may hold a coarse timing.
         scores = [row.metrics.scores for row in evidence.rows or ()]
-        stored = worst((row[key] for row in scores if key in row), default=None)
+        in_rows = [row[key] for row in scores if key in row]
+        stored = worst([*in_rows, *evidence.accepted_figures(SCORE_PREFIX + key)], default=None)
         trusts_stored = stored is not None and worst(stored, base_values[0]) != base_values[0]
     else:
         stored = evidence.stored.scores.get(key)
@@ -167,17 +168,20 @@ def _against_earlier(metric: _Metric, evidence: ScriptEvidence) -> Iterator[Find
     elif figure.outcome is Outcome.ACCEPTED:
         yield Finding(Kind.METRIC, Effect.INFORMS, f"worse, as accepted: {moved}")
     elif figure.outcome is not Outcome.MET:
-        yield for_outcome(figure.outcome, _regression(metric, figure, before), evidence.is_strict)
+        miss = _regression(metric, figure, before, evidence)
+        yield for_outcome(figure.outcome, miss, evidence.is_strict)
     elif loss.high < -figure.limit:
         yield Finding(Kind.METRIC, Effect.IMPROVES, moved, metric.value, before, acceptable=True)
 
 
-def _regression(metric: _Metric, figure: Figure, before: float) -> Finding:
+def _regression(
+    metric: _Metric, figure: Figure, before: float, evidence: ScriptEvidence
+) -> Finding:
     allowed = max(figure.limit, figure.accepted or 0)
     miss = _miss(metric, target=before + metric.sign * allowed * abs(before))
     source = "base" if metric.is_duelled else "baseline"
     lead = f"The {source} has {_spell(before)}, and {allowed * 100:.3g}% worse is allowed."
-    acceptance = None
+    acceptance = evidence.acceptance_of(SCORE_PREFIX + snake_case(metric.rule.name), metric.value)
     if metric.is_duelled and not metric.is_steady:  # a steady value is accepted by storing it
         loss = figure.interval
         ratio = min(1 + loss.high, (1 + loss.value) * (1 + figure.limit))

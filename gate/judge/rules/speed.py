@@ -70,6 +70,7 @@ def stored_speedup(evidence: ModelEvidence) -> Iterator[Finding]:
                 _explain(speedup, evidence),
             ),
             acceptable=True,
+            acceptance=evidence.acceptance_of("speedup", float(significant(speedup.value, 4))),
         )
         yield for_outcome(outcome, miss)
 
@@ -97,6 +98,7 @@ def stored_latency(evidence: ModelEvidence) -> Iterator[Finding]:
             evidence.torch_change(row.torch),
         ),
         acceptable=True,
+        acceptance=evidence.acceptance_of("abs_latency", float(significant(time.value, 4))),
     )
     yield for_outcome(outcome, miss)
 

@@ -43,6 +43,7 @@ def _page(run: Run) -> dict[str, object]:
     results = run.cases
     grid = Grid.of(results)
     places = dict.fromkeys(result.measurement.environment for result in run.cases)
+    steps = shell.steps_by_case(run)
     numbers = {id(result): number for number, result in enumerate(results)}
     return {
         "verdict": run.verdict,
@@ -59,15 +60,14 @@ def _page(run: Run) -> dict[str, object]:
             [title, [numbers.get(id(row.get(column))) for column in grid.columns]]
             for title, row in grid.rows.items()
         ],
-        "cases": [_case(run, result) for result in results],
+        "cases": [_case(result, steps.get(result.id, [])) for result in results],
     }
 
 
-def _case(run: Run, result: CaseResult) -> dict[str, object]:
+def _case(result: CaseResult, steps: list[str]) -> dict[str, object]:
     measurement, metrics = result.measurement, result.metrics
     pairs = measurement.duel.pairs if measurement.duel else ()
     names = ("base", "this change") if pairs else ("eager", result.backend)
-    has_steps = any(finding.blocking for finding in result.findings)
     return {
         "id": result.id,
         "verdict": result.verdict,
@@ -81,7 +81,7 @@ def _case(run: Run, result: CaseResult) -> dict[str, object]:
         "compile": metrics.compilation_latency,
         "scores": metrics.scores | {k: v for k, v in metrics.more.items() if v is not None},
         "findings": [[f.effect, f.message, f.detail, f.remedy] for f in result.findings],
-        "steps": list(shell.next_steps(run, result)) if has_steps else [],
+        "steps": steps,
         "ungated": [*result.ungated, *measurement.notes],
         "log": measurement.log_tail,
         "times": list(zip(names, _sides(pairs or measurement.timings), strict=True)),
