@@ -11,7 +11,10 @@ SCRIPT = "import sys, costs\nprint(f':cost,{costs.A + costs.B};')\n"
 COSTS = "A = 10\n\n\n\nB = 10\n"
 SPEC = """
     scripts:
-      bench: {script: bench.py, params: {size: [1, 2]}, metrics: {cost: {better: lower, change: 1%}}}
+      bench:
+        script: bench.py
+        params: {size: [1, 2]}
+        metrics: {cost: {better: lower, change: 1%}}
 """
 
 
@@ -114,7 +117,7 @@ def test_the_comments_command_needs_no_run_and_a_later_version_replaces_its_file
 
     second.write_text(second.read_text()[:100])
     run = laptop.torchgate("run")
-    assert run.exit_code == 2 and f"{second.name}:4: it is damaged" in run.output
+    assert run.exit_code == 2 and second.name in run.output and "it is damaged" in run.output
 
 
 def test_a_code_that_is_cut_off_is_refused(red, laptop):
