@@ -26,7 +26,7 @@ SECTIONS = {
     "Under each of a script's `metrics`": scripts.METRIC,
     "Under each device": keys.DEVICE,
     "Under each backend": backends.BACKEND,
-    "Under `thresholds`": keys.THRESHOLDS,
+    "Under `thresholds`": keys.SPEC_THRESHOLDS,
 }
 
 

@@ -102,7 +102,7 @@ inputs:
     default: ${{ github.token }}
 outputs:
   verdict:
-    description: '`pass`, `fail` or `error`, also with `report-only`.'
+    description: '`pass`, `inconclusive`, `fail` or `error`, also with `report-only`.'
     value: ${{ steps.gate.outputs.verdict }}
   regressed:
     description: The regressed models as a JSON list, the worst first.

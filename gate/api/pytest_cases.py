@@ -90,6 +90,8 @@ class SpecTests:
         if problems := self._problems_of_the_run():
             terminalreporter.section("torchgate fails the run as a whole", red=True)
             terminalreporter.line(problems)
+        elif self._run and self._run.verdict is Verdict.INCONCLUSIVE:
+            terminalreporter.section(wording.headline(self._run), yellow=True)
 
     def _start(self, ids: list[str]) -> Run:
         only = () if len(ids) == len(self._ids) else tuple(ids)

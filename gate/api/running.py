@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 
 class RunResult:
-    """This is the outcome of `run_spec`. It is true only if the run passed."""
+    """This is the outcome of `run_spec`. It is true where the command's exit code would be 0."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self.verdict: str = run.verdict.value
 
     def __bool__(self) -> bool:
-        return self.verdict == Verdict.PASS
+        return self.verdict in (Verdict.PASS, Verdict.INCONCLUSIVE)
 
     def __repr__(self) -> str:
         return f"<RunResult: {self.verdict}>"

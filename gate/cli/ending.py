@@ -12,6 +12,7 @@ from ..store.results import append_step_summary
 
 EXIT_CODES = {
     Verdict.PASS: ExitCode.PASSED,
+    Verdict.INCONCLUSIVE: ExitCode.PASSED,
     Verdict.FAIL: ExitCode.FAILED,
     Verdict.ERROR: ExitCode.NO_EVIDENCE,
 }

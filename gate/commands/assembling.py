@@ -60,6 +60,10 @@ def assemble_run(
         code_digest=measured.code.digest,
         plan_digest=plan_digest,
         was_interrupted=bool(unfinished) and not is_late,
+        coverage=measured.reach.coverage,
+        removals=measured.reach.removals,
+        unread=measured.reach.unread,
+        coverage_floor=own.spec.coverage,
     )
 
 

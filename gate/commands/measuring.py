@@ -23,6 +23,7 @@ from ..records import (
     ScriptCase,
 )
 from ..repo.base import Base, NoEarlierRelease, check_out
+from ..repo.coverage import Reach, find_reach
 from ..repo.history import with_changes_since
 from ..repo.identity import Code, identify
 from ..report.console import Console
@@ -43,6 +44,7 @@ class Measured:
     loosened: list[Loosening]  # how the change makes the gate easier to pass
     notes: list[str]
     gaps: list[Gap]
+    reach: Reach
 
 
 def measure_cases(
@@ -95,7 +97,11 @@ def measure_cases(
         loosened = []
         if base:
             loosened = [*base.loosened(invocation.only), *session.loosened(cases, results)]
-    return Measured(results, criteria, code, base, loosened, notes, gaps)
+        reach = Reach()
+        compares_results = any(case.compares_results for case in own.spec.select(invocation.only))
+        if base and not base.fault and compares_results:
+            reach = find_reach(base, results)
+    return Measured(results, criteria, code, base, loosened, notes, gaps, reach)
 
 
 def _open_journal(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import FileAccessError, NoEvidenceError, NotAcceptableError
+from ..judge import coverage
 from ..judge.shards import reconcile
 from ..judge.suite import conclude
 from ..records import CiRun, Gap, Run
@@ -59,6 +60,7 @@ def _shard_folders(names: Sequence[str]) -> Sequence[str]:
 def _join(shards: Sequence[Run], gaps: Sequence[Gap]) -> Run:
     """Joins shards into one run. `gaps` says which shards are missing or don't belong."""
     shards_gaps = [gap for shard in shards for gap in shard.gaps]
+    unread = set.intersection(*(set(shard.unread) for shard in shards))
     return replace(
         shards[0],
         complete=not gaps and all(shard.complete for shard in shards),
@@ -67,6 +69,9 @@ def _join(shards: Sequence[Run], gaps: Sequence[Gap]) -> Run:
         notes=_unique(note for shard in shards for note in shard.notes),
         loosened=_unique(item for shard in shards for item in shard.loosened),
         was_interrupted=False,
+        coverage=coverage.joined([shard.coverage for shard in shards]),
+        removals=coverage.joined([shard.removals for shard in shards]),
+        unread=tuple(sorted(unread)),
     )
 
 

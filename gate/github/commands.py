@@ -23,6 +23,7 @@ class Annotation(NamedTuple):
     title: str = "torchgate"
     file: Path | None = None
     line: int | None = None
+    end_line: int | None = None
 
 
 def annotate(level: str, annotations: Sequence[Annotation]) -> None:
@@ -56,17 +57,22 @@ def set_outputs(outputs: Mapping[str, str]) -> None:
                 file.write(f"{key}<<{fence}\n{value}\n{fence}\n")
 
 
+def workspace() -> Path:
+    return Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()
+
+
 def in_workspace(path: Path) -> str:
     """Makes a path inside the workspace relative to it, since a container mounts it elsewhere."""
-    workspace = Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()
+    root = workspace()
     path = path.resolve()
-    return str(path.relative_to(workspace) if path.is_relative_to(workspace) else path)
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)
 
 
 def _properties(annotation: Annotation) -> str:
     properties = {
         "file": in_workspace(annotation.file) if annotation.file else None,
         "line": annotation.line,
+        "endLine": annotation.end_line,
         "title": annotation.title[:_MAX_TITLE],
     }
     return ",".join(

@@ -177,7 +177,7 @@ INPUTS: dict[str, Input] = {
 }
 
 OUTPUTS = {
-    "verdict": "`pass`, `fail` or `error`, also with `report-only`.",
+    "verdict": "`pass`, `inconclusive`, `fail` or `error`, also with `report-only`.",
     "regressed": "The regressed models as a JSON list, the worst first.",
     "shards": "With `shard-budget`: a JSON list for a matrix.",
     "out": "The folder of the results.",

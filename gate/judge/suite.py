@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..records import CaseResult, Effect, FailOn, Finding, Gap, Kind, Run, Status, Verdict
 from ..stats import Estimate, Figure, Outcome, geometric_mean
 from ..units import count
-from . import estimates
+from . import coverage, estimates
 from .cases import worst_first
 from .findings import blocking_if_undecided, for_gap, for_outcome, verdict_by
 from .loosening import enforce
@@ -22,6 +22,7 @@ def conclude(run: Run) -> Run:
         run = replace(run, geomean_speedup=geometric_mean(list(speedups.values())).value)
     if not run.invocation.shard:  # a shard leaves these to `merge`
         run = _gate_geomean(run, speedups)
+        run = coverage.with_findings(run)
         if FailOn.LOOSENED in run.invocation.fail_on:
             run = enforce(run)
         if _are_all_skipped(run.cases):
@@ -37,7 +38,7 @@ def verdict_of(run: Run) -> Verdict:
     checked_nothing = not run.invocation.shard and (not run.cases or _are_all_skipped(run.cases))
     if run.gaps or checked_nothing or Verdict.ERROR in verdicts:
         return Verdict.ERROR
-    return Verdict.PASS
+    return Verdict.INCONCLUSIVE if coverage.is_inconclusive(run) else Verdict.PASS
 
 
 def _are_all_skipped(cases: Sequence[CaseResult]) -> bool:

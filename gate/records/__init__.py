@@ -2,8 +2,8 @@
 
 `cases` is what the spec asks for. `measurements`, `changes` and `gaps` are what running a case
 showed. `rows` is what the baseline keeps, `accepted` what `accept` keeps beside it, and `findings`
-what the judge concluded. `words` has the closed sets, `descriptions` serves `init` and `explain`,
-and `codec` turns any record into JSON.
+what the judge concluded. `coverage` is how much of a change ran. `words` has the closed sets,
+`descriptions` serves `init` and `explain`, and `codec` turns any record into JSON.
 """
 
 from .accepted import ACCEPTED_FOLDER, AcceptedCase, AcceptedChange, Offer
@@ -28,6 +28,7 @@ from .cases import (
     Training,
 )
 from .changes import Fingerprint, ResultsChange, Signature
+from .coverage import Coverage
 from .descriptions import Description, Input, Submodule
 from .findings import (
     BASELINE_REF,
@@ -113,6 +114,7 @@ __all__ = [
     "CiRun",
     "Compilation",
     "Count",
+    "Coverage",
     "DType",
     "Decision",
     "Demand",

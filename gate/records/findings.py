@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from .coverage import Coverage
 from .gaps import Gap
 from .measurements import Measurement
 from .rows import Acceptance, Metrics
@@ -192,6 +193,27 @@ class Run:
     plan_digest: str = ""  # of which shard has which case
     was_interrupted: bool = False
     findings: tuple[Finding, ...] = ()  # about the run as a whole, such as its mean speedup
+    coverage: Coverage | None = None  # of the lines that the change adds or edits
+    removals: Coverage | None = None  # of the lines that stand where it only removes code
+    unread: tuple[str, ...] = ()  # the changed files that aren't Python, and that no case read
+    coverage_floor: float | None = None
+
+    @property
+    def is_coverage_known(self) -> bool:
+        """Whether `coverage` means anything. A case that broke off may have run more lines."""
+        ended_well = (Status.PASS, Status.REMOVED)
+        for result in self.cases:
+            if result.verdict is Verdict.ERROR and not result.results:
+                return False
+            if result.verdict is Verdict.FAIL and result.status not in ended_well:
+                return False
+        return self.complete and self.coverage is not None
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether the change edits code, and none of that ran while results were compared."""
+        parts = [part for part in (self.coverage, self.removals) if part and part.changed]
+        return self.is_coverage_known and bool(parts) and not any(part.ran for part in parts)
 
     @property
     def blocking(self) -> list[Finding]:

@@ -83,6 +83,7 @@ class Kind(Word):
     QUALITY = "quality"
     LOAD_TIME = "load_time"
     MEMORY_GROWTH = "memory_growth"
+    COVERAGE = "coverage"
 
 
 class Change(Word):

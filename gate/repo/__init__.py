@@ -4,6 +4,7 @@ git.py        the git commands
 base.py       the base, checked out and paired with the working tree's cases
 tree.py       writing the base's files, with ignored.py and copying.py for data outside git
 changes.py    which cases a change can't affect
+coverage.py   how much of a change ran, from edits.py's comparison of statements.py's statements
 history.py    the baseline's past commits
 identity.py   digests of the code and data that a run was made from
 installed.py  noticing an installed copy that ran in place of a tree's code

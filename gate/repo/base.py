@@ -203,6 +203,8 @@ def _suite_loosenings(before: Project, own: Project) -> Iterator[Loosening]:
     if (new.geomean_speedup or 0) < (old.geomean_speedup or 0):
         message = loosening.moved("geomean_speedup", old.geomean_speedup, new.geomean_speedup)
         yield Loosening("", "geomean_speedup", message)
+    if (new.coverage or 0) < (old.coverage or 0):
+        yield Loosening("", "coverage", loosening.moved("coverage", old.coverage, new.coverage))
     if set(new.untracked) - set(old.untracked):
         yield Loosening("", "untracked", loosening.moved("untracked", old.untracked, new.untracked))
 

@@ -99,7 +99,7 @@ def _find_doubt(base: Base, changed: set[Path], *, has_other_python: bool) -> st
     if has_other_python:
         return "the base has another Python"
     root = Path(base.sources.head)
-    compared_by_case = _gate_files(base.own)
+    compared_by_case = gate_files(base.own)
     untraceable = [
         str(name)
         for name in sorted(changed)
@@ -112,7 +112,7 @@ def _find_doubt(base: Base, changed: set[Path], *, has_other_python: bool) -> st
     return None
 
 
-def _gate_files(own: Project) -> set[Path]:
+def gate_files(own: Project) -> set[Path]:
     """Returns the spec, the baseline and the stored outputs."""
     files = [own.path, own.spec.baseline]
     files += [own.spec.stored_outputs(case.id) for case in own.spec.cases]

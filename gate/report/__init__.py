@@ -13,6 +13,7 @@ What they share:
     groups.py       the findings that have one cause
     offers.py       what accepts one cause, and its code for a command line
     changes.py      the sentence on what changed against the base
+    coverage.py     how much of the change ran, and what did not
     figures.py      a case's numbers
     shell.py        the commands that reproduce, explain or accept a result
     bars.py         a chart in text

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ..records import CaseResult, Change, Kind, Results, Run, Status, Verdict
 from ..units import count
+from . import coverage
 
 _UNCHECKED = "not compared"
 _ACCEPTED = "changed as accepted"
@@ -55,7 +56,7 @@ def established(run: Run) -> str:
         parts.append(f"{_counted(scripts)}: metrics {_by_model(scripts, _METRICS, _metrics_of)}")
     if skipped := [result for result in cases if result.name not in ran]:
         parts.append(f"{_counted(skipped)}: not run, as the change touches nothing used there")
-    return ". ".join(parts)
+    return coverage.qualified(". ".join(parts), run)
 
 
 def _facts_of_models(models: Sequence[CaseResult], *, several_ran: bool) -> str:

@@ -31,7 +31,7 @@ from ..records import (
     Verdict,
 )
 from ..units import count, significant, size, some
-from . import changes, figures, groups, shell, wording
+from . import changes, coverage, figures, groups, shell, wording
 from .escaping import for_log
 from .groups import Group
 
@@ -44,6 +44,7 @@ _COLOURS = {
     Verdict.SKIPPED: "dim",
 }
 _BAR_WIDTH = 20  # a choice: it leaves most of the line to the names of the running cases
+_MAX_UNCHECKED = 10  # files. A choice: the problems above them must stay on the screen
 # Widths of a line's first column, with its space. Further lines are indented by as much.
 _VERDICT_WIDTH = 8
 _DECISION_WIDTH = 13
@@ -91,6 +92,7 @@ class Console:
         for finding in run.findings:
             self._say(f"\n{finding.kind}", style="bold")
             self._show_finding(finding)
+        self._show_unchecked(run)
         if run.loosened:
             self._say("\nThis change weakens the gate that checks it:", style="yellow")
             for line in wording.loosened(run):
@@ -170,6 +172,15 @@ class Console:
             self._say(textwrap.indent(tail, "| "), indent=4, style="dim")
         for step in shell.next_steps(run, group):
             self._say(f"$ {step}", indent=2)
+
+    def _show_unchecked(self, run: Run) -> None:
+        lines = coverage.unchecked(run)
+        if lines:
+            self._say(f"\n{coverage.HEADING}:", style="yellow")
+        for line in lines[:_MAX_UNCHECKED]:
+            self._say(f"  - {line}")
+        if rest := lines[_MAX_UNCHECKED:]:
+            self._say(f"  The summary has {len(rest)} more.")
 
     def _show_finding(self, finding: Finding) -> None:
         self._say(finding.message, indent=2)

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from ..records import CaseResult, Finding, Run, Status, Verdict
 from ..units import count, relative_size, significant, size, some
-from . import changes, figures, groups, shell, wording
+from . import changes, coverage, figures, groups, shell, wording
 from .bars import distance_bars
 from .escaping import code, code_block, prose, table_cell
 from .grid import Grid, cell_text
@@ -79,6 +79,7 @@ class _Page:
     def summary(self) -> list[str]:
         return [
             *self._top(),
+            *self._unchecked(),
             *self._picture(),
             *self._grid(),
             *self._explanations(),
@@ -93,6 +94,7 @@ class _Page:
         explanations = [*self._explanations(), *self._accept_all()]
         if explanations and self.run.verdict is not Verdict.PASS:
             blocks += _folded("Why, and what to do", *explanations)
+        blocks += self._unchecked()
         blocks += self._list(self._lines(wording.caveats))
         blocks.append(self._footer())
         return blocks
@@ -129,6 +131,13 @@ class _Page:
 
         found = groups.with_verdict(self.run, verdict)
         return self._table(["Model", heading, "Case"], found, row)
+
+    def _unchecked(self) -> Iterator[str]:
+        lines = list(map(prose, coverage.unchecked(self.run)))
+        if len(lines) > _MAX_REASONS:
+            yield from _folded(coverage.HEADING, *self._list(lines))
+        elif lines:
+            yield from (f"**{coverage.HEADING}:**", *self._list(lines))
 
     def _picture(self) -> Iterator[str]:
         if self.rows and (bars := distance_bars(self.run.cases)):

@@ -62,7 +62,7 @@ def headline(run: Run) -> str:
     text = _verdict_sentence(run)
     if run.invocation.shard:
         text += f" (shard {run.invocation.shard})"
-    if run.invocation.report_only and run.verdict is not Verdict.PASS:
+    if run.invocation.report_only and run.verdict in (Verdict.FAIL, Verdict.ERROR):
         text += " (report only: it does not block)"
     return text
 
@@ -70,6 +70,8 @@ def headline(run: Run) -> str:
 def _verdict_sentence(run: Run) -> str:
     if run.verdict is Verdict.PASS:
         return "torchgate passed"
+    if run.verdict is Verdict.INCONCLUSIVE:
+        return f"torchgate is inconclusive: {_coverage_sentence(run)}"
     kinds = {finding.kind for finding in run.findings if finding.effect is Effect.BLOCKS}
     for result in with_verdict(run, Verdict.FAIL):
         kinds.update(finding.kind for finding in result.blocking)
@@ -79,9 +81,15 @@ def _verdict_sentence(run: Run) -> str:
         return "torchgate can't pass this run: evidence is missing"
     if regressed := regressed_models(run):
         return f"torchgate failed: {count(len(regressed), 'model')} regressed"
+    if Kind.COVERAGE in kinds:
+        return f"torchgate failed: {_coverage_sentence(run)}"
     if kinds:  # no case failed, so the finding is about the run as a whole
         return "torchgate failed: the mean speedup is too low"
     return "torchgate failed: results are missing"
+
+
+def _coverage_sentence(run: Run) -> str:
+    return "the change was not checked" if run.is_unchecked else "too little of the change ran"
 
 
 def variant(result: CaseResult) -> str:

@@ -71,6 +71,7 @@ def expand(spec: Settings, document: Document) -> tuple[list[Case], list[str]]:
         _check_ids(cases, spec, document)
         model_cases = [case for case in cases if isinstance(case, ModelCase)]
         unused.check_shared_thresholds(spec, model_cases, document)
+        unused.check_coverage(spec, cases, document)
     return cases, [f"Left out for {some(names)}: {cause}." for cause, names in left_out.items()]
 
 

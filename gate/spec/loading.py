@@ -14,7 +14,7 @@ from ..records import TAG, Case, Gap
 from ..system.files import digest, slug
 from ..units import some
 from .cases import expand, name_nodes
-from .keys import SPEC
+from .keys import COVERAGE, SPEC
 from .size import check_size
 from .syntax.containers import Settings
 from .syntax.document import Document, line_of, suggest
@@ -32,6 +32,7 @@ class Spec:
     lines: dict[str, int]  # where each model's entry starts
     tags: dict[str, tuple[str, ...]]  # by model
     geomean_speedup: float | None = None
+    coverage: float | None = None
     untracked: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # notes on the combinations that can't work
     notes: tuple[str, ...] = ()
@@ -100,6 +101,7 @@ def load_spec(path: Path) -> Spec:
         lines={name: line_of(node) for name, node in name_nodes(settings, document).items()},
         tags={name: entry["tags"] or () for name, entry in entries.items()},
         geomean_speedup=settings["geomean_speedup"],
+        coverage=settings["thresholds"][COVERAGE] if settings["thresholds"] else None,
         untracked=settings["untracked"] or (),
         left_out=tuple(left_out),
         notes=tuple(document.notes),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..records import Backend, Device, OutputRule
-from .keys import DEVICE, correctness
+from .keys import COVERAGE, DEVICE, correctness
 from .keys.backends import BACKEND, backend_options
 from .references import check_files
 from .syntax.containers import Settings
@@ -65,8 +65,9 @@ def _read_device(label: str, settings: Settings, document: Document) -> Device:
 
 
 def thresholds_in(settings: Settings) -> dict[str, Any]:
-    """Returns the thresholds that a section sets itself, without defaults."""
-    return dict(settings["thresholds"].given) if settings["thresholds"] else {}
+    """Returns the thresholds that a section sets for its cases, without defaults."""
+    given = settings["thresholds"].given if settings["thresholds"] else {}
+    return {name: value for name, value in given.items() if name != COVERAGE}
 
 
 def choose(targets: list[Target], model: Settings, where: str, document: Document) -> list[Target]:

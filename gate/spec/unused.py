@@ -9,7 +9,8 @@ from typing import NamedTuple
 from ..catalog.backends import traits
 from ..catalog.metrics import METRICS
 from ..catalog.workloads import GENERATION, INFERENCE, TRAINING
-from ..records import ANY_DTYPE, Check, DType, Gap, ModelCase
+from ..records import ANY_DTYPE, Case, Check, DType, Gap, ModelCase
+from .keys import COVERAGE
 from .syntax.containers import Settings
 from .syntax.document import Document, line_of
 
@@ -98,6 +99,13 @@ def check_shared_thresholds(spec: Settings, cases: Sequence[ModelCase], document
             check(backend, on_backend, f"devices.{label}.backends.{name}.")
 
 
+def check_coverage(spec: Settings, cases: Sequence[Case], document: Document) -> None:
+    """Records a gap if the spec sets a coverage, but has no case that compares results."""
+    thresholds = spec["thresholds"]
+    if thresholds and thresholds[COVERAGE] and not any(case.compares_results for case in cases):
+        _record(thresholds, COVERAGE, "thresholds.", _COMPARED, document)
+
+
 def _check(
     settings: Settings,
     needs_by_key: dict[str, list[_Need]],
@@ -109,9 +117,13 @@ def _check(
         if value is None or value is False or not cases:
             continue
         if need := _first_unmet(needs_by_key.get(key, []), cases):
-            place = f"{document.path}:{line_of(settings.entries[key].key)}"
-            cause = f"{place}: {where}{key}: it applies to no case, as it needs {need.description}"
-            document.gaps.append(Gap(cause, "Add that, or remove it."))
+            _record(settings, key, where, need, document)
+
+
+def _record(settings: Settings, key: str, where: str, need: _Need, document: Document) -> None:
+    place = f"{document.path}:{line_of(settings.entries[key].key)}"
+    cause = f"{place}: {where}{key}: it applies to no case, as it needs {need.description}"
+    document.gaps.append(Gap(cause, "Add that, or remove it."))
 
 
 def _first_unmet(needs: list[_Need], cases: Sequence[ModelCase]) -> _Need | None:

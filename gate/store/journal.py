@@ -70,7 +70,8 @@ class Journal:
             return None
         if files and files != self._states(files.keys() - {_UNSEEN_DATA}):
             return None
-        return codec.decode(Measurement, data)
+        reads = tuple(os.path.normpath(self.root / name) for name in files if name != _UNSEEN_DATA)
+        return replace(codec.decode(Measurement, data), reads=reads)
 
     def record(self, case: Case, measurement: Measurement) -> None:
         if measurement.status is Status.NOT_RUN:

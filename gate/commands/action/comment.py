@@ -97,7 +97,7 @@ def _default_key(inputs: Inputs, event: Event) -> str:
 
 def _may_start(inputs: Inputs, verdict: Verdict) -> bool:
     """Returns whether to write a new comment, where there is none to update."""
-    return inputs.comment is CommentPolicy.ALWAYS or verdict is not Verdict.PASS
+    return inputs.comment is CommentPolicy.ALWAYS or verdict in (Verdict.FAIL, Verdict.ERROR)
 
 
 def _is_wanted(inputs: Inputs, token: str) -> bool:

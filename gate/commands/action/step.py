@@ -9,7 +9,8 @@ from ...errors import FileAccessError, GateError, InvalidFileError
 from ...github import commands
 from ...github.commands import Annotation
 from ...records import Run, Verdict
-from ...report import wording
+from ...repo.git import Repository
+from ...report import coverage, wording
 from ...report.escaping import printable
 from ...report.markdown import render_error, render_summary
 from ...spec import load_spec
@@ -20,6 +21,8 @@ def report_run(run: Run) -> None:
     _report(lambda room: render_summary(run, room), _outputs(run))
     level = "warning" if run.invocation.report_only else "error"
     commands.annotate(level, list(_annotations(run)))
+    # These have a level of their own, so that they take none of the few places for problems.
+    commands.annotate("notice", list(_missed_lines(run)))
 
 
 def report_error(error: GateError) -> None:
@@ -58,6 +61,16 @@ def _outputs(run: Run) -> dict[str, str]:
         "results-csv": commands.in_workspace(out / results.CSV),
         "summary": commands.in_workspace(out / results.SUMMARY),
     }
+
+
+def _missed_lines(run: Run) -> Iterator[Annotation]:
+    """Yields an annotation on each stretch of changed lines that did not run."""
+    root = commands.workspace()
+    with suppress(GateError):  # a job that merges need have no checkout
+        root = Repository.around(Path(run.invocation.spec).parent).root
+    message = "This changed code did not run while results were compared with the base's."
+    for file, first, last in coverage.missed_stretches(run):
+        yield Annotation(message, "torchgate: not checked", root / printable(file), first, last)
 
 
 def _annotations(run: Run) -> Iterator[Annotation]:

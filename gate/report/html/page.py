@@ -12,7 +12,7 @@ from importlib import resources
 from markupsafe import Markup
 
 from ...records import CaseResult, Run, Timing, codec
-from .. import changes, figures, shell, wording
+from .. import changes, coverage, figures, shell, wording
 from ..grid import Grid, cell_text
 from ..templates import render
 
@@ -53,6 +53,7 @@ def _page(run: Run) -> dict[str, object]:
             *wording.problems_of_run(run),
             *(f"Loosened: {line}" for line in wording.loosened(run)),
             *run.notes,
+            *coverage.unchecked(run),
         ],
         "footer": [*map(figures.environment, filter(None, places)), f"torchgate {run.torchgate}."],
         "columns": grid.columns,

@@ -8,6 +8,6 @@ thresholds.py   the keys under `thresholds`
 """
 
 from .sections import DEVICE, MODEL, SCRIPT, SPEC
-from .thresholds import THRESHOLDS
+from .thresholds import COVERAGE, SPEC_THRESHOLDS
 
-__all__ = ["DEVICE", "MODEL", "SCRIPT", "SPEC", "THRESHOLDS"]
+__all__ = ["COVERAGE", "DEVICE", "MODEL", "SCRIPT", "SPEC", "SPEC_THRESHOLDS"]

@@ -12,7 +12,7 @@ from ..syntax.scalars import choice
 from .backends import Backends
 from .correctness import CORRECTNESS_KEYS
 from .scripts import SCRIPT_KEYS
-from .thresholds import THRESHOLDS
+from .thresholds import SPEC_THRESHOLDS, THRESHOLDS
 
 _NUMBERED_CARD = "cuda:(0|[1-9][0-9]?)"  # cuda:0 to cuda:99
 _SHARED_WITH_MODELS = ("timeout", "timing_budget", "memory_limit", "tags", "skip")
@@ -107,7 +107,7 @@ SPEC = Section(
             f"Devices by name: {', '.join(DEVICES)}, or a card, as `cuda:1`. "
             "By default, Inductor on the CPU.",
         ),
-        "thresholds": Key(THRESHOLDS, "Thresholds for every case."),
+        "thresholds": Key(SPEC_THRESHOLDS, "Thresholds for every case."),
         "geomean_speedup": Key(
             scalars.POSITIVE, "Minimum for the geometric mean of all the cases' speedups."
         ),

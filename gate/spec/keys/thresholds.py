@@ -43,3 +43,15 @@ THRESHOLDS = Section(
         **{name: key for metric in METRICS for name, key in _keys_of(metric).items()},
     }
 )
+
+COVERAGE = "coverage"
+# At the top level there is one more, which is about the run as a whole.
+SPEC_THRESHOLDS = Section(
+    {
+        **THRESHOLDS.keys,
+        COVERAGE: Key(
+            scalars.PROPORTION,
+            "At the top level only: the least share of a change's lines that must run.",
+        ),
+    }
+)

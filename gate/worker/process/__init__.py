@@ -10,6 +10,7 @@ failures.py  turns an exception into a case's failure
 clock.py     a clock that leaves out the time for which the worker was frozen
 sources.py   makes the base commit's side import the base's code
 usage.py     notes what a worker imports, reads and starts
+lines.py     notes which of the changed lines run
 forking.py   forks a process, also one that has run a model
 threads.py   counts, ends and pins a process's threads
 heap.py      reads glibc's heap, and fills its holes

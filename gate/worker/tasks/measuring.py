@@ -19,6 +19,7 @@ from ..measure.growth import watch_growth
 from ..measure.memory import peak_bytes
 from ..measure.operators import count_flops, profile
 from ..model.copies import Copies
+from ..process.lines import LineWatcher
 from .assignment import Assignment
 from .submodules import focus_on_submodule
 from .trial import Trial
@@ -87,13 +88,25 @@ def profile_both(work: Assignment) -> None:
 def _run_both(work: Assignment) -> None:
     """Builds the reference and the candidate, and makes their first calls."""
     trial = work.trial
-    trial.run_reference(work.factory, work.hardware)
+    _run_reference(work)
     cache = CompileCache.activate(work.job, work.hardware.describe())
     trial.run_candidate(work.find_backend())
     if work.job.task is Task.CHECK and trial.measurement.compilation:
         cache.update_store(work.tracker.opened)
         compilation = replace(trial.measurement.compilation, is_warm=cache.is_warm)
         trial.measurement = replace(trial.measurement, compilation=compilation)
+
+
+def _run_reference(work: Assignment) -> None:
+    """Runs the model in eager. Where that is compared with the base, notes the lines that run."""
+    job, trial, hardware = work.job, work.trial, work.hardware
+    if job.task is not Task.CHECK or not job.sources or not work.case.compares_results:
+        trial.run_reference(work.factory, hardware)
+        return
+    watcher = LineWatcher.of_change(job.sources)
+    with watcher.watching():
+        trial.run_reference(work.factory, hardware)  # which also imports the factory's file
+    trial.measurement = replace(trial.measurement, ran=watcher.ran)
 
 
 def _check_correctness(work: Assignment) -> None:
