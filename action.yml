@@ -95,7 +95,7 @@ inputs:
     description: The workers' Python. By default the image's, or for `native` that on PATH.
     default: ''
   base-python:
-    description: The Python of the duel's base. By default, the same.
+    description: The Python of the duel's base. By default, what its commit asks for.
     default: ''
   github-token:
     description: Used for the comment, and for nothing else.

@@ -10,6 +10,7 @@ SPEC_NODES = 1_000_000  # YAML values, with aliases expanded
 ACCEPTED_BYTES = 32 * 2**20  # of one accepted change
 CASES = 20_000  # in a spec or a sweep
 CSV_BYTES = 128 * 2**20
+DEPENDENCY_BYTES = 64 * 2**20  # of a requirements file or a lock file
 RESULTS_BYTES = 512 * 2**20  # of a JSON file of results
 LOG_BYTES = 256 * 2**20  # printed by one process
 MESSAGE_BYTES = 64 * 2**20  # of one message from a worker

@@ -55,10 +55,16 @@ class Job:
     def container(self, **given):
         return self.finish(self.start_container(**given))
 
-    def native(self, **given):
+    def native(self, controller=None, **given):
+        """With a `controller`, that environment takes the place of the one that it installs."""
         action = yaml.safe_load((REPOSITORY / "native/action.yml").read_text())
         context = {f"inputs.{name}": value for name, value in _inputs(action, given).items()}
-        for declared in action["runs"]["steps"]:
+        steps = action["runs"]["steps"]
+        if controller:
+            steps = steps[1:]
+            context["steps.install.outputs.controller"] = controller
+            context["steps.install.outputs.python"] = given["python"]
+        for declared in steps:
             assert "${{" not in declared["run"]
             variables = {name: _expand(value, context) for name, value in declared["env"].items()}
             variables["GITHUB_ACTION_PATH"] = str(REPOSITORY / "native")

@@ -5,6 +5,7 @@ Each measurement also goes into the journal, from which `--resume` recalls it.
 
 from collections.abc import Iterator, Sequence
 
+from ..engine.environments import Environments
 from ..engine.plan import Options, Plan
 from ..engine.runner import open_runner
 from ..judge import judge_case, loosening
@@ -64,7 +65,7 @@ class Session:
 
         def begin(case: Case) -> Plan:
             progress.begin(case)
-            return self._plan(case)
+            return plans[case.id]
 
         def end(case: Case, measurement: Measurement) -> None:
             journal.record(case, measurement)
@@ -75,6 +76,9 @@ class Session:
         durations = self._criteria.own.durations(cases)
         pending = [case for case in cases if case.id not in results]
         pending.sort(key=lambda case: (self._may_skip(case), -durations[case.id]))
+        # Beforehand, since a plan may have to build the base's environment.
+        environments = Environments(self._options, console)
+        plans = {case.id: self._plan(case, environments) for case in pending}
         with (
             console.progress(len(cases), len(results)) as progress,
             open_runner(self._spec, self._options) as runner,
@@ -100,11 +104,11 @@ class Session:
         changes = self._changes_of(case)
         return bool(changes and changes.may_skip(case))
 
-    def _plan(self, case: Case) -> Plan:
+    def _plan(self, case: Case, environments: Environments) -> Plan:
         is_duelled = Check.PERFORMANCE in case.checks or case.compares_results
         base, duel = None, None
         if self._bases and is_duelled:
-            base, duel = self._bases.of(case).side(case)
+            base, duel = environments.side(self._bases.of(case), case)
         return Plan(
             self._criteria.evidence(case, Measurement()),
             Side(case, self._spec.folder, self._code),

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from ..engine.environments import Environments
 from ..engine.models.results import Comparisons
 from ..engine.models.stages import find_culprit, for_checking, is_backends_fault, is_same_fault
 from ..engine.plan import Options, Plan
@@ -49,7 +50,8 @@ def explain_case(
     folder = options.out / "explain" / slug(case.id)
     with locked(folder), ExitStack() as stack:
         bases = stack.enter_context(check_out(ref, own, options.written)) if ref else None
-        other, duel = bases.of(case).side(case) if bases else (None, None)
+        environments = Environments(options, console)
+        other, duel = environments.side(bases.of(case), case) if bases else (None, None)
         plan = Plan(
             Criteria(own, own, 1).evidence(case, Measurement()),
             Side(case, own.spec.folder, SourceTree.around(own.spec.folder)),

@@ -11,6 +11,7 @@ event_loop.py  runs a coroutine for a synchronous caller, and waits for file des
 cards.py       which case gets which CUDA card
 cuda_driver.py asks CUDA's driver which cards there are
 provenance.py  whether each side ran its own tree's code
+environments/  gives the base a Python with what its own commit asks for
 models/        measures a model
 scripts/       measures a script
 workers/       starts, watches and ends worker processes

@@ -56,6 +56,20 @@ def with_wrong_source(duel: Duel, base: Tree, usage: Usage | None) -> Duel:
     return replace(duel, no_base=Gap(f"the base did not run its code: {cause}", remedy))
 
 
+def with_lacking_data(found: Measurement, sources: Sources | None) -> Measurement:
+    """Voids the comparison of a case that needs data whose base version could not be had."""
+    duel = found.duel
+    if not sources or not duel:
+        return found
+    for name, gap in sources.lacking.items():
+        data = Path(sources.head, name).resolve()
+        is_read = any(Path(file).is_relative_to(data) for file in found.reads)
+        is_missed = duel.no_base and Path(name).name in duel.no_base.cause  # by native code too
+        if is_read or is_missed:
+            return replace(found, duel=Duel(commit=duel.commit, marks=duel.marks, no_base=gap))
+    return found
+
+
 def sharing_advice(found: Measurement, head: Tree, base: Tree) -> str:
     """Advises how to give a base that can't run the files that only the working tree has."""
     sources = base.sources

@@ -27,6 +27,7 @@ from .models.results import Comparisons
 from .models.sampler import ModelSampler
 from .models.unchanged import measure_if_unchanged
 from .plan import Options, Plan
+from .provenance import with_lacking_data
 from .scripts.sampler import ScriptSampler
 from .sides import Workplace, model_launches, script_sides
 from .workers import memory_guard
@@ -88,7 +89,7 @@ class Runner:
         """Yields the working tree's launch and any base's, for a caller with tasks of its own."""
         case = plan.head.case
         with open_log(self._options.out, case.id) as log, self._lease_card(case) as card:
-            place = self._new_workplace(case, log, card)
+            place = self._new_workplace(plan, log, card)
             yield model_launches(plan, place, self._options, self._servers)
 
     async def _measure_all(
@@ -141,11 +142,13 @@ class Runner:
             if case.skip:
                 measurement = Measurement(failure=Failure(Status.SKIPPED, case.skip))
             else:
-                place = self._new_workplace(case, log, card)
+                place = self._new_workplace(plan, log, card)
                 if isinstance(case, ScriptCase):
                     measurement = await self._measure_script(plan, place)
                 else:
                     measurement = await self._measure_model(plan, place)
+                if plan.base:
+                    measurement = with_lacking_data(measurement, plan.base.sources)
                 shutil.rmtree(place.scratch, ignore_errors=True)
             seconds = self._machine.clock() - start
             failure = measurement.failure
@@ -183,14 +186,15 @@ class Runner:
                 await sampler.sample(wanted)
         return sampler.measurement
 
-    def _new_workplace(self, case: Case, log: IO[bytes], card: str | None) -> Workplace:
-        device, options = case.device, self._options
+    def _new_workplace(self, plan: Plan, log: IO[bytes], card: str | None) -> Workplace:
+        device, options = plan.head.case.device, self._options
+        base_python = base_python_for(device, self._folder, options.python, options.base_python)
         return Workplace(
             scratch=Path(tempfile.mkdtemp(dir=self._scratch)),
             log=log,
             card=card,
-            python=python_for(device, self._folder, options.python),
-            base_python=base_python_for(device, self._folder, options.python, options.base_python),
+            python=plan.head.python or python_for(device, self._folder, options.python),
+            base_python=plan.base.python if plan.base and plan.base.python else base_python,
         )
 
     def _card_count(self) -> int:

@@ -168,7 +168,9 @@ class Inputs:
     python: str = _input(
         "The workers' Python. By default the image's, or for `native` that on PATH."
     )
-    base_python: str = _input("The Python of the duel's base. By default, the same.")
+    base_python: str = _input(
+        "The Python of the duel's base. By default, what its commit asks for."
+    )
 
 
 INPUTS: dict[str, Input] = {

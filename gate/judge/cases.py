@@ -34,6 +34,7 @@ from .rules import (
     scripts,
     speed,
     ungated,
+    upgrades,
 )
 from .rules.status import status_findings, verdict_by_status
 
@@ -85,6 +86,7 @@ def judge_case(evidence: Evidence) -> CaseResult:
     findings = list(status_findings(evidence))
     if has_run:
         findings += _apply_rules(evidence)
+        findings = upgrades.with_upgrades(findings, evidence)
     findings = _without_false_praise(findings, evidence)
     findings = [_with_users_settings(finding, evidence) for finding in findings]
 

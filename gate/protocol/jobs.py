@@ -3,10 +3,10 @@
 *This tree* is the user's working tree, and *the base* is the commit that it is compared with.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..records import ModelCase, Word
+from ..records import Gap, ModelCase, Word
 from ..system.files import slug
 
 
@@ -36,6 +36,8 @@ class Sources:
     head: str  # the user's working tree, which an editable install points at
     changed: tuple[str, ...]  # the files in which the two trees differ
     packages: dict[str, str]  # the top-level modules that hold those files, with their paths
+    compiled: tuple[str, ...] = ()  # those of the files that a build compiles, or that steer it
+    lacking: dict[str, Gap] = field(default_factory=dict)  # data whose base version can't be had
 
 
 @dataclass(frozen=True)

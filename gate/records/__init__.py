@@ -27,7 +27,7 @@ from .cases import (
     Thresholds,
     Training,
 )
-from .changes import Fingerprint, ResultsChange, Signature
+from .changes import Fingerprint, ResultsChange, Signature, Upgrade
 from .coverage import Coverage
 from .descriptions import Description, Input, Submodule
 from .findings import (
@@ -170,6 +170,7 @@ __all__ = [
     "Timing",
     "Topic",
     "Training",
+    "Upgrade",
     "Verdict",
     "Word",
 ]

@@ -6,6 +6,22 @@ from .words import Results
 
 
 @dataclass(frozen=True)
+class Upgrade:
+    """A package whose version differs between the base and this tree. One that is absent has ""."""
+
+    name: str
+    before: str
+    now: str
+
+    def __str__(self) -> str:
+        if not self.before:
+            return f"adding {self.name} {self.now}"
+        if not self.now:
+            return f"removing {self.name} {self.before}"
+        return f"{self.name} {self.before} → {self.now}"
+
+
+@dataclass(frozen=True)
 class Fingerprint:
     """Digests of what the eager model was given and what it did.
 

@@ -7,7 +7,7 @@ times this tree against the base commit, in turns.
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from .changes import Fingerprint, ResultsChange
+from .changes import Fingerprint, ResultsChange, Upgrade
 from .codec import NEVER_WRITTEN
 from .gaps import Gap
 from .words import Status
@@ -181,7 +181,10 @@ class Duel(Observation):
     commit: str = ""
     former_id: str = ""  # the case's id on the base, if that was another
     marks: tuple[str, ...] = ()  # of the acceptances that the base has, which have lapsed
-    unseen: tuple[str, ...] = ()  # changed files whose effect both sides share
+    unseen: tuple[str, ...] = ()  # changed dependency files, if both sides share one Python
+    upgrades: tuple[Upgrade, ...] = ()  # from the base's own environment to this tree's
+    rebuilt: tuple[str, ...] = ()  # changed sources, for which the base's extensions were built
+    has_other_edits: bool = False  # the change holds more than those two
     no_base: Gap | None = None  # why nothing at all can be compared with the base
     status: Status = Status.PASS
     pairs: tuple[Timing, ...] = ()

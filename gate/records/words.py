@@ -84,6 +84,7 @@ class Kind(Word):
     LOAD_TIME = "load_time"
     MEMORY_GROWTH = "memory_growth"
     COVERAGE = "coverage"
+    UPGRADE = "upgrade"
 
 
 class Change(Word):

@@ -3,6 +3,9 @@
 git.py        the git commands
 base.py       the base, checked out and paired with the working tree's cases
 tree.py       writing the base's files, with ignored.py and copying.py for data outside git
+compiled.py   the sources that a project compiles, and the libraries built from them
+pointers.py   the base's version of data that DVC or a checksum points to
+dependencies/ what a tree's requirements, project and lock files declare
 changes.py    which cases a change can't affect
 coverage.py   how much of a change ran, from edits.py's comparison of statements.py's statements
 history.py    the baseline's past commits

@@ -25,13 +25,11 @@ from .history import last_accepted
 from .installed import SourceTree
 from .tree import counterpart, lay_out
 
-# These decide the installed packages, or are built into them. Both trees run with the same
-# packages, so a duel can't see a change to one.
+# These decide the installed packages.
 _DEPENDENCY_FILES = (
     *("*requirements*.txt", "*requirements*.in", "*constraints*.txt", "environment*.y*ml"),
     *("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "pixi.toml", ".python-version"),
     *("*.lock", "pylock*.toml", "conda*.y*ml", "Dockerfile*", "*.Dockerfile"),
-    *("CMakeLists.txt", "*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.pyx", "*.rs"),
 )
 
 
@@ -43,6 +41,7 @@ class Side:
     folder: Path  # the folder of that tree's spec
     code: SourceTree
     sources: Sources | None = None  # how the two trees differ, where there are two
+    python: str | None = None  # with what that tree asks for, if the user's lacks it
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Base:
         side = Side(on_equal_terms(twin, case), self.folder, self._code, self.sources)
         duel = Duel(
             commit=self.commit,
-            unseen=tuple(name for name in self.sources.changed if _is_dependency(name)),
+            unseen=tuple(name for name in self.sources.changed if is_dependency(name)),
             marks=(*self.marks, *(m for row in self.project.rows(twin.id) for m in row.marks)),
             former_id="" if twin.id == case.id else twin.id,
         )
@@ -193,7 +192,7 @@ def _renamed_spec(sources: Sources, own: Project) -> Path | None:
     return best
 
 
-def _is_dependency(name: str) -> bool:
+def is_dependency(name: str) -> bool:
     path = PurePosixPath(name)
     return is_selected(_DEPENDENCY_FILES, path.name) or path.parent.name == "requirements"
 
@@ -207,6 +206,9 @@ def _suite_loosenings(before: Project, own: Project) -> Iterator[Loosening]:
         yield Loosening("", "coverage", loosening.moved("coverage", old.coverage, new.coverage))
     if set(new.untracked) - set(old.untracked):
         yield Loosening("", "untracked", loosening.moved("untracked", old.untracked, new.untracked))
+    if new.base_install and new.base_install != old.base_install:
+        message = loosening.moved("base_install", old.base_install, new.base_install)
+        yield Loosening("", "base_install", message)
 
 
 def _case_loosenings(

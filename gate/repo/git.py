@@ -93,6 +93,11 @@ class Repository:
         """Lists the tracked files, in submodules too."""
         return _names(self._git("ls-files", "--recurse-submodules", "-z"))
 
+    def submodules(self) -> list["Repository"]:
+        """Lists the submodules that the working tree has checked out."""
+        head = self.head()
+        return [found.repository for found in self._submodules(head)] if head else []
+
     def untracked(self) -> list[str]:
         """Lists the files that are neither tracked nor ignored."""
         return _names(self._git("ls-files", "--others", "--exclude-standard", "-z"))

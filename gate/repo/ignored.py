@@ -18,7 +18,7 @@ from ..records import codec
 from ..system.files import write_text
 from .git import Repository
 
-_MAX_FILES = 10_000  # in one ignored folder. A choice: more are a data set, too slow to walk
+MAX_FILES = 10_000  # in one ignored folder. A choice: more are a data set, too slow to walk
 
 # An ignored file like these is code, or was made from it. Sharing it would hide the change.
 _CODE = (
@@ -57,8 +57,8 @@ def data_files(
     ]
     places += [(path, _files_under(path)) for path in untracked]
     for path, found in places:
-        files = list(itertools.islice(found, _MAX_FILES + 1))
-        if len(files) <= _MAX_FILES:
+        files = list(itertools.islice(found, MAX_FILES + 1))
+        if len(files) <= MAX_FILES:
             yield from files
         elif path.is_symlink():
             yield path

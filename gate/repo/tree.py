@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from ..protocol import Sources
 from ..records import ACCEPTED_FOLDER
 from ..system.modules import module_name, top_level_file
+from . import compiled, pointers
 from .copying import Copier
 from .git import Repository
 from .ignored import data_files, written_after
@@ -41,9 +42,23 @@ def lay_out(
     aside += ours
     files = list(data_files(repository, untracked, aside))
     withheld = written_after(commit, repository, files) - set(untracked)
-    _share([file for file in files if file not in withheld], head, tree, copier)
     changed = [name for name in changed if _is_part_of_change(name, head, aside)]
-    return Sources(str(tree), str(head), tuple(changed), _packages(head, changed))
+
+    libraries = compiled.built_libraries(repository)
+    sources = compiled.changed_sources(tree, head, changed)
+    if sources:  # then the base has to build its own
+        withheld |= set(libraries)
+    moved = pointers.moved_data(tree, head, changed)
+    places = [head / data.path for data in moved]
+    replaced = [file for file in files if any(map(file.is_relative_to, places))]
+    shared = dict.fromkeys([*files, *libraries]).keys() - withheld - set(replaced)
+    _share(sorted(shared), head, tree, copier)
+    gaps = {data.path: pointers.restore(data, commit, tree, head, copier) for data in moved}
+
+    changed += [str(file.relative_to(head)) for file in replaced]
+    lacking = {path: gap for path, gap in gaps.items() if gap}
+    packages = _packages(head, changed)
+    return Sources(str(tree), str(head), tuple(changed), packages, tuple(sources), lacking)
 
 
 def counterpart(path: Path, head: Path, tree: Path) -> Path:
@@ -67,7 +82,8 @@ def _repoint_links(head: Path, tree: Path) -> None:
                 continue
             folder_in_head = head / link.parent.relative_to(tree)
             target = Path(os.path.normpath(folder_in_head / link.readlink()))
-            if not target.is_relative_to(head):
+            # git-annex points to its data with a link into git's folder, where it is read-only.
+            if not target.is_relative_to(head) or target.is_relative_to(head / ".git/annex"):
                 link.unlink()
                 link.symlink_to(target)
 

@@ -34,6 +34,7 @@ class Spec:
     geomean_speedup: float | None = None
     coverage: float | None = None
     untracked: tuple[str, ...] = ()
+    base_install: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # notes on the combinations that can't work
     notes: tuple[str, ...] = ()
     gaps: tuple[Gap, ...] = ()  # settings that can apply to no case
@@ -103,6 +104,7 @@ def load_spec(path: Path) -> Spec:
         geomean_speedup=settings["geomean_speedup"],
         coverage=settings["thresholds"][COVERAGE] if settings["thresholds"] else None,
         untracked=settings["untracked"] or (),
+        base_install=settings["base_install"] or (),
         left_out=tuple(left_out),
         notes=tuple(document.notes),
         gaps=tuple(document.gaps),

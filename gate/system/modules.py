@@ -4,7 +4,9 @@ A `tree` is the project's root folder, and each `file` is relative to it.
 """
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
@@ -42,6 +44,26 @@ def top_level_file(tree: Path, file: PurePosixPath) -> PurePosixPath | None:
 
 def module_name(file: PurePosixPath) -> str:
     return file.parent.name if file.name == "__init__.py" else file.stem
+
+
+def always_imported(tree: Path, modules: set[str]) -> set[str]:
+    """Returns those of the top-level modules that a tree imports outside any `try` and `if`."""
+    names = "|".join(re.escape(name) for name in modules if name.isidentifier())
+    mention = re.compile(rf"\b(import|from)\b.*\b({names})\b".encode())
+    found = set()
+    for file in tree.rglob("*.py"):
+        with suppress(OSError, SyntaxError, ValueError, RecursionError):
+            text = file.read_bytes()
+            pending: list[ast.AST] = [ast.parse(text)] if names and mention.search(text) else []
+            while pending:
+                node = pending.pop()
+                if isinstance(node, ast.Import):
+                    found |= {alias.name.partition(".")[0] for alias in node.names}
+                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                    found.add(node.module.partition(".")[0])
+                elif not isinstance(node, ast.Try | ast.If):
+                    pending += ast.iter_child_nodes(node)
+    return found & modules
 
 
 class ImportGraph:

@@ -1,13 +1,19 @@
 """Reads a user's file as text, in any documented encoding. Our own files are always UTF-8."""
 
 import math
+import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import charset_normalizer
 
 from ..errors import FileAccessError
 from .files import read_bytes
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 # Python's name for each encoding, and ours. UTF-16 and UTF-32 need their byte order mark.
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "utf_32": "UTF-32", "cp1252": "Windows-1252"}
@@ -16,6 +22,11 @@ _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "utf_32": "UTF-32", "cp1252"
 class Text(NamedTuple):
     content: str  # with no byte order mark, and with `\n` ending each line
     notes: tuple[str, ...]  # warnings for the user
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Returns a TOML document's tables, or raises ValueError."""
+    return tomllib.loads(text)
 
 
 def read_text(path: Path, most: int) -> Text:

@@ -301,7 +301,7 @@ def test_the_native_action_uses_the_users_python_and_changes_none_of_its_package
     assert SLOWER in github.bodies()[0] and packages() == before
     controller = Path(running.context["steps.install.outputs.controller"])
     installed = {path.name for path in controller.glob("lib/*/site-packages/*")}
-    assert "torchgate" in installed and not installed & {"gate", "torch"}
+    assert {"torchgate", "uv"} <= installed and not installed & {"gate", "torch"}
 
 
 @pytest.mark.skipif(

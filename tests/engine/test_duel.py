@@ -189,17 +189,14 @@ def test_an_accepted_slowdown_passes_on_any_machine_until_it_is_merged(project):
     assert (run.exit_code, run.results["base_commit"]) == (1, merged)
 
 
-def test_a_dependency_edit_is_unseen_unless_the_base_has_its_own_python(project):
+def test_a_python_that_is_named_for_the_base_overrides_its_requirements(project):
     start(project)
-    project.write("requirements-dev.txt", "torch==3")
-    run = project.torchgate("run", "--base", "HEAD")
-    assert "could not see what the edit to `requirements-dev.txt` does" in run.output
-
+    project.write("requirements.txt", "torch==3")
     project.write(".venv/python", f'#!/bin/sh\nOLD=0.5 exec "{sys.executable}" "$@"\n').chmod(0o755)
     project.edit("models.py", "COST = 1.0", "COST = float(os.environ.get('OLD', 1))")
     project.git("commit", "--all", "--message=read the environment")
     run = project.torchgate("run", "--base", "HEAD", "--base-python", ".venv/python")
-    assert "2.000x the base's time" in run.output and "could not see" not in run.output
+    assert "2.000x the base's time" in run.output
     assert project.torchgate("run", "--base", "HEAD", "--base-python", "a/typo").exit_code == 3
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...compat.checks import check_tables
 from ...compat.checks.records import COLUMN_OF, Subject, TableCheck
+from ...engine.environments.indexes import as_pip_variables
 from ...engine.workers.install import install
 from ...errors import ActionError, GateError, GitError
 from ...github import commands
@@ -148,3 +149,4 @@ def _install(inputs: Inputs, spec: Spec, console: Console) -> None:
     if inputs.install:
         devices = {case.device for case in spec.select(inputs.only)}
         install(inputs.install, devices, inputs.python or None, console.relay)
+        os.environ.update(as_pip_variables(inputs.install))  # the base's packages are there too

@@ -20,7 +20,7 @@ _WITHHELD = {
 _WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_GITHUB")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC")
 
-_ANSWER_SECONDS = 60  # a choice: far more than a Python needs to start, so only a hang reaches it
+ANSWER_SECONDS = 60  # a choice: far more than a Python needs to start, so only a hang reaches it
 
 # Some miscompiles only show with caches on, and a remote one would not be empty.
 _COMPILE_CACHES = {
@@ -98,7 +98,7 @@ def installed_packages(python: str) -> str:
             capture_output=True,
             check=False,
             cwd="/",
-            timeout=_ANSWER_SECONDS,
+            timeout=ANSWER_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""

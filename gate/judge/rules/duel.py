@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ...records import Acceptance, Change, Duel, Effect, Finding, Kind, Sampling, Topic
 from ...stats import LARGE, LOOKS, Figure, Outcome, is_clear, keep_sampling
-from ...units import count, from_target, lines, rounded_up, significant, some
+from ...units import count, from_target, lines, rounded_up, significant
 from ..estimates import reference_ms
 from ..evidence import Contest, ModelEvidence
 from ..findings import for_outcome
@@ -45,15 +45,8 @@ def slowdown(evidence: ModelEvidence) -> Iterator[Finding]:
 
 
 def caveats(evidence: ModelEvidence) -> Iterator[Finding]:
-    """Yields what the timing could not see, so that none of it passes for "no change"."""
-    base, duel = evidence.measurement.base, evidence.measurement.duel
-    if base and base.unseen and base.pairs:
-        message = (
-            f"the duel could not see what the edit to {some(base.unseen)} does, since both sides"
-            " share one environment. The stored speedup still counts; `--base-python` would show"
-            " it all"
-        )
-        yield Finding(Kind.DUEL, Effect.INFORMS, message)
+    """Yields what disturbed the timing."""
+    duel = evidence.measurement.duel
     samples = duel.pairs if duel and duel.pairs else evidence.measurement.timings
     disturbances = Counter(sample.disturbance for sample in samples if sample.disturbance)
     for cause, number in disturbances.items():

@@ -26,7 +26,9 @@ DEVICE = Section(
             "The workers' Python: a path, or a name on PATH. It needs torch, but not torchgate. "
             "By default, the one that runs torchgate.",
         ),
-        "base_python": Key(scalars.TEXT, "The Python of a duel's base. By default, the same."),
+        "base_python": Key(
+            scalars.TEXT, "The Python of a duel's base. By default, what its commit asks for."
+        ),
         "base_device": Key(
             choice(["cpu"]), "Run the reference there, not on this device. XLA always does."
         ),
@@ -114,6 +116,10 @@ SPEC = Section(
         "untracked": Key(
             OneOrMore(scalars.TEXT),
             "Files or folders outside git, such as weights, that a duel's base may share.",
+        ),
+        "base_install": Key(
+            OneOrMore(scalars.COMMAND),
+            "Commands that install and build what the base asks for, where uv can't.",
         ),
         "models": Key(Named(MODEL), "Models, under names of your choice."),
         "scripts": Key(Named(SCRIPT), "Benchmark scripts, beside the models or in their place."),

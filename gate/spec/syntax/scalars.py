@@ -6,6 +6,7 @@ it is quoted or a block of text, and is then never taken for a number or a boole
 
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
@@ -174,6 +175,15 @@ def _version_range(node: ScalarNode) -> str:
     return _text(node)
 
 
+def _command(node: ScalarNode) -> str:
+    try:
+        if not shlex.split(_text(node)):
+            raise Refused
+    except ValueError as error:
+        raise Refused(f"it can't be split into words: {error}. Check its quotes.") from None
+    return _text(node)
+
+
 def _version(node: ScalarNode) -> int:
     version = int(_count(node))
     if version > SPEC_VERSION:
@@ -236,6 +246,7 @@ def _pattern(expression: str) -> Schema:
 
 TEXT = Scalar("text", {"type": "string", "minLength": 1}, _text)
 REASON = Scalar("a reason, as text", TEXT.schema, _text)
+COMMAND = Scalar("a command", TEXT.schema, _command)
 BOOLEAN = Scalar("true or false", {"type": "boolean"}, _boolean)
 POSITIVE = Scalar("a number above 0", {"type": "number", "exclusiveMinimum": 0}, _positive)
 POSITIVE_OR_NULL = Scalar(

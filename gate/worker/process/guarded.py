@@ -41,10 +41,12 @@ def _guard_and_track(package: str, sources_file: Path, import_root: Path) -> Non
     """Steers imports to the script's own tree, and has what it used written as Python exits."""
     codec = importlib.import_module(f"{package}.records.codec")
     protocol = importlib.import_module(f"{package}.protocol")
+    built = importlib.import_module(f"{package}.worker.process.built")
     sources = importlib.import_module(f"{package}.worker.process.sources")
     usage = importlib.import_module(f"{package}.worker.process.usage")
     sys.path.insert(0, str(import_root))  # after our imports, which its files could shadow
 
+    built.install_built_finders()
     guard = None
     given = json.loads(sources_file.read_text())
     if given:

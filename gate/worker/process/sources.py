@@ -6,18 +6,22 @@ import the same files, and it would pass for ever.
 """
 
 import filecmp
+import functools
 import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.machinery import ModuleSpec
+from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
 from ...protocol import Sources, Usage
+from ...system.modules import module_names
+from .built import install_built_finders, link_built_files
 
 _TORCHGATE_FOLDER = Path(__file__).resolve().parents[2]
+_MAPPED_FILES = Path("/proc/self/maps")  # Linux's list of them, with the path last on each line
 
 
 class SourceGuard:
@@ -31,10 +35,13 @@ class SourceGuard:
     @classmethod
     def install(cls, sources: Sources) -> "SourceGuard":
         """Returns a guard. On the base, it rewrites `sys.path` and becomes the first finder."""
+        install_built_finders()
         guard = cls(sources, tree=Path(sources.tree), head=Path(sources.head))
         if guard._is_on_base:
             sys.path[:] = [str(guard._counterpart(entry) or entry) for entry in sys.path]
             sys.meta_path.insert(0, guard)
+            # torch names what it compiles on demand by the extension alone, in one shared folder.
+            os.environ["TORCH_EXTENSIONS_DIR"] = str(guard._tree.with_name("torch-extensions"))
         return guard
 
     def find_spec(
@@ -42,15 +49,21 @@ class SourceGuard:
     ) -> ModuleSpec | None:
         """Finds a module as Python would, but answers with the base's file for one of the head."""
         spec = self._ask_other_finders(name, path, target)
-        if not (spec and spec.origin and spec.has_location):
-            return spec
+        if not spec:
+            return self._find_removed(name)
+        if not (spec.origin and spec.has_location):
+            return self._with_own_folders(spec)
         origin = Path(spec.origin)
         file = self._counterpart(spec.origin) or self._counterpart_of_installed(name, origin)
         if file is None or file.resolve() == origin.resolve():
             return spec
         if not file.exists():
+            if removed := self._find_removed(name):  # such as a module that became a package
+                return removed
             missing = file.relative_to(self._tree)
             raise ModuleNotFoundError(f"the base has no `{missing}`", name=name)
+        if file.name == "__init__.py" and self._is_in_environment(origin.resolve()):
+            link_built_files(origin.parent, file.parent)
         return spec_from_file_location(name, file)
 
     def checked(self, usage: Usage) -> Usage:
@@ -63,11 +76,50 @@ class SourceGuard:
             name = str(counterpart.relative_to(self._tree))
             if name in changed:
                 return replace(usage, foreign=name)
-        return replace(usage, foreign=None)
+        return replace(usage, foreign=self._foreign_library() if changed else None)
 
     @property
     def _is_on_base(self) -> bool:
         return self._tree != self._head
+
+    def _foreign_library(self) -> str | None:
+        """Returns a library in the head that this process has loaded, if its sources changed."""
+        if not self._sources.compiled or not _MAPPED_FILES.exists():
+            return None
+        for line in os.fsdecode(_MAPPED_FILES.read_bytes()).splitlines():
+            _addresses, permissions, *_, file = line.split(maxsplit=5)
+            if "x" in permissions and file.startswith("/") and (own := self._counterpart(file)):
+                return str(own.relative_to(self._tree))
+        return None
+
+    def _with_own_folders(self, spec: ModuleSpec) -> ModuleSpec:
+        """Points a namespace package at this tree's folders, in place of the head's."""
+        folders = list(spec.submodule_search_locations or ())
+        # An editable install lists a placeholder there too, which is no path.
+        own = [str(self._counterpart(one) or one) if "/" in one else one for one in folders]
+        if own != folders:
+            spec.submodule_search_locations = own
+        return spec
+
+    def _find_removed(self, name: str) -> ModuleSpec | None:
+        """Finds a module that the change removes or renames, which no install of it knows."""
+        place = self._removed.get(name)
+        if not place or name in sys.stdlib_module_names:
+            return None
+        return FileFinder(str(place.parent), (SourceFileLoader, [".py"])).find_spec(name)
+
+    @functools.cached_property
+    def _removed(self) -> dict[str, Path]:
+        """The modules and packages that only this tree has, by each name that could import them."""
+        removed: dict[str, Path] = {}
+        for file in map(Path, self._sources.changed):
+            if file.suffix != ".py" or not (self._tree / file).exists():
+                continue
+            for place in (file, *file.parents[:-1]):
+                if not (self._head / place).exists():
+                    module = place.with_name(f"{place.stem}.py")
+                    removed |= dict.fromkeys(module_names(self._tree, module), self._tree / place)
+        return removed
 
     def _ask_other_finders(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None
@@ -98,12 +150,18 @@ class SourceGuard:
 
     def _counterpart_of_installed(self, name: str, origin: Path) -> Path | None:
         """Returns this tree's file for a module whose `origin` is a copy of the head's file."""
-        file = self._sources.packages.get(name)
+        file = self._sources.packages.get(name) or self._in_namespace(name)
         if not file or origin.is_relative_to(self._tree):
             return None
         if not _have_same_contents(origin, self._head / file):
             return None
         return self._tree / file
+
+    def _in_namespace(self, name: str) -> str | None:
+        """Returns the changed module or package that a namespace package holds under this name."""
+        folders, _, last = name.rpartition(".")
+        file = self._sources.packages.get(last, "") if folders else ""
+        return file if name in module_names(self._head, Path(file)) else None
 
 
 def _have_same_contents(one: Path, other: Path) -> bool:

@@ -12,6 +12,7 @@ from .. import backends, devices
 from ..model.copies import Copy
 from ..model.factories import find_factory
 from ..model.randomness import seed_all
+from ..process.built import install_built_finders
 from ..process.channel import Channel
 from ..process.sources import SourceGuard
 from ..process.usage import Tracker
@@ -41,6 +42,7 @@ class Assignment:
             fingerprinted=is_first_worker and has_base,
             has_backward=job.has_backward,
         )
+        install_built_finders()
         guard = SourceGuard.install(job.sources) if job.sources else None
         tracker = Tracker.install()
         return cls(job, job.case, channel, trial, guard, tracker)
