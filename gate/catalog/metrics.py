@@ -90,3 +90,9 @@ METRICS = (
 )
 COUNTS = tuple(metric for metric in METRICS if metric.scale is not Scale.SERIES)
 SERIES = tuple(metric for metric in METRICS if metric.scale is Scale.SERIES)
+
+# What is measured of a script with the `performance` check, beside the metrics that it prints.
+RUN_SECONDS = "seconds"
+STEP_MS = "ms per step"
+DATA_WAIT_MS = "ms waiting for data"
+PEAK_MEMORY_MB = "peak MB"

@@ -15,6 +15,7 @@ from ..report.escaping import for_log
 
 # Each command's file, in the order of `--help`.
 _COMMANDS = {
+    "compare": "compare",
     "init": "init",
     "run": "run",
     "accept": "accept",

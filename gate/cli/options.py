@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..records import DEFAULT_OUT, DEFAULT_SPEC, TAG, Shard
+from ..records import DEFAULT_OUT, DEFAULT_SPEC, TAG, FailOn, Shard
 from ..units import parse_seconds
 
 Command = Callable[..., Any]
@@ -38,6 +38,15 @@ out = click.option(
 baseline = click.option("--baseline", metavar="CSV", help="In place of the spec's baseline.")
 python = click.option(
     "--python", metavar="PATH", help="The workers' Python, where the spec names none."
+)
+base_python = click.option("--base-python", metavar="PATH", help="The same, for the base's side.")
+shard = click.option("--shard", type=SHARD, help="Run this part of the work, counting from 1.")
+fail_on = click.option(
+    "--fail-on",
+    multiple=True,
+    type=click.Choice([word.value for word in FailOn]),
+    callback=lambda context, parameter, words: tuple(map(FailOn, words)),
+    help="Make this a failure too. Repeatable.",
 )
 
 

@@ -6,7 +6,7 @@ import click
 
 from ..commands.run import run_gate, select_cases
 from ..errors import ExitCode, NoEvidenceError
-from ..records import FailOn, Invocation
+from ..records import Invocation
 from ..report.console import Console
 from ..report.escaping import for_log
 from ..store.project import Project
@@ -28,16 +28,11 @@ from .ending import end_on_signals, finish
 )
 @click.option("--release-tags", default="*", metavar="GLOB", help="For `--base previous-tag`.")
 @click.option("--base-baseline", is_flag=True, help="Judge against the base's baseline.")
-@click.option(
-    "--fail-on",
-    multiple=True,
-    type=click.Choice([word.value for word in FailOn]),
-    help="Make this a failure too. Repeatable.",
-)
+@options.fail_on
 @options.python
-@click.option("--base-python", metavar="PATH", help="The same, for the base's side.")
+@options.base_python
 @click.option("--changed", is_flag=True, help="Skip the cases that are provably as on the base.")
-@click.option("--shard", type=options.SHARD, help="Run this part of the cases, counting from 1.")
+@options.shard
 @click.option("--resume", is_flag=True, help="Keep the cases that the last run finished.")
 @click.option(
     "--jobs", type=click.IntRange(1), help="Cases that prepare at once. Default: by cores."
@@ -45,20 +40,22 @@ from .ending import end_on_signals, finish
 @click.option("--time-limit", type=options.DURATION, help="For the whole run, such as 10m.")
 @click.option("--compile-cache", metavar="DIR", help="Keep built kernels there between runs.")
 @click.option("--dry-run", is_flag=True, help="Check the spec and list its cases, but run nothing.")
-def run(*, dry_run: bool, fail_on: tuple[str, ...], **arguments: Any) -> ExitCode:
+def run(*, dry_run: bool, **arguments: Any) -> ExitCode:
     """Check and measure the models in SPEC.
 
     SPEC defaults to torchgate.yaml.
     """
     # Every other option is named after its field of `Invocation`.
-    invocation = Invocation(fail_on=tuple(map(FailOn, fail_on)), **arguments)
-    if invocation.base == "":  # an unset variable must not switch the comparison off
-        raise click.BadParameter("it is empty. Name a commit.", param_hint="--base")
-    if (invocation.base_baseline or invocation.changed) and not invocation.base:
+    invocation = Invocation(**arguments)
+    if (invocation.base_baseline or invocation.changed) and invocation.base is None:
         flag = "--changed" if invocation.changed else "--base-baseline"
         raise click.UsageError(f"`{flag}` needs a `--base`.")
-    if dry_run:
-        return _list_cases(invocation)
+    return _list_cases(invocation) if dry_run else run_invocation(invocation)
+
+
+def run_invocation(invocation: Invocation) -> ExitCode:
+    if invocation.base == "":  # an unset variable must not switch the comparison off
+        raise click.BadParameter("it is empty. Name a commit.", param_hint="--base")
     with container_duties():
         end_on_signals()
         result = run_gate(invocation, Console())

@@ -61,6 +61,7 @@ def measure_cases(
         invocation.base_python,
         invocation.jobs,
         invocation.compile_cache,
+        invocation.shard,
     )
     code = identify(own.spec, options.out)
     notes = list(own.notes)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from ..errors import FileAccessError, NoEvidenceError, NotAcceptableError
 from ..judge import coverage
 from ..judge.shards import reconcile
+from ..judge.split_suites import join_suites
 from ..judge.suite import conclude
 from ..records import CiRun, Gap, Run
 from ..report.console import Console
@@ -65,7 +66,7 @@ def _join(shards: Sequence[Run], gaps: Sequence[Gap]) -> Run:
         shards[0],
         complete=not gaps and all(shard.complete for shard in shards),
         gaps=_unique([*gaps, *shards_gaps]),
-        cases=tuple(result for shard in shards for result in shard.cases),
+        cases=join_suites([result for shard in shards for result in shard.cases]),
         notes=_unique(note for shard in shards for note in shard.notes),
         loosened=_unique(item for shard in shards for item in shard.loosened),
         was_interrupted=False,

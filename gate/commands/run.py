@@ -17,6 +17,7 @@ from ..records import (
     Gap,
     Invocation,
     Run,
+    ScriptCase,
     Shard,
 )
 from ..report.console import Console
@@ -52,7 +53,7 @@ def open_project(invocation: Invocation) -> Project:
     """Loads the spec and baseline, and removes the last run's reports even if that fails."""
     out, spec = Path(invocation.out), Path(invocation.spec)
     try:
-        own = Project.load(invocation.spec, invocation.baseline)
+        own = Project.of(invocation)
     except GateError:
         # A broken spec can't say what its baseline is, and that may be the last run's table.
         mentions_table = spec.is_file() and CSV.encode() in spec.read_bytes()
@@ -70,8 +71,11 @@ def select_cases(
     """Returns this shard's cases, and a digest of how all cases were split among the shards."""
     shard = shard or Shard(1, 1)
     cases = own.spec.select(only)
-    ids_by_shard = split(own.durations(cases), shard.count)
-    ids = set(ids_by_shard[shard.index - 1])
+    # A test suite is in every shard, which runs a part of its tests.
+    suites = {case.id for case in cases if isinstance(case, ScriptCase) and case.is_sharded}
+    whole = [case for case in cases if case.id not in suites]
+    ids_by_shard = split(own.durations(whole), shard.count)
+    ids = suites.union(ids_by_shard[shard.index - 1])
     return [case for case in cases if case.id in ids], digest(ids_by_shard)
 
 

@@ -11,7 +11,7 @@ from ..engine.runner import open_runner
 from ..judge import judge_case, loosening
 from ..records import Case, CaseResult, Check, Failure, Loosening, Measurement, Status
 from ..repo.base import Bases, Side
-from ..repo.changes import Changes
+from ..repo.changes import Changes, gate_files
 from ..repo.installed import SourceTree
 from ..report.console import Console
 from ..store.journal import Journal
@@ -34,6 +34,7 @@ class Session:
         self._bases = bases
         self._options = options
         self._code = code
+        self._gate_files = gate_files(criteria.own)
         self._changes = changes  # by base commit, and empty unless unchanged cases are skipped
 
     @classmethod
@@ -116,4 +117,5 @@ class Session:
             duel,
             stored_outputs=self._criteria.reference.spec.stored_outputs(case.id),
             changes=self._changes_of(case),
+            gate_files=self._gate_files,
         )

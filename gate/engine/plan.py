@@ -1,11 +1,11 @@
 """What a caller tells the runner: the options of the whole run, and a plan for each case."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..judge import Evidence, next_sampling
-from ..records import Duel, Sampling
+from ..records import Duel, Sampling, Shard
 from ..repo.base import Side
 from ..repo.changes import Changes
 
@@ -22,6 +22,7 @@ class Options:
     base_python: str | None = None
     jobs: int | None = None
     compile_cache: str | None = None
+    shard: Shard | None = None
 
     @property
     def written(self) -> list[Path]:
@@ -39,5 +40,6 @@ class Plan:
     duel: Duel | None = None  # what is known beforehand of their comparison, even without a base
     stored_outputs: Path | None = None
     changes: Changes | None = None  # with these, a case that they don't touch is skipped
+    gate_files: Collection[Path] = ()  # the spec, the baseline and the like
     rule: Rule = next_sampling
     finds_stage: bool = True  # whether to look for the stage that causes a backend's fault

@@ -166,7 +166,8 @@ class Runner:
 
     async def _measure_script(self, plan: Plan, place: Workplace) -> Measurement:
         head, base = script_sides(plan, place)
-        return await self._sample(plan, place, ScriptSampler(head, base, self._servers, place.log))
+        sampler = ScriptSampler(head, base, plan, self._options, self._servers)
+        return await self._sample(plan, place, sampler)
 
     async def _sample(
         self, plan: Plan, place: Workplace, sampler: ModelSampler | ScriptSampler

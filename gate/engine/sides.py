@@ -13,7 +13,7 @@ from ..records import ModelCase, ScriptCase, Topic
 from ..system.files import slug
 from .plan import Options, Plan
 from .provenance import Tree
-from .scripts.sampler import ScriptSide
+from .scripts.side import ScriptSide
 from .workers.launch import Launch
 from .workers.server import ForkServers
 
@@ -58,12 +58,20 @@ def script_sides(plan: Plan, place: Workplace) -> tuple[ScriptSide, ScriptSide |
     own, other = plan.head, plan.base
     assert isinstance(own.case, ScriptCase)
     own_tree = Tree(str(own.folder), str(place.scratch / "head"), _head_sources(plan), own.code)
-    head = ScriptSide(own.case, place.python, own_tree, place.card)
+    head = ScriptSide(own.case, place.python, own_tree, own.code.root, place.card, place.log)
     if not other:
         return head, None
     assert isinstance(other.case, ScriptCase)
-    base_tree = Tree(str(other.folder), str(place.scratch / "base"), other.sources, other.code)
-    return head, ScriptSide(other.case, place.base_python, base_tree, place.card)
+    base = replace(
+        head,
+        case=other.case,
+        python=place.base_python,
+        tree=Tree(str(other.folder), str(place.scratch / "base"), other.sources, other.code),
+        root=other.code.root,
+        is_base=True,
+        has_other_python=place.base_python != place.python,
+    )
+    return head, base
 
 
 def _first_job(plan: Plan, place: Workplace, options: Options, pauses: Path) -> Job:

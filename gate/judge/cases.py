@@ -31,6 +31,7 @@ from .rules import (
     overheads,
     quality,
     results,
+    script_results,
     scripts,
     speed,
     ungated,
@@ -58,7 +59,7 @@ _MODEL_RULES = (
     gaps.of_model,
     ungated.missing_row,
 )
-_SCRIPT_RULES = (scripts.findings, gaps.of_any_case, ungated.missing_row)
+_SCRIPT_RULES = (script_results.findings, scripts.findings, gaps.of_any_case, ungated.missing_row)
 
 _ABOUT_CORRECTNESS = (
     Kind.STATUS,
@@ -66,6 +67,7 @@ _ABOUT_CORRECTNESS = (
     Kind.MEASUREMENT,
     Kind.STORED_OUTPUTS,
     Kind.RESULTS,
+    Kind.TESTS,
     Kind.CONTRACT,
     Kind.QUALITY,
 )
@@ -106,7 +108,8 @@ def judge_case(evidence: Evidence) -> CaseResult:
         measurement=measurement,
     )
     if not isinstance(evidence, ModelEvidence):
-        return result
+        compared = measurement.script if has_run else None
+        return replace(result, results=compared.answer if compared else None)
     change = evidence.change if has_run and evidence.case.results is not Demand.IGNORE else None
     return replace(
         result,

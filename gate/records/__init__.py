@@ -1,9 +1,9 @@
 """The frozen records that cross folders, in the order of a run.
 
-`cases` is what the spec asks for. `measurements`, `changes` and `gaps` are what running a case
-showed. `rows` is what the baseline keeps, `accepted` what `accept` keeps beside it, and `findings`
-what the judge concluded. `coverage` is how much of a change ran. `words` has the closed sets,
-`descriptions` serves `init` and `explain`, and `codec` turns any record into JSON.
+`cases` is what the spec asks for. `measurements`, `changes`, `scripts` and `gaps` are what running
+a case showed. `rows` is what the baseline keeps, `accepted` what `accept` keeps beside it, and
+`findings` what the judge concluded. `coverage` is how much of a change ran. `words` has the closed
+sets, `descriptions` serves `init` and `explain`, and `codec` turns any record into JSON.
 """
 
 from .accepted import ACCEPTED_FOLDER, AcceptedCase, AcceptedChange, Offer
@@ -70,6 +70,7 @@ from .measurements import (
     Timing,
 )
 from .rows import GROWTH, SCORE_PREFIX, TIME_FIGURES, Acceptance, Metrics, Row
+from .scripts import Curves, Divergence, FailedTest, ScriptResults, Tests
 from .words import (
     Change,
     Check,
@@ -115,6 +116,7 @@ __all__ = [
     "Compilation",
     "Count",
     "Coverage",
+    "Curves",
     "DType",
     "Decision",
     "Demand",
@@ -122,10 +124,12 @@ __all__ = [
     "Device",
     "Dimension",
     "Discrepancy",
+    "Divergence",
     "Duel",
     "Effect",
     "Environment",
     "FailOn",
+    "FailedTest",
     "Failure",
     "Finding",
     "Fingerprint",
@@ -158,6 +162,7 @@ __all__ = [
     "Run",
     "Sampling",
     "ScriptCase",
+    "ScriptResults",
     "Series",
     "Shard",
     "Signature",
@@ -166,6 +171,7 @@ __all__ = [
     "Status",
     "StoredOutputs",
     "Submodule",
+    "Tests",
     "Thresholds",
     "Timing",
     "Topic",

@@ -3,6 +3,7 @@
 The fields are the spec's keys, which `spec/keys/` describes.
 """
 
+import shlex
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
@@ -264,15 +265,47 @@ class ModelCase(Case):
 
 @dataclass(frozen=True, kw_only=True)
 class ScriptCase(Case):
-    """One script with one set of arguments, which is gated by the metrics that it prints."""
+    """A user's own command with one set of arguments, gated by its results or its metrics."""
 
-    script: str
-    metrics: tuple[MetricRule, ...]
+    script: str = ""  # a file or module for Python to run, in place of `commands`
+    commands: tuple[tuple[str, ...], ...] = ()  # each as its words
+    metrics: tuple[MetricRule, ...] = ()
     block_inconclusive: bool = False
+    results: Demand = Demand.IGNORE
+    steps: int | None = None
+    same_as: "ScriptCase | None" = None
+    is_timed: bool = False  # by us, and `metrics` then has our figures too
+    sets_threads: bool = True  # or it takes as many as the command alone would
 
     @property
     def source(self) -> str:
-        return self.script
+        return self.script or " && ".join(map(shlex.join, self.commands))
+
+    @property
+    def compares_results(self) -> bool:
+        return self.results is not Demand.IGNORE and not self.same_as
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether its calls or its steps are recorded."""
+        return self.results is not Demand.IGNORE
+
+    @property
+    def runs_pytest(self) -> bool:
+        return self._has_word("pytest")
+
+    @property
+    def runs_tests(self) -> bool:
+        return self.runs_pytest or self._has_word("unittest")
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether every shard runs it, each with a part of its tests."""
+        return self.runs_tests and self.compares_results and not self.metrics and not self.skip
+
+    def _has_word(self, name: str) -> bool:
+        words = [self.script, *(word for command in self.commands for word in command)]
+        return any(word.rpartition("/")[2] == name for word in words)
 
     @property
     def backend_name(self) -> str:

@@ -7,7 +7,7 @@ from .coverage import Coverage
 from .gaps import Gap
 from .measurements import Measurement
 from .rows import Acceptance, Metrics
-from .words import Change, Effect, FailOn, Kind, Results, Status, Verdict
+from .words import Change, Check, Effect, FailOn, Kind, Results, Status, Verdict
 
 RESULTS_FORMAT = 2  # of `results.json` and the journal. `store/migrations.py` reads older ones
 DEFAULT_SPEC = "torchgate.yaml"
@@ -154,11 +154,16 @@ class Invocation:
     time_limit: float | None = None
     compile_cache: str | None = None
     release_tags: str = "*"
+    # For `compare`, in place of a spec: the command's words, and its settings.
+    command: tuple[str, ...] = ()
+    steps: int | None = None
+    timeout: float | None = None
+    checks: tuple[Check, ...] = ()
     check: tuple[str, ...] = ()  # in place of all that: the words of a `check-` command
 
     @property
     def has_spec(self) -> bool:
-        return True
+        return not self.command
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 from .changes import Fingerprint, ResultsChange, Upgrade
 from .codec import NEVER_WRITTEN
 from .gaps import Gap
+from .scripts import ScriptResults
 from .words import Status
 
 
@@ -227,6 +228,7 @@ class Measurement(Observation):
     compile_retries: tuple[float, ...] = ()  # seconds, each from an empty cache again
     seconds: float = 0.0  # that the whole case took
     duel: Duel | None = None
+    script: ScriptResults | None = None
     stored_outputs: StoredOutputs | None = None
     notes: tuple[str, ...] = ()  # on what was and wasn't compared
     warnings: tuple[str, ...] = ()  # on a pass that proves little

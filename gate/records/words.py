@@ -79,6 +79,7 @@ class Kind(Word):
     LOOSENED = "loosened"
     EVIDENCE = "evidence"
     RESULTS = "results"
+    TESTS = "tests"
     CONTRACT = "contract"
     QUALITY = "quality"
     LOAD_TIME = "load_time"

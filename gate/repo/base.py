@@ -167,10 +167,10 @@ def _open(
     try:
         sources = lay_out(repository, commit, tree, own.spec.untracked_paths, outputs, copier)
         spec = counterpart(own.path, head, tree)
-        if not spec.exists():
+        if not spec.exists() and not own.text:
             spec = _renamed_spec(sources, own) or spec
         baseline = counterpart(own.given_baseline, head, tree) if own.given_baseline else None
-        project = Project.load(spec, baseline) if spec.exists() else None
+        project = Project.load(spec, baseline, own.text) if own.text or spec.exists() else None
         return Base(commit, spec.parent, sources, own, project)
     except GateError as error:
         cause = str(error).replace(f"{tree}/", "").splitlines()[-1]

@@ -19,7 +19,7 @@ from .base import Base
 from .git import Repository
 
 # No build or library reads these, so they only matter to a model that does.
-_PROSE = ("*.md", "*.rst", "LICENSE*", "CODEOWNERS", ".gitignore")
+PROSE = ("*.md", "*.rst", "LICENSE*", "CODEOWNERS", ".gitignore")
 # These take effect without being imported by the project's code.
 _BUILD_SCRIPTS = ("setup.py", "sitecustomize.py", "usercustomize.py")
 
@@ -46,7 +46,7 @@ class Changes:
 
     @property
     def changes_prose(self) -> bool:
-        return any(is_selected(_PROSE, name.name) for name in self.changed)
+        return any(is_selected(PROSE, name.name) for name in self.changed)
 
     def may_skip(self, case: Case) -> bool:
         """Returns whether a trace of the case could show it to be untouched."""
@@ -127,7 +127,7 @@ def _is_untraceable(file: Path) -> bool:
     """Returns whether a case could depend on a changed file without its trace showing that."""
     if file.is_symlink() or not file.exists():  # no trace shows who misses a file
         return True
-    if is_selected(_PROSE, file.name):
+    if is_selected(PROSE, file.name):
         return False
     # Native code reads data files behind Python's back.
     return file.suffix != ".py" or file.name in _BUILD_SCRIPTS

@@ -47,7 +47,7 @@ def identify(spec: Spec, out: Path) -> Code:
     for case in spec.cases:
         files.update(spec.folder / name for name in case.data_files)
     files |= _declared_untracked(spec)
-    contents = [(os.path.relpath(file, root), _content_digest(file)) for file in files]
+    contents = [(os.path.relpath(file, root), content_digest(file)) for file in files]
     return Code(commit, digest(sorted(contents)))
 
 
@@ -119,7 +119,7 @@ def _inputs_under(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in files if _is_input(name))
 
 
-def _content_digest(file: Path) -> str:
+def content_digest(file: Path) -> str:
     """Hashes a file's size and content, of which a large file gives evenly spaced pieces."""
     content = hashlib.sha256()
     with suppress(OSError), file.open("rb") as stream:  # a deleted file differs too

@@ -19,7 +19,7 @@ class SourceTree:
     """A tree's Python modules and packages, by the top-level name that could import each."""
 
     def __init__(self, root: Path, places: dict[str, set[Path]]) -> None:
-        self._root = root
+        self.root = root
         self._places = places  # relative to the root
         self._compare_once = functools.cache(self._compare)
 
@@ -48,7 +48,7 @@ class SourceTree:
         return None
 
     def _compare(self, name: str, imported: Path) -> str | None:
-        if imported.is_relative_to(self._root) and "site-packages" not in imported.parts:
+        if imported.is_relative_to(self.root) and "site-packages" not in imported.parts:
             return None
         if imported.is_file() and _is_from_an_index(imported):
             return None
@@ -57,10 +57,10 @@ class SourceTree:
             files = [Path()]
         differences = []
         for place in sorted(self._places[name]):
-            shared = [file for file in files if (self._root / place / file).is_file()]
+            shared = [file for file in files if (self.root / place / file).is_file()]
             if len(shared) <= len(files) / 2:  # another package, which only shares the name
                 continue
-            differing = _first_difference(self._root / place, imported, shared)
+            differing = _first_difference(self.root / place, imported, shared)
             if differing is None:
                 return None
             differences.append(place / differing)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ..records import CaseResult, Change, Kind, Results, Run, Status, Verdict
 from ..units import count
 from . import coverage
+from .scripts import is_compared, is_script, what_was_compared
 
 _UNCHECKED = "not compared"
 _ACCEPTED = "changed as accepted"
@@ -43,12 +44,17 @@ def established(run: Run) -> str:
     cases = [r for r in run.cases if r.status in (Status.PASS, Status.UNCHANGED) and r.dev]
     if run.invocation.check or not cases:
         return ""
+    watched = [result for result in cases if is_compared(result)]
     if not run.base_commit:
-        return f"{_counted(cases)}: no base, so whether results or speed changed was not checked"
+        others = [result for result in cases if result not in watched]
+        unchecked = (
+            f"{_counted(others)}: no base, so whether results or speed changed was not checked"
+        )
+        return ". ".join([*map(_facts_of_script, watched), *([unchecked] if others else [])])
     ran = {result.name for result in cases if result.status is Status.PASS}
     scripts = [result for result in cases if result.measurement.printed]
-    models = [r for r in cases if r.status is Status.PASS and not r.measurement.printed]
-    parts = []
+    models = [r for r in cases if r.status is Status.PASS and not is_script(r)]
+    parts = list(map(_facts_of_script, watched))
     if models:
         facts = _facts_of_models(models, several_ran=len(ran) > 1)
         parts.append(f"{_counted(models)}: {facts}")
@@ -70,15 +76,19 @@ def _facts_of_models(models: Sequence[CaseResult], *, several_ran: bool) -> str:
     return separator.join(facts)
 
 
+def _facts_of_script(result: CaseResult) -> str:
+    return f"{what_was_compared(result)}: results {_results_of(result)}"
+
+
 def _counted(cases: Sequence[CaseResult]) -> str:
-    kind = "script" if all(result.measurement.printed for result in cases) else "model"
+    kind = "script" if all(map(is_script, cases)) else "model"
     return count(len({result.name for result in cases}), kind)
 
 
 def _results_of(result: CaseResult) -> str:
-    for finding in result.findings:
-        if finding.kind is Kind.RESULTS and finding.acceptance and not finding.blocking:
-            return _ACCEPTED
+    acceptable = [f for f in result.findings if f.kind is Kind.RESULTS and f.acceptance]
+    if acceptable and not any(finding.blocking for finding in acceptable):
+        return _ACCEPTED
     return result.results or _UNCHECKED
 
 

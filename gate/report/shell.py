@@ -128,7 +128,20 @@ def run_command(run: Run, only: Iterable[str]) -> str:
         words += ["--base-python", invocation.base_python]
     for condition in invocation.fail_on:
         words += ["--fail-on", condition.value]
+    if invocation.command:
+        return shlex.join(["torchgate", "compare", *words, *_compare_options(invocation)])
     return f"{command('run', invocation, only)} {shlex.join(words)}".rstrip()
+
+
+def _compare_options(invocation: Invocation) -> list[str]:
+    words = []
+    if invocation.steps:
+        words += ["--steps", str(invocation.steps)]
+    if invocation.timeout:
+        words += ["--timeout", f"{invocation.timeout:g}"]
+    if invocation.checks:
+        words.append("--performance")
+    return [*words, "--", *invocation.command]
 
 
 def command(verb: str, invocation: Invocation, only: Iterable[str] = ()) -> str:

@@ -15,6 +15,7 @@ from ..records import (
     Verdict,
 )
 from ..units import count, some
+from .scripts import is_script
 
 # The kinds of finding that a reviewer should see even when they don't block.
 _CAVEAT_KINDS = (
@@ -22,6 +23,7 @@ _CAVEAT_KINDS = (
     Kind.STATUS,
     Kind.ACCURACY,
     Kind.RESULTS,
+    Kind.TESTS,
     Kind.CONTRACT,
     Kind.QUALITY,
     Kind.WARNING,
@@ -80,7 +82,8 @@ def _verdict_sentence(run: Run) -> str:
     if run.verdict is not Verdict.FAIL:
         return "torchgate can't pass this run: evidence is missing"
     if regressed := regressed_models(run):
-        return f"torchgate failed: {count(len(regressed), 'model')} regressed"
+        noun = "script" if all(map(is_script, with_verdict(run, Verdict.FAIL))) else "model"
+        return f"torchgate failed: {count(len(regressed), noun)} regressed"
     if Kind.COVERAGE in kinds:
         return f"torchgate failed: {_coverage_sentence(run)}"
     if kinds:  # no case failed, so the finding is about the run as a whole

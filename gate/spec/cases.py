@@ -5,26 +5,25 @@ dtype. Faults are reported to the document, under `where`, the setting's dotted 
 """
 
 import itertools
-import json
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from yaml import MappingNode, Node
 
 from ..catalog.backends import traits
-from ..records import Case, Check, Hub, ModelCase, ScriptCase, Thresholds
+from ..records import Case, Hub, ModelCase, Thresholds
 from ..units import some
 from . import unused
 from .keys import correctness
 from .keys.backends import conflict
-from .keys.scripts import metric_rules
 from .references import check_files
+from .scripts import script_cases
 from .size import has_room
 from .sources import read_source
 from .syntax.containers import Settings
 from .syntax.document import Document
 from .targets import Target, choose, read_targets, thresholds_in
+from .variants import variants_of
 
 # The keys that can name a file: a model's own, and those in its sections.
 _FILE_KEYS = ("factory", "samples", "onnx_file")
@@ -62,7 +61,7 @@ def expand(spec: Settings, document: Document) -> tuple[list[Case], list[str]]:
             document.report(names[name], f"{where}: a model is called `{name}` too. Rename one.")
         devices = len(script["devices"]) if script["devices"] else 1
         if has_room(script, devices, len(cases), where, document):
-            cases += _script_cases(name, script, spec, targets, document)
+            cases += script_cases(name, script, spec, targets, document)
 
     if "models" not in spec.entries and "scripts" not in spec.entries:
         cause = "`models` is missing. Add it: a mapping of names to settings."
@@ -121,7 +120,9 @@ def _without_conflicts(
 def _model_cases(
     name: str, model: Settings, factory: str, hub: Hub | None, targets: list[Target]
 ) -> Iterator[ModelCase]:
-    combinations = itertools.product(_variants(name, model), targets, model["mode"], model["dtype"])
+    combinations = itertools.product(
+        variants_of(name, model), targets, model["mode"], model["dtype"]
+    )
     for (title, params), target, mode, dtype in combinations:
         device, backend, thresholds, outputs = target
         onnx_file = model["onnx_file"] if traits(backend.use).takes_onnx else None
@@ -144,50 +145,6 @@ def _model_cases(
             skip=model["skip"],
             onnx_file=str(onnx_file) if onnx_file else None,
         )
-
-
-def _script_cases(
-    name: str, script: Settings, spec: Settings, targets: list[Target], document: Document
-) -> Iterator[Case]:
-    where = f"scripts.{name}"
-    if "skip" not in script.entries:
-        check_files(script, "script", where, document)
-    chosen = choose(targets, script, where, document) if script["devices"] else targets[:1]
-    for device in dict.fromkeys(target.device for target in chosen):
-        settings = spec["devices"][device.label] if spec["devices"] else spec
-        thresholds = Thresholds.of(thresholds_in(spec) | thresholds_in(settings))
-        rules = metric_rules(script, thresholds.slowdown, where, document)
-        for title, params in _variants(name, script):
-            yield ScriptCase(
-                id=f"{title}/{device.label}/script",
-                name=name,
-                script=script["script"],
-                params=params,
-                device=device,
-                checks=(Check.PERFORMANCE,),
-                block_inconclusive=thresholds.block_inconclusive,
-                timeout=script["timeout"],
-                timing_budget=script["timing_budget"],
-                memory_limit=script["memory_limit"],
-                skip=script["skip"],
-                metrics=rules,
-            )
-
-
-def _variants(name: str, entry: Settings) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields each combination of parameters after its title, such as `bert[batch_size=8]`."""
-    parameters = dict(sorted((entry["params"] or {}).items()))
-    for values in itertools.product(*parameters.values()):
-        params = dict(zip(parameters, values, strict=True))
-        label = ",".join(f"{key}={_spell(value)}" for key, value in params.items())
-        title = f"{name}[{label}]" if label else name
-        yield title, params
-
-
-def _spell(value: Any) -> str:
-    if isinstance(value, str) and value.isprintable():
-        return value
-    return json.dumps(value, separators=(",", ":"), sort_keys=True)
 
 
 def _check_ids(cases: list[Case], spec: Settings, document: Document) -> None:

@@ -80,11 +80,11 @@ class Spec:
         return f"No case was selected: no model's name or case's id matches {globs}. {hint}"
 
 
-def load_spec(path: Path) -> Spec:
-    """Reads and checks a spec. If it has faults, one error lists all that were found."""
-    if not path.exists():
+def load_spec(path: Path, text: str = "") -> Spec:
+    """Reads and checks a spec, or a `text` in its place. One error lists all its faults."""
+    if not text and not path.exists():
         raise FileAccessError(f"{path}: there is no such spec. Create it, or give another path.")
-    document = Document.read(path)
+    document = Document.of_text(path, text) if text else Document.read(path)
     check_size(document)
     settings = read_or_report(SPEC, document.root, "", document)
     cases, left_out = expand(settings, document) if settings else ([], [])

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..records import Case, ModelCase
+from ..records import Case, ModelCase, ScriptCase
 
 # What both sides must agree on to be comparable.
 _SHARED = ("id", "device", "checks")
 _SHARED_BY_MODELS = ("dtype", "results", "contract", "outputs")
+_SHARED_BY_SCRIPTS = ("steps", "is_timed", "sets_threads")
 
 
 def counterparts(cases: Sequence[Case], earlier: Sequence[Case]) -> dict[str, Case]:
@@ -40,6 +41,10 @@ def on_equal_terms(old: Case, new: Case) -> Case:
         shared |= {key: getattr(new, key) for key in _SHARED_BY_MODELS}
         if old.id != new.id and old.backend.use != new.backend.use:
             shared["backend"] = new.backend
+    if isinstance(new, ScriptCase):
+        shared |= {key: getattr(new, key) for key in _SHARED_BY_SCRIPTS}
+        if new.is_timed:
+            shared["metrics"] = new.metrics
     return replace(old, **shared)
 
 

@@ -16,10 +16,12 @@ from ..records import (
     Case,
     CaseResult,
     FailOn,
+    Invocation,
     Measurement,
     Row,
 )
 from ..spec import Spec, load_spec
+from ..spec.command import spec_of_command
 from .accepted import read_changes
 from .amendments import amended
 from .baseline import Baseline, read_baseline
@@ -34,14 +36,23 @@ class Project:
     path: Path  # the spec's, as it was given
     given_baseline: Path | None = None  # in place of the spec's
     given_changes: tuple[AcceptedChange, ...] | None = None  # in place of those beside the spec
+    text: str = ""  # in place of the spec's file, for a command that was given by itself
 
     @classmethod
-    def load(cls, path: str | Path, baseline: str | Path | None = None) -> "Project":
-        spec = load_spec(Path(path))
+    def of(cls, invocation: Invocation) -> "Project":
+        return cls.load(invocation.spec, invocation.baseline, spec_of_command(invocation))
+
+    @classmethod
+    def load(
+        cls, path: str | Path, baseline: str | Path | None = None, text: str = ""
+    ) -> "Project":
+        spec = load_spec(Path(path), text)
         given = Path(baseline) if baseline else None
         file = given or spec.baseline
         rows = read_baseline(file) if file and file.exists() else None
-        return cls(replace(spec, baseline=file), rows, Path(path), given, read_changes(spec.folder))
+        return cls(
+            replace(spec, baseline=file), rows, Path(path), given, read_changes(spec.folder), text
+        )
 
     @property
     def notes(self) -> list[str]:

@@ -59,8 +59,14 @@ class _Stream:
 
 
 def command_for(python: str, script: str, arguments: Mapping[str, object]) -> list[str]:
-    """Returns the command that runs a file or a module. An argument of None is a flag."""
+    """Returns the command that runs a file or a module."""
     words = [python, script] if script.endswith(".py") else [python, "-m", script]
+    return [*words, *options_for(arguments)]
+
+
+def options_for(arguments: Mapping[str, object]) -> list[str]:
+    """Returns arguments as `--name value`. One of None is a flag."""
+    words = []
     for name, value in arguments.items():
         words.append(f"--{name}")
         if isinstance(value, list | dict):
@@ -88,9 +94,12 @@ async def run_script_async(
     variables: Mapping[str, str],
     sinks: tuple[Sink, Sink],
     folder: Path | None = None,
-    watch: Callable[[int], None] | None = None,
+    watch: Callable[[int], float] | None = None,
 ) -> ScriptRun:
-    """Does as `run_script`. `watch` gets the supervisor's pid now and then, and may raise."""
+    """Does as `run_script`. `watch` gets the supervisor's pid now and then, and may raise.
+
+    It returns when the command last made progress, by `time.monotonic`. `timeout` counts from then.
+    """
     stdout_sink, stderr_sink = sinks
     reader = MetricReader()
     stdout = _Stream(stdout_sink, reader.feed)
@@ -107,14 +116,14 @@ async def run_script_async(
     ) as supervisor:
         assert supervisor.stdout and supervisor.stderr
         open_streams = {supervisor.stdout.fileno(): stdout, supervisor.stderr.fileno(): stderr}
-        last_watch = start
+        last_watch = last_progress = start
         while open_streams:
-            seconds_left = start + timeout - time.monotonic()
+            seconds_left = last_progress + timeout - time.monotonic()
             if seconds_left <= 0:
                 break
             await _read_some(open_streams, min(seconds_left, _WATCH_SECONDS))
             if watch and time.monotonic() - last_watch >= _WATCH_SECONDS:
-                watch(supervisor.pid)
+                last_progress = watch(supervisor.pid)
                 last_watch = time.monotonic()
 
     timed_out = bool(open_streams)

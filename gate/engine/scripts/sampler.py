@@ -1,103 +1,102 @@
-"""Gathers the metrics that a script prints. A sample is one run on each side.
+"""Gathers a script's measurement: how its results compare, and the metrics of its runs.
 
 A *side* is the working tree (`head`) or the base commit, and the *duel* is the record of their
-comparison. A script takes its own times, so no other case runs beside it.
+comparison. A sample is one run on each side. A script takes its own times, so it runs alone.
 """
 
 import random
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
-from ... import limits
-from ...protocol import Job, Task, Usage
+from ...catalog.metrics import DATA_WAIT_MS, PEAK_MEMORY_MB, RUN_SECONDS, STEP_MS
+from ...errors import GitError
+from ...protocol import Job, Task
+from ...protocol.steps import Stepping
+from ...protocol.watching import NO_TEST, Pass, Selection
 from ...records import (
     Duel,
     Environment,
-    Failure,
     Gap,
     Measurement,
     ModelCase,
     Sampling,
-    ScriptCase,
+    ScriptResults,
     Status,
-    codec,
 )
-from ...system.files import write_text
+from ...repo.git import Repository
+from ...repo.mirror import Mirror, folders_to_link
+from ...repo.reach import Reach
 from ...system.host import processor
 from ...units import count, snake_case, some
-from ..cards import VISIBLE
-from ..provenance import Tree, sharing_advice, with_usage, with_wrong_source
-from ..workers.environment import script_variables
+from ..plan import Options, Plan
+from ..provenance import sharing_advice, with_usage, with_wrong_source
 from ..workers.launch import Launch
-from ..workers.memory_guard import overuse
 from ..workers.server import ForkServers
-from .process import ScriptRun, command_for, run_script_async
+from .events import Observed
+from .output import Value
+from .side import RunFailedError, ScriptSide
+from .suite import SuiteComparison, without_base
+from .training import TrainingComparison
 
-_GUARD = Path(__file__).resolve().parents[2] / "worker/process/guarded.py"
 _LARGEST = 1e100  # a choice: the statistics square a metric, which must stay a finite float
 _MAX_NAMES_SHOWN = 10  # a choice: enough to spot a misspelled metric in a one-line message
-# The bytes that one run may add to the log, before and after that has reached its limit.
-_LOG_BYTES_PER_RUN = limits.LOG_BYTES // 40  # a choice: the first 40 runs may fill it
-_LOG_BYTES_PER_LATE_RUN = limits.LOG_BYTES // 600  # a case has up to 300 pairs of runs
-_REMEDY = "Run the script by hand, with the arguments at the top of its log."
-
-
-class _RunFailed(Exception):
-    def __init__(self, status: Status, cause: str) -> None:
-        self.failure = Failure(status, cause, remedy=_REMEDY)
-
-
-@dataclass(frozen=True)
-class ScriptSide:
-    """All that it takes to run a script as one commit has it."""
-
-    case: ScriptCase
-    python: str
-    tree: Tree
-    card: str | None  # its `CUDA_VISIBLE_DEVICES`
 
 
 class ScriptSampler:
     peak_resident = 0  # not measured, as a script has the machine's memory to itself
 
     def __init__(
-        self, head: ScriptSide, base: ScriptSide | None, servers: ForkServers, log: IO[bytes]
+        self,
+        head: ScriptSide,
+        base: ScriptSide | None,
+        plan: Plan,
+        options: Options,
+        servers: ForkServers,
     ) -> None:
         self.measurement = Measurement()  # all that is known so far
         self._head = head
         self._base = base  # None too once it has failed
+        self._plan = plan
+        self._options = options
         self._servers = servers
         self._clock = servers.machine.clock
-        self._log = log
+        self._mirrors = ExitStack()
 
     def close(self) -> None:
-        """Does nothing, since none of a script's processes outlives its run."""
+        self._mirrors.close()
 
     async def start(self, duel: Duel | None, *, has_spare_core: bool) -> None:
-        """Takes the first sample. A spare core is of no use, as the sides never run at once."""
+        """Compares the results, and takes the first sample. The sides never run at once."""
         self.measurement = await self._probe()
-        if not self.measurement.failure:
-            self.measurement = replace(self.measurement, duel=duel)
+        if self.measurement.failure:
+            return
+        self.measurement = replace(self.measurement, duel=duel)
+        case = self._head.case
+        if case.is_watched or case.is_timed or case.steps:
+            self._make_mirrors()
+        if case.is_watched:
+            try:
+                await self._compare_results()
+            except RunFailedError as error:
+                self._fail(error)
+            self._check_sources()
+        if case.metrics and not self.measurement.failure:
             await self.sample(Sampling.SCRIPT_RUN)
 
     async def sample(self, what: Sampling) -> None:
         """Runs each side once more, which is the only kind of sample that a script has."""
         start = self._clock()
-        steps = [self._run_head]
-        if self._base:
-            steps.append(self._run_base)
+        sides = [side for side in (self._head, self._base) if side]
         if self.measurement.printed:  # at first the working tree leads, to show the files it needs
-            random.SystemRandom().shuffle(steps)
-        for step in steps:
-            await step()
-        self.measurement = with_usage(self.measurement, self._head.tree, _usage(self._head))
-        if self._base and (duel := self.measurement.duel):
-            duel = with_wrong_source(duel, self._base.tree, _usage(self._base))
-            if duel.no_base:
-                self._base = None
-            self.measurement = replace(self.measurement, duel=duel)
+            random.SystemRandom().shuffle(sides)
+        for side in sides:
+            try:
+                self._add_metrics(side, await _measure_metrics(side))
+            except RunFailedError as error:
+                self._fail(error)
+        self._check_sources()
         seconds = self.measurement.timing_seconds + self._clock() - start
         self.measurement = replace(self.measurement, timing_seconds=seconds)
 
@@ -112,84 +111,145 @@ class ScriptSampler:
         case = ModelCase.outside_a_spec(head.case.name, device=device, timeout=head.case.timeout)
         cache = head.tree.cache
         job = Job(Task.PROBE, case, head.tree.folder, cache, out=cache, card=head.card)
-        report = await Launch(self._servers, head.python, job, self._log).run_async()
+        report = await Launch(self._servers, head.python, job, head.log).run_async()
         return report.measurement
 
-    async def _run_head(self) -> None:
-        try:
-            metrics = await self._run(self._head)
-            printed = (*self.measurement.printed, metrics)
-            self.measurement = replace(self.measurement, printed=printed)
-        except _RunFailed as failed:
-            self.measurement = replace(self.measurement, failure=failed.failure)
-
-    async def _run_base(self) -> None:
+    def _make_mirrors(self) -> None:
+        head, base = self._head, self._base
+        links = folders_to_link(head.root)
+        ours = [
+            folder.resolve()
+            for folder in (*self._options.written, Path(head.tree.cache).parents[1])
+        ]
         duel = self.measurement.duel
-        base = self._base
-        assert duel and base
-        try:
-            metrics = await self._run(base)
-            duel = replace(duel, printed=(*duel.printed, metrics))
-        except _RunFailed as failed:
-            used = with_usage(self.measurement, self._head.tree, _usage(self._head))
-            cause = failed.failure.cause.replace(f"{base.tree.folder}/", "")
-            remedy = sharing_advice(used, self._head.tree, base.tree)
-            duel = replace(duel, no_base=Gap(f"it can't run on the base: {cause}", remedy))
-            self._base = None
-        self.measurement = replace(self.measurement, duel=duel)
+        for side in filter(None, (head, base)):
+            root = Path(side.tree.cache, "tree", head.root.name)
+            missing = {
+                name: to
+                for name, to in links.items()
+                if side is head or not (side.root / name).exists()
+            }
+            side.mirror = self._mirrors.enter_context(Mirror.of(side.root, root, missing, ours))
+            try:
+                repository = Repository.around(head.root)
+                commit = duel.commit if duel and side.is_base else repository.head()
+            except GitError:
+                continue
+            if commit:
+                side.mirror.lend_history(repository, commit)
 
-    async def _run(self, side: ScriptSide) -> dict[str, float]:
-        """Runs one side once and returns the case's metrics, or raises `_RunFailed`."""
-        case = side.case
-        is_log_full = self._log.tell() > limits.LOG_BYTES
-        room = _LOG_BYTES_PER_LATE_RUN if is_log_full else _LOG_BYTES_PER_RUN
+    async def _compare_results(self) -> None:
+        head, base, case = self._head, self._base, self._head.case
+        if case.same_as:
+            leader = replace(head, case=case.same_as)
+            leader.is_used = head.is_used = True  # they share one mirror
+            results, _ = await TrainingComparison(head, leader, case.same_as.name).run()
+            self.measurement = replace(self.measurement, script=results)
+            return
+        shard = self._options.shard if case.is_sharded else None
+        own = None
+        if not base or not case.steps:
+            own = await head.observe(
+                Pass.HASHES, Selection(shard=shard), Stepping(limit=case.steps)
+            )
+            alone = replace(without_base(own), steps=own.last_step)
+            self.measurement = replace(self.measurement, script=alone)
+        if not base:
+            return
+        assert base.tree.sources and base.mirror and head.mirror
+        base.mirror.borrow_bytecode(head.mirror, base.tree.sources.changed)
+        reach = Reach.of(base.tree.sources, self._plan.gate_files)
+        if own and not own.steps:
+            compared = await SuiteComparison(head, base, reach, own, shard).run()
+            self._add_results(
+                replace(compared.results, is_shard=bool(shard)), own, compared.vouched
+            )
+        else:
+            results, own = await TrainingComparison(head, base).run()
+            self._add_results(
+                _with_edits(results, reach, own), own, {NO_TEST} if results.answer else set()
+            )
 
-        def log(data: bytes) -> None:
-            nonlocal room
-            self._log.write(data[: max(room, 0)])
-            room -= len(data)
+    def _add_results(self, results: ScriptResults, own: Observed, tests: set[str]) -> None:
+        """Adds a comparison, with the lines of the tests whose results it vouches for."""
+        ran: dict[str, set[int]] = defaultdict(set)
+        for test in tests:
+            for file, line in own.lines[test]:
+                ran[file].add(line)
+        lines = {file: tuple(sorted(numbers)) for file, numbers in ran.items()}
+        self.measurement = replace(self.measurement, script=results, ran=lines)
 
-        def watch_memory(pid: int) -> None:
-            if failure := overuse(pid, case.memory_limit):
-                raise _RunFailed(Status.OOM, failure.cause)
+    def _add_metrics(self, side: ScriptSide, metrics: dict[str, float]) -> None:
+        found, duel = self.measurement, self.measurement.duel
+        if not side.is_base:
+            self.measurement = replace(found, printed=(*found.printed, metrics))
+        elif duel:
+            self.measurement = replace(found, duel=replace(duel, printed=(*duel.printed, metrics)))
 
-        command = command_for(side.python, case.script, case.params)
-        log(f"torchgate: {command}\n".encode(errors="backslashreplace"))
-        command = _guarded(command, side.tree)
-        folder = Path(side.tree.folder)
-        variables = script_variables(case.device, folder, side.tree.cache)
-        if side.card is not None:
-            variables[VISIBLE] = side.card
-        run = await run_script_async(
-            command, case.timeout, variables, (log, log), folder, watch_memory
-        )
-        if run.failure:
-            raise _RunFailed(Status.TIMEOUT if run.timed_out else Status.FAIL_TO_RUN, run.failure)
-        return {snake_case(rule.name): _metric_value(run, rule.name) for rule in case.metrics}
+    def _fail(self, error: RunFailedError) -> None:
+        found, base = self.measurement, self._base
+        if not error.is_on_base or not base or not found.duel:
+            self.measurement = replace(found, failure=error.failure, log_tail=error.output)
+            return
+        used = with_usage(found, self._head.tree, self._head.usage)
+        remedy = sharing_advice(used, self._head.tree, base.tree)
+        gap = Gap(f"it can't run on the base: {error.failure.cause}", remedy)
+        self.measurement = replace(found, duel=replace(found.duel, no_base=gap))
+        self._base = None
+
+    def _check_sources(self) -> None:
+        """Notes the files that were read, and whether each side ran its own code."""
+        self.measurement = with_usage(self.measurement, self._head.tree, self._head.usage)
+        if self._base and (duel := self.measurement.duel):
+            duel = with_wrong_source(duel, self._base.tree, self._base.usage)
+            if duel.no_base:  # then nothing was compared with the base's code
+                self._base = None
+                script = self.measurement.script
+                script = script and replace(script, answer=None, divergences=())
+                self.measurement = replace(self.measurement, script=script)
+            self.measurement = replace(self.measurement, duel=duel)
 
 
-def _metric_value(run: ScriptRun, name: str) -> float:
-    if name not in run.metrics:
-        printed = some(run.metrics, _MAX_NAMES_SHOWN) or "other text"
+def _with_edits(results: ScriptResults, reach: Reach, own: Observed) -> ScriptResults:
+    """Adds what accepting a difference in training covers, and its place if there is one."""
+    divergences = [replace(found, edits=reach.digests()) for found in results.divergences]
+    reached = reach.functions_in(own.lines[NO_TEST])
+    if len(reached) == 1 and not reach.has_doubt:
+        [only] = reached
+        divergences = [replace(found, file=only.file, line=only.edited) for found in divergences]
+    return replace(results, divergences=tuple(divergences))
+
+
+async def _measure_metrics(side: ScriptSide) -> dict[str, float]:
+    """Runs one side once, without recording it, and returns the case's metrics."""
+    case = side.case
+    kind = Pass.TIMES if case.is_timed or case.steps else Pass.NOTHING
+    observed = await side.observe(kind, stepping=Stepping(limit=case.steps))
+    metrics = dict(side.metrics)
+    if case.is_timed and (times := observed.times):
+        slowest = max(times, key=lambda process: process.step_seconds)
+        metrics[PEAK_MEMORY_MB] = max(process.peak_bytes for process in times) / 1e6
+        metrics[RUN_SECONDS] = side.seconds
+        if slowest.step_seconds:
+            metrics[STEP_MS] = 1e3 * slowest.step_seconds
+            metrics[DATA_WAIT_MS] = 1e3 * slowest.waiting_seconds
+    try:
+        return {snake_case(rule.name): _metric_value(metrics, rule.name) for rule in case.metrics}
+    except RunFailedError as error:
+        error.is_on_base = side.is_base
+        raise
+
+
+def _metric_value(metrics: dict[str, Value], name: str) -> float:
+    if name == STEP_MS and name not in metrics:
+        cause = "it made fewer than two optimizer steps, so none could be timed"
+        raise RunFailedError(Status.FAIL_TO_RUN, cause, "Raise `steps`.")
+    if name not in metrics:
+        printed = some(metrics, _MAX_NAMES_SHOWN) or "other text"
         cause = f"it did not print the metric `{name}`, only {printed}"
-        raise _RunFailed(Status.FAIL_TO_RUN, cause)
-    value = run.metrics[name]
+        raise RunFailedError(Status.FAIL_TO_RUN, cause)
+    value = metrics[name]
     if isinstance(value, str) or not abs(value) < _LARGEST:
         cause = f"its metric `{name}` is `{value!s:.40}`, which is no finite number"
-        raise _RunFailed(Status.FAIL_TO_RUN, cause)
+        raise RunFailedError(Status.FAIL_TO_RUN, cause)
     return float(value)
-
-
-def _guarded(command: list[str], tree: Tree) -> list[str]:
-    """Returns the command wrapped in `guarded.py`, which keeps it to its own tree's code."""
-    sources_file = Path(tree.cache, "sources.json")
-    write_text(sources_file, codec.dumps(tree.sources))
-    python, *arguments = command
-    return [python, str(_GUARD), str(sources_file), *arguments]
-
-
-def _usage(side: ScriptSide) -> Usage | None:
-    """Reads what `guarded.py` noted of the side's last run, if it got that far."""
-    with suppress(OSError, ValueError):
-        return codec.loads(Usage, Path(side.tree.cache, "sources.used").read_bytes())
-    return None

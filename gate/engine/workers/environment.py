@@ -124,13 +124,19 @@ def variables_for(threads: int) -> dict[str, str]:
     return _DEFAULTS | inherited | thread_counts | _COMPILE_CACHES | _OUTPUT
 
 
-def script_variables(device: Device, folder: Path, cache: str) -> dict[str, str]:
+def script_variables(
+    device: Device, folder: Path, cache: str, *, sets_threads: bool = True
+) -> dict[str, str]:
     """Returns a script's environment: a fork server's, and what a worker sets for itself."""
     variables = variables_for(device.threads)
+    if not sets_threads:
+        inherited = inherited_variables()
+        variables = {name: value for name, value in variables.items() if name not in _THREAD_COUNTS}
+        variables |= {name: inherited[name] for name in _THREAD_COUNTS if name in inherited}
     search_path = [str(root) for root in import_roots(folder) if root.is_dir()]
     if variables.get("PYTHONPATH"):
         search_path.append(variables["PYTHONPATH"])
     variables["PYTHONPATH"] = os.pathsep.join(search_path)
     if device.pjrt_device:
         variables["PJRT_DEVICE"] = device.pjrt_device
-    return variables | {"TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": "1"}
+    return variables | {"TORCHINDUCTOR_CACHE_DIR": cache}

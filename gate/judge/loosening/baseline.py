@@ -17,6 +17,7 @@ from ...records import (
 )
 from ...units import snake_case, some
 from ..evidence import Evidence, ModelEvidence
+from ..rules.script_results import weakenings
 from .spec import is_higher, is_worse, moved
 
 # Standard errors by which another random draw of the same inputs may differ. By chance, that
@@ -44,6 +45,8 @@ def in_baseline(case: Case, before: Sequence[Row], now: Sequence[Row]) -> Iterat
 def in_run(evidence: Evidence, rows_before: Sequence[Row]) -> Iterator[str]:
     """Yields the loosenings that only show once both commits have run."""
     base, row = evidence.measurement.base, evidence.own_row
+    if base and evidence.measurement.script:
+        yield from weakenings(evidence.measurement.script)
     if not base or not isinstance(evidence, ModelEvidence):
         return
     if edited := _edited_inputs(base.inputs, evidence.measurement.inputs):

@@ -19,6 +19,7 @@ from ...records import (
     ModelCase,
     OutputRule,
     Quality,
+    ScriptCase,
 )
 from ...units import significant
 
@@ -77,6 +78,9 @@ def _settings(case: Case) -> dict[str, Any]:
         for key, value in options.items():
             settings[key if key in ("fullgraph", "keep") else f"backend's {key}"] = value
         settings["pretrained"] = case.hub.pretrained if case.hub else None
+    if isinstance(case, ScriptCase):
+        del settings["commands"], settings["script"]
+        settings["command" if case.commands else "script"] = case.source
     return settings | {"optional": case.is_optional, "device": case.device.name}
 
 
@@ -159,15 +163,17 @@ _LIMITS = (
 )
 # Higher is stricter in these.
 _FLOORS = (
-    *("speedup", "scale", "timing_budget", "steps", "new_tokens"),
+    *("speedup", "scale", "timing_budget", "new_tokens", "is_timed"),
     *("block_inconclusive", "dedicated", "stored_outputs", "fullgraph", "contract"),
 )
 # By key: whether going from one value to another asks at least as much.
 _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     **dict.fromkeys(_LIMITS, _is_lower_limit),
     **dict.fromkeys(_FLOORS, _is_higher_floor),
-    **dict.fromkeys(("id", "name", "keep", "hub"), _is_harmless),
+    **dict.fromkeys(("id", "name", "keep", "hub", "sets_threads"), _is_harmless),
     "percentile": lambda before, now: (now or 50) >= (before or 50),
+    "steps": is_higher,
+    "same_as": lambda before, now: bool(before and now) and before.name == now.name,
     "pjrt_device": lambda before, now: before is None,
     "quality": _is_stricter_quality,
     "prompts": _extends,

@@ -54,6 +54,8 @@ def findings(evidence: ScriptEvidence) -> Iterator[Finding]:
 
 
 def needs_another_run(evidence: ScriptEvidence) -> bool:
+    if not evidence.case.metrics:
+        return False
     figures = []
     for metric in _judgeable(evidence):
         figures.append(_target_figure(metric, evidence))

@@ -15,7 +15,8 @@ _TOO_UNCERTAIN = 0.75
 
 
 def missing_row(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.rows is None:
+    has_no_figures = isinstance(evidence, ScriptEvidence) and not evidence.case.metrics
+    if evidence.rows is None or has_no_figures:
         return
     if not evidence.rows:
         message = "new: it has no baseline row"
@@ -31,6 +32,8 @@ def missing_row(evidence: Evidence) -> Iterator[Finding]:
 def notes(evidence: Evidence) -> Iterator[str]:
     if isinstance(evidence, ScriptEvidence):
         yield from scripts.ungated(evidence)
+        if evidence.case.compares_results and not evidence.measurement.duel:
+            yield "Whether its results changed was not checked: that takes `--base REF`."
     elif isinstance(evidence, ModelEvidence):
         yield from _on_checks(evidence)
         if Check.PERFORMANCE in evidence.case.checks:

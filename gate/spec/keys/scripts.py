@@ -1,11 +1,62 @@
-"""Declares the keys of a script: a user's own benchmark, gated by the metrics that it prints."""
+"""Declares the keys of a script: a user's own command, gated by its results or its metrics."""
 
-from ...records import MetricRule
+import shlex
+from typing import Any
+
+from yaml import MappingNode, Node, ScalarNode
+
+from ...catalog.metrics import DATA_WAIT_MS, PEAK_MEMORY_MB, RUN_SECONDS, STEP_MS
+from ...records import Check, Demand, MetricRule, Thresholds
 from ...units import snake_case
 from ..syntax import scalars
-from ..syntax.containers import Key, Named, Section, Settings
-from ..syntax.document import Document
-from ..syntax.scalars import choice
+from ..syntax.containers import Key, Named, OneOrMore, Section, Settings
+from ..syntax.document import Document, items_of
+from ..syntax.scalars import Refused, Schema, choice
+
+_SHELL_OPERATORS = {"&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&"}
+
+
+class Commands:
+    """A command line, or a list of them. Each is read as its words."""
+
+    summary = "a command, or a list of them"
+
+    @property
+    def schema(self) -> Schema:
+        several = {"type": "array", "items": scalars.TEXT.schema, "minItems": 1}
+        return {"anyOf": [scalars.TEXT.schema, several]}
+
+    def read(self, node: Node, where: str, document: Document) -> Any:
+        items = items_of(node)
+        if isinstance(node, MappingNode) or not items:
+            raise Refused
+        commands = []
+        for item in items:
+            if not isinstance(item, ScalarNode) or not item.value.strip():
+                raise Refused
+            try:
+                commands.append(split_command(item.value))
+            except ValueError as error:
+                document.report(item, f"{where}: {error}")
+        return tuple(commands)
+
+
+def split_command(line: str) -> tuple[str, ...]:
+    """Splits a command as a shell would. Raises ValueError for what only a shell could run."""
+    try:
+        words = tuple(shlex.split(line.replace("\\\n", " ")))
+        unquoted = shlex.split(line, posix=False)
+    except ValueError as error:
+        raise ValueError(f"{str(error).lower()}. Check its quotes.") from None
+    if operators := _SHELL_OPERATORS.intersection(unquoted):
+        raise ValueError(
+            f"`{min(operators)}` needs a shell, and commands run without one. "
+            "Give a list of commands, or put them in a script."
+        )
+    if words[0].partition("=")[0].isidentifier() and "=" in words[0]:
+        raise ValueError(f"`{words[0]}` needs a shell. Write `env {words[0]} ...`.")
+    return words
+
 
 METRIC = Section(
     {
@@ -20,9 +71,34 @@ METRIC = Section(
 )
 
 SCRIPT_KEYS = {
-    "script": Key(scalars.SCRIPT, "Gets each parameter as `--name value`.", required=True),
-    "metrics": Key(Named(METRIC), "What it must print, as `:name,value;`.", required=True),
+    "command": Key(
+        Commands(),
+        "Split as a shell would, but run without one. A list runs in order. `python`, `pytest` and "
+        "`torchrun` are those of the device's Python. Or the next key.",
+    ),
+    "script": Key(scalars.SCRIPT, "A file or module for Python to run."),
+    "results": Key(
+        choice([Demand.IDENTICAL, Demand.EQUIVALENT, Demand.IGNORE]),
+        "What they must be, against the base's: `equivalent`, or with `metrics` `ignore`.",
+    ),
+    "steps": Key(scalars.COUNT, "Stops it after so many optimizer steps."),
+    "same_as": Key(scalars.TEXT, "Another entry, which it must train like. It needs no base."),
+    "checks": Key(
+        OneOrMore(choice(Check)),
+        "`performance` adds a duel of its time and peak memory.",
+        (Check.CORRECTNESS,),
+    ),
+    "metrics": Key(Named(METRIC), "What it must print, as `:name,value;`."),
 }
+
+
+def timing_rules(steps: int | None, thresholds: Thresholds) -> tuple[MetricRule, ...]:
+    """Returns the rules for what we measure of a script. Waiting for data is only shown."""
+    memory = MetricRule(PEAK_MEMORY_MB, higher_is_better=False, change=thresholds.memory)
+    if not steps:
+        return MetricRule(RUN_SECONDS, higher_is_better=False, change=thresholds.slowdown), memory
+    step = MetricRule(STEP_MS, higher_is_better=False, change=thresholds.slowdown)
+    return step, MetricRule(DATA_WAIT_MS, higher_is_better=False), memory
 
 
 def metric_rules(

@@ -15,7 +15,7 @@ from .scripts import SCRIPT_KEYS
 from .thresholds import SPEC_THRESHOLDS, THRESHOLDS
 
 _NUMBERED_CARD = "cuda:(0|[1-9][0-9]?)"  # cuda:0 to cuda:99
-_SHARED_WITH_MODELS = ("timeout", "timing_budget", "memory_limit", "tags", "skip")
+_SHARED_WITH_MODELS = ("timing_budget", "memory_limit", "tags", "skip")
 
 DEVICE = Section(
     {
@@ -92,11 +92,17 @@ MODEL = Section(
 SCRIPT = Section(
     {
         **SCRIPT_KEYS,
-        "params": Key(Parameters(are_options=True), "Lists multiply into cases. `null` is a flag."),
+        "params": Key(
+            Parameters(are_options=True),
+            "Added as `--name value`. Lists multiply into cases. `null` is a flag.",
+        ),
         "devices": Key(
             OneOrMore(scalars.TEXT), "Whose Python and threads it gets. By default, the first's."
         ),
         **{name: MODEL.keys[name] for name in _SHARED_WITH_MODELS},
+        "timeout": Key(
+            scalars.POSITIVE, "Seconds per run, or for tests per test.", DEFAULT_TIMEOUT
+        ),
     }
 )
 
@@ -122,6 +128,6 @@ SPEC = Section(
             "Commands that install and build what the base asks for, where uv can't.",
         ),
         "models": Key(Named(MODEL), "Models, under names of your choice."),
-        "scripts": Key(Named(SCRIPT), "Benchmark scripts, beside the models or in their place."),
+        "scripts": Key(Named(SCRIPT), "Your own commands, beside the models or in their place."),
     }
 )

@@ -44,6 +44,11 @@ class Document:
         text, notes = read_text(path, limits.SPEC_BYTES)
         return cls(path, _compose(path, text), list(notes))
 
+    @classmethod
+    def of_text(cls, path: Path, text: str) -> "Document":
+        """Parses a spec that is in no file. Its paths are relative to the folder of `path`."""
+        return cls(path, _compose(path, text), [])
+
     def report(self, node: Node, cause: str) -> None:
         self.faults.append(Fault(line_of(node), cause))
 

@@ -19,7 +19,7 @@ from ..model.state import storage_of
 aten = torch.ops.aten
 
 # The operators that make a blank tensor, which code outside torch may be given to fill.
-_ALLOCATORS = (
+ALLOCATORS = (
     aten.empty,
     aten.empty_like,
     aten.empty_strided,
@@ -43,7 +43,7 @@ class NarrowValues(TorchDispatchMode):
 
     def note_table(self, tensor: torch.Tensor) -> None:
         """Notes a precomputed tensor if it is narrow, or looks as if it was cast from float32."""
-        if _is_narrow(tensor) or _fits_exactly(tensor, torch.float32):
+        if _is_narrow(tensor) or fits_exactly(tensor, torch.float32):
             self._note(tensor)
 
     def __torch_dispatch__(
@@ -81,7 +81,7 @@ class NarrowValues(TorchDispatchMode):
 
     def _note(self, tensor: torch.Tensor) -> None:
         with _disable_current_modes():
-            if not _fits_exactly(tensor, torch.float16):  # such as a mask, which no dtype rounds
+            if not fits_exactly(tensor, torch.float16):  # such as a mask, which no dtype rounds
                 self.checksums.add(checksum(tensor.detach().flatten()))
 
 
@@ -95,14 +95,14 @@ def _floats_by_address(values: object) -> list[tuple[int, torch.Tensor]]:
 
 
 def _is_allocator(op: Any) -> bool:
-    return getattr(op, "overloadpacket", None) in _ALLOCATORS
+    return getattr(op, "overloadpacket", None) in ALLOCATORS
 
 
 def _is_narrow(tensor: torch.Tensor) -> bool:
     return tensor.dtype not in (torch.float64, torch.complex128)
 
 
-def _fits_exactly(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
+def fits_exactly(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
     """Tells whether a cast to `dtype` would leave every value as it is."""
     with _disable_current_modes():
         values = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

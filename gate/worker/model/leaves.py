@@ -221,6 +221,15 @@ def _tensor_attributes(tensor: torch.Tensor) -> dict[str, Any]:
     return {f".{name}": part for name, part in found.items()}
 
 
+def open_container(value: Any) -> tuple[Structure, dict[str, Any]] | None:
+    """Returns the structure of a mapping, list or tuple, and its parts by step, or else None."""
+    if isinstance(value, Mapping):
+        return _open_mapping(value)
+    if isinstance(value, list | tuple | deque):
+        return _open_sequence(value)
+    return None
+
+
 def _open(value: Any, *, is_thorough: bool) -> _Container | None:
     """Returns the structure and the parts of a value, or None if it can't be read."""
     type_name = type(value).__name__

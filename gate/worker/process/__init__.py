@@ -4,7 +4,6 @@ The *controller* is the command's own process, which never imports torch.
 
 boot.py      the script that starts a fork server or a lone worker
 server.py    the fork server, and the supervisor of each worker
-guarded.py   the script that runs a user's script on its own tree's code
 channel.py   a worker's connection to the controller
 failures.py  turns an exception into a case's failure
 clock.py     a clock that leaves out the time for which the worker was frozen

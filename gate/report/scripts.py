@@ -1,0 +1,33 @@
+"""Words how much of a script was compared: "`tests`, 240 tests" or "`train`, 8 steps"."""
+
+from ..records import CaseResult
+from ..units import count
+
+
+def is_script(result: CaseResult) -> bool:
+    return result.backend == "script"
+
+
+def is_compared(result: CaseResult) -> bool:
+    """Tells whether a script's results were to be compared, with the base's or another entry's."""
+    script = result.measurement.script
+    return script is not None and bool(result.measurement.duel or script.same_as)
+
+
+def what_was_compared(result: CaseResult) -> str:
+    script = result.measurement.script
+    assert script
+    if script.steps:
+        subject = f"{count(script.steps, 'step')} of `{result.name}`"
+        return f"{subject}, against `{script.same_as}`" if script.same_as else subject
+    tests = script.tests
+    if not tests or not script.answer:
+        return f"`{result.name}`"
+    subject = f"{count(tests.compared, 'test')} compared"
+    others = {
+        "out of the change's reach": tests.unreached,
+        "not compared": len(tests.edited) + len(tests.unwatched) + tests.without_results,
+        "set aside": len(tests.unstable),
+    }
+    counts = [f"{number} {label}" for label, number in others.items() if number]
+    return f"{subject} ({', '.join(counts)})" if counts else subject
