@@ -161,3 +161,4 @@ class Answer:
     culprit: Function | None = None
     is_state: bool = False  # the difference is in what a call changed in place
     may_be_other_draws: bool = False
+    varying: tuple[str, ...] = ()  # the calls that were set aside, as they differ from run to run

@@ -173,6 +173,9 @@ class ScriptSide:
             error = RunFailedError(
                 Status.TIMEOUT, cause, "If it is slow, not stuck, raise its `timeout`."
             )
+        elif run.stderr.startswith("can't start") and not self.case.is_optional:
+            remedy = "Check the command, and that its program is installed."
+            error = RunFailedError(Status.UNAVAILABLE, run.stderr.strip(), remedy)
         else:
             error = RunFailedError(Status.FAIL_TO_RUN, self._without_root(cause))
         output = f"{run.stdout.strip()}\n{run.stderr.strip()}".strip().split("\n")

@@ -34,6 +34,7 @@ from ...records import (
 from ...repo.reach import Reach
 from ...suites import is_test_file
 from ...system.files import write_text
+from ...units import count, some
 from ..workers.environment import variables_for
 from .events import Observed
 from .process import run_script_async
@@ -311,7 +312,11 @@ class SuiteComparison:
         )
 
     def _notes(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(part.fault for part in self._own.parts.values() if part.fault))
+        notes = list(dict.fromkeys(part.fault for part in self._own.parts.values() if part.fault))
+        if varying := [name for answer in self._answers.values() for name in answer.varying]:
+            calls = count(len(varying), "call")
+            notes.append(f"{calls} set aside, for differing from run to run: {some(varying)}")
+        return tuple(notes)
 
 
 def _varies(part: str, base: _Reruns, head: _Reruns, what: str) -> bool:

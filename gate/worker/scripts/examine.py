@@ -77,6 +77,11 @@ def main(examination_file: str, answers_file: str) -> None:
 
 def examine(part: str, examination: Examination) -> Answer:
     base, head = _Side.read(examination.base, part), _Side.read(examination.head, part)
+    varying = tuple(base.calls[index].name for index in sorted(base.varying))
+    return replace(_compare(part, base, head, examination), varying=varying)
+
+
+def _compare(part: str, base: _Side, head: _Side, examination: Examination) -> Answer:
     matches = align(base.calls, head.calls)
     steady = [(old, new) for old, new in matches if old not in base.varying]
     answer = Answer(part, Results.IDENTICAL if steady else None)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ...protocol.watching import NO_TEST, WATCH_VARIABLE, Event, Pass, Watch, part_folder
 from ...records import codec
+from ..process.boot import check_versions
 from ..process.built import install_built_finders
 from ..process.sources import SourceGuard
 from ..process.usage import Tracker
@@ -200,6 +201,7 @@ class Watcher:
         self._imports -= 1
 
     def _on_torch(self, torch: ModuleType) -> None:
+        check_versions()
         from . import calls  # noqa: F401, so that no trace function has to import it
 
         self._has_torch = True
