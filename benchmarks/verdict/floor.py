@@ -7,10 +7,11 @@ import time
 import torch
 
 if __name__ == "__main__":
-    name, device = sys.argv[1:]
+    name, device, backend = sys.argv[1:]
     model, inputs = getattr(importlib.import_module("models"), name)()
     inputs = {key: value.to(device) for key, value in inputs.items()}
-    compiled = torch.compile(model.eval().to(device))
+    model = model.eval().to(device)
+    compiled = model if backend == "eager" else torch.compile(model, backend=backend)
     with torch.no_grad():
         compiled(**inputs)
         end = time.perf_counter() + 2

@@ -10,17 +10,19 @@ HERE = Path(__file__).parent
 MODELS = ("minilm", "distilgpt2", "resnet50", "t5_small")
 
 
-def against_floor(project, name, device="cpu"):
+def against_floor(project, name, device="cpu", backend="inductor"):
     """Commits the models, and edits them. Returns the floor's seconds."""
     models = {name: {"factory": f"models.py:{name}"}}
-    project.write("torchgate.yaml", {"devices": {device: {}}, "models": models})
+    project.write("torchgate.yaml", {"devices": {device: {"backends": backend}}, "models": models})
     project.commit()
     source = (project.folder / "models.py").read_text()
     project.write("models.py", source.replace("LENGTH", "TOKENS") + "\n# A harmless change.\n")
     with tempfile.TemporaryDirectory() as cache:
         (script := Path(cache, "floor.py")).write_text((HERE / "floor.py").read_text())
         variables = ONE_THREAD | {"TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONPATH": "."}
-        floor = cost_of([sys.executable, script, name, device], project.folder, **variables)
+        floor = cost_of(
+            [sys.executable, script, name, device, backend], project.folder, **variables
+        )
     assert floor.exit_code == 0
     return floor.seconds
 

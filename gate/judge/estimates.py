@@ -11,6 +11,7 @@ from typing import Any
 from ..catalog.metrics import METRICS, SERIES
 from ..records import Count, Measurement, Metrics, Observation, Series, Timing
 from ..stats import LOOKS, Estimate, estimate, typical_ratio
+from . import same_kernels
 
 _SHORTEST_SECONDS = 1e-9  # stands in for a call that the clock didn't see, as zero has no logarithm
 
@@ -35,6 +36,8 @@ def speedup(measurement: Measurement, cases: int) -> Estimate | None:
 
 def duel_ratio(measurement: Measurement, cases: int, series: str = "") -> Estimate | None:
     """Estimates this tree's typical time / the base's, of an iteration or of one `series` in it."""
+    if not series and (inferred := inferred_ratio(measurement)):
+        return inferred
     pairs = _having(series, _pairs(measurement))
     return _estimate(measurement, pairs, lambda t: _typical_ratio(_part(t, series)), cases)
 
@@ -45,7 +48,15 @@ def total_ratio(measurement: Measurement, cases: int) -> Estimate | None:
     def total(timing: Timing) -> float:
         return sum(timing.candidate) / sum(timing.reference)
 
-    return _estimate(measurement, _pairs(measurement), total, cases, trim=False)
+    sampled = _estimate(measurement, _pairs(measurement), total, cases, trim=False)
+    return sampled or inferred_ratio(measurement)
+
+
+def inferred_ratio(measurement: Measurement) -> Estimate | None:
+    """Bounds this tree's time / the base's from a single pair, if both run the same kernels."""
+    if measurement.failure or clock_fault(measurement):
+        return None
+    return same_kernels.ratio(measurement)
 
 
 def latency(

@@ -24,7 +24,7 @@ from ..records import (
     Topic,
 )
 from ..stats import Estimate, Figure, Outcome, answer
-from . import estimates
+from . import estimates, same_kernels
 
 
 class Target(NamedTuple):
@@ -205,8 +205,21 @@ class ModelEvidence(Evidence):
     @property
     def duel_overrules(self) -> bool:
         """Whether a duel saw the whole change, so that the baseline's times have nothing to add."""
+        return self._duel_sees_all and self.duel_answer not in (None, Change.INCONCLUSIVE)
+
+    @property
+    def may_spare_speedup(self) -> bool:
+        """Whether one pair may settle the duel, and no rule needs the latency or the speedup."""
+        case, duel = self.case, self.measurement.duel
+        if not duel or len(duel.pairs) > 1 or not same_kernels.applies(self.measurement):
+            return False
+        has_limit = case.thresholds.speedup is not None or case.thresholds.latency_ms is not None
+        return not (has_limit or self.feeds_geomean or (self.own_row and not self._duel_sees_all))
+
+    @property
+    def _duel_sees_all(self) -> bool:
         duel = self.measurement.duel
-        if not duel or duel.unseen or self.duel_answer in (None, Change.INCONCLUSIVE):
+        if not duel or duel.unseen:
             return False
         # An upgrade that both sides already have is a change since the row, which it can't see.
         stored_torch = self.own_row.torch if self.own_row else ""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..records import Check, Decision, Effect, Finding, Sampling
 from ..stats import LOOKS, keep_sampling
-from .cases import decide
+from .cases import decide, judge_case
 from .estimates import clock_fault
 from .evidence import Evidence, ModelEvidence, ScriptEvidence
 from .rules import budgets, duel, overheads, quality, results, scripts, speed
@@ -34,6 +34,8 @@ def _next_timing(evidence: ModelEvidence) -> Sampling | None:
         return None
     spent = measurement.timing_seconds / case.timing_budget
     wants_speedup = keep_sampling(len(measurement.timings), _is_speedup_known(evidence), spent)
+    if wants_speedup and _spares_speedup(evidence):
+        wants_speedup = False
     is_red = any(finding.blocking for finding in results.findings(evidence))
     pair = duel.next_pair(evidence, is_clear=duel.is_settled(evidence), is_red=is_red)
     if pair is Sampling.DUEL and wants_speedup:
@@ -47,6 +49,18 @@ def _next_timing(evidence: ModelEvidence) -> Sampling | None:
     if is_undecided(overheads.load_time(evidence)):
         return Sampling.LOAD_TIME
     return None
+
+
+def _spares_speedup(evidence: ModelEvidence) -> bool:
+    """Whether to leave out a speedup that would cost many long calls, and only be shown."""
+    if not evidence.may_spare_speedup:
+        return False
+    return evidence.rows is None or (bool(evidence.own_row) and not _has_moved(evidence))
+
+
+def _has_moved(evidence: ModelEvidence) -> bool:
+    """Whether `accept` would rewrite the case's baseline row, which holds its speedup."""
+    return any(finding.acceptable for finding in judge_case(evidence).findings)
 
 
 def _is_speedup_known(evidence: ModelEvidence) -> bool:

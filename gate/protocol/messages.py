@@ -85,6 +85,7 @@ class Order:
     action: Action
     iterations: int = 0
     is_eager: bool = False
+    warms_up: bool = True  # whether a fork runs the model before it is ready
     first_batch: int = 0  # where scoring goes on
 
 

@@ -69,6 +69,7 @@ from .measurements import (
     StoredOutputs,
     Timing,
 )
+from .pace import Kernels, Pace
 from .rows import GROWTH, SCORE_PREFIX, TIME_FIGURES, Acceptance, Metrics, Row
 from .scripts import Curves, Divergence, FailedTest, ScriptResults, Tests
 from .words import (
@@ -140,6 +141,7 @@ __all__ = [
     "Input",
     "InputSummary",
     "Invocation",
+    "Kernels",
     "Kind",
     "KnownFailure",
     "Loosening",
@@ -152,6 +154,7 @@ __all__ = [
     "Operator",
     "OutputError",
     "OutputRule",
+    "Pace",
     "PairedScores",
     "PeakMemory",
     "Quality",

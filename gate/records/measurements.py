@@ -10,6 +10,7 @@ from typing import Any
 from .changes import Fingerprint, ResultsChange, Upgrade
 from .codec import NEVER_WRITTEN
 from .gaps import Gap
+from .pace import Kernels, Pace
 from .scripts import ScriptResults
 from .words import Status
 
@@ -165,6 +166,8 @@ class Observation:
     flops: int | None = None
     counts: dict[str, Count] = field(default_factory=dict)  # of the metrics that have `code`
     profile: tuple[Operator, ...] = ()
+    pace: Pace | None = None
+    kernels: Kernels | None = None
     inputs: tuple[InputSummary, ...] = ()
     printed: tuple[dict[str, float], ...] = ()  # a script's metrics, for each of its runs
     load_seconds: tuple[float, ...] = ()  # each in a process of its own

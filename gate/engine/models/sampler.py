@@ -19,12 +19,16 @@ from ..workers.launch import Launch, Prepared
 from ..workers.worker import Report, Worker
 from .results import Comparisons
 from .scorer import Scorer
+from .slices import slicing_for
 from .timer import Sample, Timer
 from .warm import Role, SideFailed, WarmWorkers
 
 # From this size on, a model is never held three times. A choice: ending the warm workers instead
 # saves memory, but they must then load and compile again.
 _LARGE_WORKER_BYTES = 2**30
+# A process that compiled a graph differs by a few microseconds a call from one that found it in the
+# cache. A choice: above so many seconds a call, that isn't worth new processes.
+_TINY_SECONDS = 0.001
 
 
 class ModelSampler:
@@ -101,6 +105,8 @@ class ModelSampler:
         if duel.no_base:
             return duel
         duel = replace(duel, **report.measurement.observed())
+        if self._is_tiny_and_compiled():
+            self._warm.close()  # the next workers both take their graphs from the cache
         if self._case.compares_results:
             if self._comparisons.is_needed(self.measurement, duel) and not self._may_stay_warm():
                 self._warm.close()
@@ -120,6 +126,11 @@ class ModelSampler:
             report = self._keep_warm(Role.BASE, await base.prepare())
         return report
 
+    def _is_tiny_and_compiled(self) -> bool:
+        found = self.measurement
+        has_graphs = bool(found.compilation and found.compilation.captured)
+        return has_graphs and found.pace is not None and found.pace.seconds < _TINY_SECONDS
+
     def _may_stay_warm(self) -> bool:
         """Tells whether both sides fit in memory beside the worker that compares their results."""
         is_small = not self._head.job.card and self.peak_resident < _LARGE_WORKER_BYTES
@@ -131,9 +142,10 @@ class ModelSampler:
 
     async def _time(self, *, has_base: bool, has_eager: bool) -> None:
         duel = self.measurement.duel
+        slicing = slicing_for(self._case, self.measurement)
         start = self._clock()
         try:
-            sample = await self._timer.sample(has_base=has_base, has_eager=has_eager)
+            sample = await self._timer.sample(slicing, has_base=has_base, has_eager=has_eager)
         except SideFailed as failed:
             sample = Sample(duel=None, speedup=None)
             if duel and has_base and self._may_fit_in_turns(failed.failure):

@@ -18,6 +18,7 @@ from ..workers.launch import Launch
 from ..workers.worker import Worker, WorkerEnded
 from .interleave import Stopwatch, time_interleaved
 from .pinning import pin
+from .slices import Slicing, time_in_slices
 from .warm import Role, SideFailed, WarmWorkers
 
 # How many iterations are timed one by one for a percentile. The bounds are a choice: the lower one
@@ -43,15 +44,18 @@ class Timer:
         self._may_fork = True  # until a fork has failed
         self._advance = 0  # the iterations that warm workers run before they next fork
 
-    async def sample(self, *, has_base: bool, has_eager: bool) -> Sample:
-        """Times the working tree against the base, eager or both, or raises `SideFailed`."""
+    async def sample(self, slicing: Slicing | None, *, has_base: bool, has_eager: bool) -> Sample:
+        """Times the working tree against the base, eager or both, or raises `SideFailed`.
+
+        With `slicing`, forks are timed in slices of one iteration, and not in blocks.
+        """
         if has_base and self._warm.takes_turns:
             return await self._sample_in_turns(has_eager=has_eager)
         roles = [Role.HEAD, Role.BASE] if has_base else [Role.HEAD]
         await self._warm.warm_up(roles)
         if self._may_fork and all(self._warm.by_role[role].can_fork for role in roles):
             try:
-                return await self._sample_forks(roles, has_eager=has_eager)
+                return await self._sample_forks(roles, slicing, has_eager=has_eager)
             except WorkerEnded:  # fresh processes will show whether the model is to blame
                 self._may_fork = False
                 self._log.write(b"torchgate: a fork failed, so fresh processes follow\n")
@@ -59,15 +63,20 @@ class Timer:
                 await self._warm.warm_up(roles)
         return await self._sample_warm_workers(roles, has_eager=has_eager)
 
-    async def _sample_forks(self, roles: list[Role], *, has_eager: bool) -> Sample:
+    async def _sample_forks(
+        self, roles: list[Role], slicing: Slicing | None, *, has_eager: bool
+    ) -> Sample:
         has_base = Role.BASE in roles
         has_eager_fork = has_eager and not self._case.is_own_reference
         # Unless a duel's workers run on, all their forks start at the same call, and a stall every
         # so many calls could go unseen.
         advance = self._advance if has_base else 0
-        orders = [(role, Order(Action.FORK, advance)) for role in roles]
+        if slicing and not slicing.may_stall:
+            advance = 0
+        order = Order(Action.FORK, warms_up=not slicing)
+        orders = [(role, replace(order, iterations=advance)) for role in roles]
         if has_eager_fork:
-            orders.append((Role.HEAD, Order(Action.FORK, is_eager=True)))
+            orders.append((Role.HEAD, replace(order, is_eager=True)))
         with ExitStack() as cleanup:
             forks = await self._fork(orders, cleanup)
             async with self._alone(forks):
@@ -76,7 +85,7 @@ class Timer:
                     base=forks[1] if has_base else None,
                     eager=forks[-1] if has_eager_fork else None,
                     has_speedup=has_eager,
-                    effort=1,
+                    slicing=slicing,
                 )
             for fork in forks:
                 report = await fork.finish()
@@ -147,20 +156,21 @@ class Timer:
         base: Worker | None = None,
         eager: Worker | None = None,
         has_speedup: bool = False,
-        effort: float,
+        effort: float = 1,
+        slicing: Slicing | None = None,
     ) -> Sample:
         """Interleaves the given workers. A speedup without `eager` is `head` against itself."""
-        stopwatches = [await _stopwatch(head)]
-        if base:
-            stopwatches.append(await _stopwatch(base, is_base=True))
-        if eager:
-            stopwatches.append(await _stopwatch(eager, is_eager=True))
         start = self._machine.clock()
-        blocks = await time_interleaved(stopwatches, effort)
+        if slicing:
+            blocks = await time_in_slices(
+                [side for side in (head, base, eager) if side], slicing, eager=eager
+            )
+        else:
+            blocks = await time_interleaved(await _stopwatches(head, base, eager), effort)
         seconds = self._machine.clock() - start
         disturbance = self._machine.disturbance(head.card)
         head_blocks = blocks[0]
-        self._advance = _next_advance(stopwatches[0].warm_up[WHOLE], len(head_blocks))
+        self._advance = _next_advance(head_blocks[0][WHOLE], len(head_blocks))
 
         duel = None
         if base:
@@ -205,6 +215,15 @@ class Timer:
         async with self._machine.alone(workers):
             pin(workers)
             yield
+
+
+async def _stopwatches(head: Worker, base: Worker | None, eager: Worker | None) -> list[Stopwatch]:
+    stopwatches = [await _stopwatch(head)]
+    if base:
+        stopwatches.append(await _stopwatch(base, is_base=True))
+    if eager:
+        stopwatches.append(await _stopwatch(eager, is_eager=True))
+    return stopwatches
 
 
 async def _stopwatch(worker: Worker, *, is_eager: bool = False, is_base: bool = False) -> Stopwatch:

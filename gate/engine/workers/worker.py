@@ -5,12 +5,16 @@ its exit code on the *lifeline* and kills it if that closes. A worker's own fork
 Between orders a worker is *frozen* with SIGSTOP, since idle threads spin and would slow others.
 """
 
+import math
 import os
 import signal
 import socket
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+
+import psutil
 
 from ... import limits
 from ...protocol import Action, Block, Job, Order, Reply, Stage, Usage, connection
@@ -94,6 +98,7 @@ class Worker:
         self._last_check = at_start.clock
         self._deadline = at_start.clock + job.case.timeout
         self._seconds_to_prepare = 0.0
+        self._seconds_left = 0.0  # of its timeout, for an order that it works on in slices
         self._killed_for: Failure | None = None
         self._end: Failure | None = None  # set once it is gone. It counts if it gave no measurement
 
@@ -162,23 +167,53 @@ class Worker:
     async def prepare(self, beside: "Worker | None" = None) -> Report:
         """Waits until it is ready for orders or has ended, and also watches the one `beside` it."""
         self.may_yield = False
-        start = self._machine.clock()
         with suppress(WorkerEnded):
             reply = await self._next_reply(beside)
             self.can_fork = reply.can_fork
-        self._seconds_to_prepare = self._machine.clock() - start
+        self._seconds_to_prepare = self._machine.clock() - self._at_start.clock
         return self._report()
 
     async def wait_until_warm(self) -> None:
         """Waits for a fork's first reply, unless that has been taken already."""
-        if not self.warm_up_block:
+        if not self.is_waiting:
             reply = await self._next_reply()
-            self.warm_up_block = reply.blocks[0]
+            self.warm_up_block = reply.blocks[0] if reply.blocks else None
 
     async def ask(self, order: Order) -> Reply:
         """Returns the reply to an order, or raises `WorkerEnded`."""
         self._send(order)
         return await self._next_reply()
+
+    def hand_over(self, order: Order) -> None:
+        """Gives an order to a frozen worker, which only works on it during `run_for`."""
+        self._write(order)
+        self._seconds_left = self.job.case.timeout
+
+    async def run_for(self, seconds: float) -> tuple[float, bool]:
+        """Thaws the worker for about so long. Returns how long it ran, and whether it has replied.
+
+        It is never frozen while it sleeps or waits, as that would go on without being counted.
+        """
+        replies = self._inbox.replies
+
+        def is_over() -> bool:
+            is_due = time.monotonic() - start >= seconds
+            return bool(replies) or (is_due and _is_computing(self.pid))
+
+        self._deadline = self._machine.clock() + self._seconds_left
+        self.is_waiting = False
+        start = time.monotonic()
+        self.thaw()
+        await self._wait_until(is_over, longest_wait=seconds)
+        spent = time.monotonic() - start
+        self.is_waiting = True
+        self.freeze()
+        self._seconds_left -= spent
+        if self._end:
+            raise WorkerEnded(self)
+        has_replied = bool(replies)
+        replies.clear()
+        return spent, has_replied
 
     async def finish(self) -> Report:
         """Orders the worker to end, and returns its last report."""
@@ -201,12 +236,15 @@ class Worker:
         )
 
     def _send(self, order: Order, descriptors: Sequence[int] = ()) -> None:
+        self._write(order, descriptors)
+        self.is_waiting = False
+        self.thaw()
+
+    def _write(self, order: Order, descriptors: Sequence[int] = ()) -> None:
         self._last_check = self._machine.clock()
         self._deadline = self._last_check + self.job.case.timeout  # each order gets all of it
         with suppress(OSError):  # the wait for the reply will find out why it is gone
             connection.send(self._channel, order, descriptors)
-        self.is_waiting = False
-        self.thaw()
 
     def _signal(self, number: int) -> None:
         if not self._end:
@@ -224,13 +262,17 @@ class Worker:
         return replies.popleft()
 
     async def _wait_until(
-        self, is_done: Callable[[], bool], beside: "Worker | None" = None
+        self,
+        is_done: Callable[[], bool],
+        beside: "Worker | None" = None,
+        longest_wait: float = math.inf,
     ) -> None:
         """Reads messages and enforces the limits, until `is_done` or the worker is gone."""
         while not is_done() and not self._end:
             is_timing = self._inbox.stage is Stage.TIME
             interval = _CHECK_SECONDS_WHILE_TIMING if is_timing else _CHECK_SECONDS
-            readable = await self._machine.wait_readable(self._descriptors(), interval)
+            wait = min(interval, longest_wait)
+            readable = await self._machine.wait_readable(self._descriptors(), wait)
             self._inbox.read()
             since_check = self._machine.clock() - self._last_check
             if self._is_gone(readable):
@@ -303,6 +345,12 @@ class Worker:
         except (EOFError, OSError):
             kill_tree(self.pid)  # which the supervisor would have done
             return None
+
+
+def _is_computing(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() == psutil.STATUS_RUNNING
+    return False
 
 
 def _sudden_end(exit_code: int | None, stage: Stage, *, has_kernel_killed: bool) -> Failure:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ...records import Acceptance, Change, Duel, Effect, Finding, Kind, Sampling, Topic
 from ...stats import LARGE, LOOKS, Figure, Outcome, is_clear, keep_sampling
 from ...units import count, from_target, lines, rounded_up, significant
-from ..estimates import reference_ms
+from ..estimates import inferred_ratio, reference_ms
 from ..evidence import Contest, ModelEvidence
 from ..findings import for_outcome
 from .why import differences
@@ -45,8 +45,10 @@ def slowdown(evidence: ModelEvidence) -> Iterator[Finding]:
 
 
 def caveats(evidence: ModelEvidence) -> Iterator[Finding]:
-    """Yields what disturbed the timing."""
+    """Yields what was inferred and not timed, and what disturbed the timing."""
     duel = evidence.measurement.duel
+    if evidence.duel_answer is Change.UNCHANGED and inferred_ratio(evidence.measurement):
+        yield _inferred(evidence)
     samples = duel.pairs if duel and duel.pairs else evidence.measurement.timings
     disturbances = Counter(sample.disturbance for sample in samples if sample.disturbance)
     for cause, number in disturbances.items():
@@ -68,7 +70,7 @@ def next_pair(evidence: ModelEvidence, is_clear: bool, is_red: bool = False) -> 
     A case that `is_red` for its results gets its full duel once those are fixed or accepted.
     """
     base = evidence.measurement.base
-    if not base:
+    if not base or (is_clear and inferred_ratio(evidence.measurement)):
         return None
     is_large = any(contest.ratio.value > LARGE for contest in evidence.contests)
     budget = evidence.case.timing_budget
@@ -136,6 +138,23 @@ def _slower(evidence: ModelEvidence, contest: Contest) -> Finding:
         acceptable=True,
         acceptance=Acceptance(Topic.SLOWDOWN, rounded_up(allowance)),
     )
+
+
+def _inferred(evidence: ModelEvidence) -> Finding:
+    base, kernels, ratio = (
+        evidence.measurement.base,
+        evidence.measurement.kernels,
+        evidence.duel_ratio,
+    )
+    assert base and kernels and ratio
+    base_ms = reference_ms(base.pairs)
+    message = (
+        f"timed for one call, at {ratio.value:.3f}x the base's {significant(base_ms / 1e3)} s. "
+        f"The bound of {ratio.high:.3f}x is inferred: both sides run the same "
+        f"{count(kernels.calls, 'kernel')} on the same values, "
+        f"and all else takes {significant(1e3 * kernels.other_seconds, 2)} ms"
+    )
+    return Finding(Kind.DUEL, Effect.INFORMS, message)
 
 
 def _slower_as_accepted(evidence: ModelEvidence, contest: Contest) -> Finding:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...catalog.metrics import METRICS, Scale
-from ...records import Acceptance, Check, Demand, Effect, Finding, Gap, Kind, Topic
+from ...records import Acceptance, Change, Check, Demand, Effect, Finding, Gap, Kind, Topic
 from ...stats import LOOKS
 from ...system.files import digest
 from ..evidence import Evidence, ModelEvidence
@@ -67,7 +67,8 @@ def _uncompared(evidence: Evidence, what: str, lead: str, gap: Gap) -> Finding:
 
 
 def _unmeasured(evidence: ModelEvidence) -> Iterator[Gap]:
-    if len(evidence.measurement.timings) < LOOKS[0]:
+    is_settled_by_one_pair = evidence.may_spare_speedup and evidence.duel_answer is Change.UNCHANGED
+    if len(evidence.measurement.timings) < LOOKS[0] and not is_settled_by_one_pair:
         yield Gap("it was not timed often enough to be judged", "Run it again.")
     for metric in METRICS:
         if metric.scale is not Scale.AMOUNT:  # events are rightly absent where nothing is compiled

@@ -65,6 +65,8 @@ def _on_performance(evidence: ModelEvidence) -> Iterator[str]:
         yield "Speedup needs a backend other than `eager`, which is its own reference."
     elif case.thresholds.speedup is None:
         yield "No minimum speedup. Set `thresholds.speedup` to have one on every machine."
+    if evidence.may_spare_speedup and not measurement.timings:
+        yield "Latency and speedup were not sampled, as its calls are long and no limit needs them."
     if measurement.memory and evidence.metrics.dynamo_peak_mem is None:
         yield "Peak memory was not measured: this backend or device keeps it out of torch's sight."
     is_uncertain = (

@@ -47,7 +47,7 @@ class CompileCache:
         Call it after the model is built, since only the modules loaded so far are searched for
         the compiler's internals.
         """
-        reuses_graphs = not _project_mentions_internals()
+        reuses_graphs = not project_mentions_internals()
         folder = Path(job.cache)
         if job.shared_cache and reuses_graphs:
             folder = Path(job.shared_cache)
@@ -122,7 +122,8 @@ def one_at_a_time(graph_code: str) -> Iterator[None]:
                 fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def _project_mentions_internals() -> bool:
+def project_mentions_internals() -> bool:
+    """Tells whether the code loaded so far may change what a graph or an operator does."""
     return any(_COMPILER_INTERNALS.search(Path(file).read_bytes()) for file in project_files())
 
 

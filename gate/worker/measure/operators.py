@@ -8,9 +8,10 @@ import torch
 from torch.autograd import profiler
 from torch.utils import flop_counter
 
-from ...records import Operator
+from ...records import Kernels, Operator
 from ..process.failures import headline
 from ..workloads.base import Workload
+from .kernels import find_kernels
 
 # A choice: more iterations give a steadier profile, but every profiled case pays for them.
 _PROFILED_ITERATIONS = 3
@@ -65,10 +66,20 @@ def profile(side: Workload, trace: Path | None = None) -> tuple[Operator, ...]:
     fastest = min(iterations, key=lambda iteration: iteration.seconds)
     if trace:
         fastest.recording.export_chrome_trace(str(trace))
+    return _operators_of(fastest, on_card=on_card)
 
+
+def profile_with_kernels(side: Workload) -> tuple[tuple[Operator, ...], Kernels | None]:
+    """Profiles one iteration on the CPU, and returns its operators and its kernels."""
+    iteration = _profile_once(side, on_card=False, with_shapes=True)
+    kernels = find_kernels(iteration.recording, iteration.seconds)
+    return _operators_of(iteration, on_card=False), kernels
+
+
+def _operators_of(iteration: _ProfiledIteration, *, on_card: bool) -> tuple[Operator, ...]:
     calls: Counter[str] = Counter()
     microseconds: Counter[str] = Counter()
-    for event in fastest.recording.function_events:
+    for event in iteration.recording.function_events:
         if event.device_type.name != "CPU":
             continue  # a kernel's time already counts for the operator that launched it
         spent = event.self_device_time_total if on_card else event.self_cpu_time_total
@@ -81,7 +92,7 @@ def profile(side: Workload, trace: Path | None = None) -> tuple[Operator, ...]:
                 calls[outermost.name] += 1
             microseconds[outermost.name] += spent
 
-    total = max(microseconds.total(), fastest.seconds * 1e6, 1)
+    total = max(microseconds.total(), iteration.seconds * 1e6, 1)
     remainder = _WAITING if on_card else _PYTHON
     microseconds[remainder] = round(total - microseconds.total())
     return tuple(
@@ -100,9 +111,14 @@ def _attention_backward_flops(
     return flop_counter.sdpa_backward_flop_count(gradient, query, key, value)
 
 
-def _profile_once(side: Workload, *, on_card: bool) -> _ProfiledIteration:
+def _profile_once(
+    side: Workload, *, on_card: bool, with_shapes: bool = False
+) -> _ProfiledIteration:
     iteration = side.prepare(1)
-    with profiler.profile(use_kineto=True, use_device="cuda" if on_card else None) as recording:
+    device = "cuda" if on_card else None
+    with profiler.profile(
+        use_kineto=True, use_device=device, record_shapes=with_shapes
+    ) as recording:
         seconds = side.run(iteration)
     return _ProfiledIteration(seconds, recording)
 

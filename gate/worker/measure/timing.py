@@ -16,6 +16,7 @@ from ..correctness.quality import Examples
 from ..process import forking
 from ..process.channel import Channel
 from ..process.failures import describe
+from ..process.heap import release_free_pages
 from ..process.layout import move_tensors, shuffle_heap
 from ..process.threads import threads_apart
 from ..tasks.trial import Trial
@@ -90,12 +91,15 @@ def _fork(
         channel = Channel(socket.socket(fileno=descriptor))
         failure = None
         try:
+            if not order.warms_up:
+                # Or it would copy as many pages as its parent happens to have left free.
+                release_free_pages()
             # Forks that kept their parent's memory layout would all share its luck.
             shuffle_heap()
             with threads_apart():
                 move_tensors((side.copy.model, trial.candidate.weights, side.copy.samples))
-                estimate = _warm_up(side)
-            channel.send(Message(reply=Reply(blocks=(estimate,))))
+                estimates = (_warm_up(side),) if order.warms_up else ()
+            channel.send(Message(reply=Reply(blocks=estimates)))
             _obey(trial, channel, waits_for_idle_threads=False)
         except BaseException as error:  # a model's `sys.exit()` too
             failure = describe(error, Stage.TIME)

@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,12 @@ _import_seconds = 0.0  # the total that `imports_discounted` has seen
 
 def working_seconds() -> float:
     """Reads a clock that stands still while the worker is frozen."""
-    while True:
-        paused = _paused_seconds()
-        now = time.perf_counter()
-        if _paused_seconds() == paused:  # otherwise a pause fell between the readings
-            return now - paused
+    return _less_pauses(time.perf_counter)
+
+
+def controllers_seconds() -> float:
+    """Reads the clock that the controller goes by, which also stands still while frozen."""
+    return _less_pauses(time.monotonic)
 
 
 def loading_seconds() -> float:
@@ -61,6 +62,14 @@ def imports_discounted() -> Iterator[None]:
         yield
     finally:
         machinery._find_and_load = find_and_load
+
+
+def _less_pauses(clock: Callable[[], float]) -> float:
+    while True:
+        paused = _paused_seconds()
+        now = clock()
+        if _paused_seconds() == paused:  # otherwise a pause fell between the readings
+            return now - paused
 
 
 def _paused_seconds() -> float:

@@ -49,6 +49,12 @@ def fill_holes() -> None:
             bytes_in_holes -= size
 
 
+def release_free_pages() -> None:
+    """Hands the heap's free pages back to the system. See malloc_trim(3)."""
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)
+
+
 def _read_mallinfo() -> _Mallinfo2:
     if not hasattr(_LIBC, "mallinfo2"):
         return _Mallinfo2()  # all zeros

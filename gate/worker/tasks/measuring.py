@@ -5,16 +5,18 @@ finds goes into `work.trial.measurement`, which is reported when the task ends. 
 or scores ends by taking the controller's orders.
 """
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from ...catalog.metrics import METRICS
 from ...protocol import Message, Stage, Task, new_outputs_name
-from ...records import Check, Count, Description, PeakMemory
+from ...records import Check, Count, Description, Pace, PeakMemory
 from ..backends.cache import CompileCache
 from ..changes.stored import compare_and_save
 from ..lookup import find_code
-from ..measure import timing
+from ..measure import long_iterations, timing
+from ..measure.clock_reads import watching_clock_reads
 from ..measure.growth import watch_growth
 from ..measure.memory import peak_bytes
 from ..measure.operators import count_flops, profile
@@ -40,6 +42,7 @@ def check(work: Assignment) -> None:
     if Check.PERFORMANCE in work.case.checks:
         _measure_counts(work)  # before timing, whose number of calls varies, so that they repeat
         _watch_growth(work)
+        _study_long_iterations(work)
         _take_orders(work)
     elif work.case.scores_quality:
         _take_orders(work)
@@ -52,6 +55,7 @@ def count(work: Assignment) -> None:
         return
     _run_both(work)
     _measure_counts(work)
+    _study_long_iterations(work)
     work.trial.drop_reference()
     _take_orders(work)
 
@@ -129,18 +133,44 @@ def _measure_counts(work: Assignment) -> None:
     trial = work.trial
     trial.enter(Stage.MEASURE)
     trial.count_recompiles()
-    memory = PeakMemory(
-        reference=peak_bytes(trial.reference, trial.reference.copy.model),
-        candidate=peak_bytes(trial.side, trial.candidate.weights),
-    )
-    counts = _count_metrics(trial)
-    flops = count_flops(trial.reference)
-    # A profile only serves to explain a difference from the base.
-    operators = profile(trial.side) if work.job.sources else ()
+    own_peak = peak_bytes(trial.side, trial.candidate.weights)
+    pace = Pace(min(trial.side.paces)) if trial.side.paces else None
+    clock_reads: set[str] = set()
+    with ExitStack() as watches:
+        if pace and pace.is_long:
+            clock_reads = watches.enter_context(watching_clock_reads())
+        eager_peak = peak_bytes(trial.reference, trial.reference.copy.model)
     trial.measurement = replace(
-        trial.measurement, memory=memory, flops=flops, counts=counts, profile=operators
+        trial.measurement,
+        memory=PeakMemory(eager_peak, own_peak),
+        counts=_count_metrics(trial),
+        flops=count_flops(trial.reference),
+        pace=replace(pace, reads_clock=bool(clock_reads)) if pace else None,
     )
+    # A profile only serves the comparison with the base.
+    if work.job.sources and not _has_long_iterations(trial):
+        trial.measurement = replace(trial.measurement, profile=profile(trial.side))
     trial.candidate.verify()
+
+
+def _has_long_iterations(trial: Trial) -> bool:
+    pace = trial.measurement.pace
+    return pace is not None and pace.is_long and trial.case.device.name == "cpu"
+
+
+def _study_long_iterations(work: Assignment) -> None:
+    """Profiles a side with long iterations. It comes last, to know the pace of all the others."""
+    trial = work.trial
+    pace = trial.measurement.pace
+    if not work.job.sources or not pace or not _has_long_iterations(trial):
+        return
+    found = long_iterations.study(trial.side)
+    trial.measurement = replace(
+        trial.measurement,
+        profile=found.operators,
+        kernels=found.kernels,
+        pace=replace(pace, may_stall=found.may_stall),
+    )
 
 
 def _count_metrics(trial: Trial) -> dict[str, Count]:

@@ -205,8 +205,10 @@ class Trial:
             return
         hardware = self.side.copy.hardware
         hardware.take_fallbacks()  # discards those so far, which include our own checks'
-        self.side.run(self.side.prepare(_RECOMPILE_ITERATIONS))
-        self._run_until_settled()
+        for _ in range(_RECOMPILE_ITERATIONS):
+            compilations = self._compilations()
+            self.side.run(self.side.prepare(1))
+        self._run_until_settled(compilations)
         compilation = replace(
             compilation,
             recompiles=self._compilations() - self._compilations_in_warm_up,
@@ -333,9 +335,11 @@ class Trial:
         """Returns how many programs a lazy device has compiled, or else the backend's graphs."""
         return self.side.copy.hardware.compilations() or self.candidate.graphs
 
-    def _run_until_settled(self) -> None:
-        """Runs the candidate until an iteration compiles nothing more."""
-        compilations = 0
+    def _run_until_settled(self, compilations: int = 0) -> None:
+        """Runs the candidate until an iteration compiles nothing more.
+
+        `compilations` is how many there were before the last iteration.
+        """
         for _ in range(_MAX_SETTLING_ITERATIONS):
             if compilations == self._compilations():
                 return

@@ -23,8 +23,11 @@ from ..model.samples import Sample, copy_samples
 from ..model.shapes import boundaries, masked_calls
 from ..model.snapshot import Recorder, Role, Snapshot
 from ..model.state import find_state, storage_of
-from ..process.clock import working_seconds
+from ..process.clock import controllers_seconds, working_seconds
 from ..process.failures import FailedAt
+
+# So many runs have their pace noted. A choice: a few more than a case makes before its timing.
+_PACED_RUNS = 12
 
 
 class Workload:
@@ -58,6 +61,8 @@ class Workload:
         self.mutates_inputs = False
         self.draws_random_numbers = False
         self.generator_states: list[list[bytes]] = []  # after each of the first calls
+
+        self.paces: list[float] = []  # an iteration's seconds, in each of the first few runs
 
         self._state_watcher: StateWatcher | None = None
         self._earlier_outputs = EarlierOutputs()
@@ -181,8 +186,17 @@ class Workload:
                     hardware.step()  # a lazy device computes only the results that are alive
                     del results
 
-        with self.context():
+        with self.context(), self._noting_pace(len(iterations)):
             return hardware.seconds(work) / len(iterations)
+
+    @contextmanager
+    def _noting_pace(self, iterations: int) -> Iterator[None]:
+        if len(self.paces) >= _PACED_RUNS:
+            yield
+            return
+        start = controllers_seconds()
+        yield
+        self.paces.append((controllers_seconds() - start) / iterations)
 
     def _first_samples(self) -> Iterator[Sample]:
         """Yields copies of all samples, and starts over until there were `first_calls` of them."""
