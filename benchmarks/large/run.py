@@ -77,7 +77,8 @@ def slower():
                 plan = plan_of(own, case, *bases.of(case).side(case))
                 return judge_case(replace(plan.evidence, measurement=runner.measure(plan)))
 
-            return all([summarise(edit, [duel(edit) for _ in range(REPEATS)]) for edit in EDITS])
+            are_met = [summarise(edit, [duel(edit) for _ in range(REPEATS)]) for edit in EDITS]
+    return all(are_met)
 
 
 def tenth_of_a_call(project):

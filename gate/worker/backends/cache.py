@@ -124,7 +124,10 @@ def one_at_a_time(graph_code: str) -> Iterator[None]:
 
 def project_mentions_internals() -> bool:
     """Tells whether the code loaded so far may change what a graph or an operator does."""
-    return any(_COMPILER_INTERNALS.search(Path(file).read_bytes()) for file in project_files())
+    files = [Path(file) for file in project_files()]
+    if cache := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):  # which holds Inductor's own modules
+        files = [file for file in files if not file.is_relative_to(cache)]
+    return any(_COMPILER_INTERNALS.search(file.read_bytes()) for file in files)
 
 
 def _store_name(environment: Environment) -> str:

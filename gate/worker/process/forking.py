@@ -6,6 +6,7 @@ A fork has only the thread that made it, and its parent's child processes are no
 import gc
 import os
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable
@@ -76,4 +77,9 @@ def _has_child_processes() -> bool:
 
 def _activity_outside_openmp() -> dict[int, Activity]:
     end_openmp_threads()  # they don't count, since a fork starts its own
-    return activity_of_other_threads()
+    activities = activity_of_other_threads()
+    for thread in threading.enumerate():
+        # Any progress bar leaves this behind. It wakes every 10 s, and so during a long iteration.
+        if type(thread).__module__ == "tqdm._monitor" and thread.native_id:
+            activities.pop(thread.native_id, None)
+    return activities
