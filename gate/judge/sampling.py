@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..records import Check, Decision, Effect, Finding, Sampling
 from ..stats import LOOKS, keep_sampling
-from .cases import decide, judge_case
+from .cases import decide
 from .estimates import clock_fault
 from .evidence import Evidence, ModelEvidence, ScriptEvidence
 from .rules import budgets, duel, overheads, quality, results, scripts, speed
@@ -53,14 +53,12 @@ def _next_timing(evidence: ModelEvidence) -> Sampling | None:
 
 def _spares_speedup(evidence: ModelEvidence) -> bool:
     """Whether to leave out a speedup that would cost many long calls, and only be shown."""
-    if not evidence.may_spare_speedup:
-        return False
-    return evidence.rows is None or (bool(evidence.own_row) and not _has_moved(evidence))
+    return evidence.may_spare_speedup and not _would_be_stored(evidence)
 
 
-def _has_moved(evidence: ModelEvidence) -> bool:
-    """Whether `accept` would rewrite the case's baseline row, which holds its speedup."""
-    return any(finding.acceptable for finding in judge_case(evidence).findings)
+def _would_be_stored(evidence: ModelEvidence) -> bool:
+    """Whether `accept` would write the speedup into a baseline row."""
+    return evidence.rows is not None and decide(evidence) in (Decision.ADD, Decision.UPDATE)
 
 
 def _is_speedup_known(evidence: ModelEvidence) -> bool:
@@ -72,10 +70,8 @@ def _is_speedup_known(evidence: ModelEvidence) -> bool:
         return True
     if evidence.feeds_geomean or (speedup.margin > _USEFUL_MARGIN and samples < LOOKS[3]):
         return False
-    if samples >= LOOKS[2] or evidence.rows is None:
-        return True
     # In a baseline row, a wide interval would blunt every later run.
-    return decide(evidence) not in (Decision.ADD, Decision.UPDATE)
+    return samples >= LOOKS[2] or not _would_be_stored(evidence)
 
 
 def is_undecided(findings: Iterable[Finding]) -> bool:

@@ -1,4 +1,4 @@
-"""A real duel of long calls. They mostly wait, so they cost little and no load can speed them up."""
+"""A real duel of long calls. They mostly wait, so they cost little, and can't end early."""
 
 MODELS = """
     import time
