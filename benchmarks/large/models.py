@@ -43,17 +43,17 @@ def count_to(steps):
         total += step
 
 
-def print_sizes():
+def print_sizes(batch):
     """Prints the settings with which each kind of Python work takes a tenth of a call."""
-    model, inputs = stack()
+    model, inputs = stack(batch)
     with torch.no_grad():
         tenth = min(timeit.repeat(lambda: model.eval()(**inputs), number=1, repeat=2)) / 10
     step = min(timeit.repeat(lambda: count_to(10**6), number=1)) / 10**6
     print(f"EXTRA_SECONDS, LOOP_STEPS = {tenth}, {round(tenth / step)}")
 
 
-def stack():
-    return Stack(), {"x": torch.randn(30, 128, 256)}
+def stack(batch):
+    return Stack(), {"x": torch.randn(batch, 128, 256)}
 
 
 def minilm():

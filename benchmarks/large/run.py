@@ -1,6 +1,7 @@
 """Models whose call takes seconds: `run.py [unchanged] [in_eager] [slower]`.
 
-`REPEATS` in the environment sets how often `slower` tries each edit, and `EDITS` which.
+In the environment, `EDITS`, `REPEATS` and `BATCH` set which edits `slower` tries, how often, and on
+how large a batch.
 """
 
 import os
@@ -15,14 +16,15 @@ from verdict.run import against_floor
 
 from torchgate.engine.plan import Options
 from torchgate.engine.runner import open_runner
-from torchgate.judge import judge_case
-from torchgate.records import Change
+from torchgate.judge import judge_case, next_sampling
+from torchgate.records import Change, Sampling
 from torchgate.repo.base import check_out
 from torchgate.store.project import Project
 
 HERE = Path(__file__).parent
 SOURCE = (HERE / "models.py").read_text()
 EDITS = os.environ.get("EDITS", "operators,a sleep,a loop,a loop until a deadline").split(",")
+BATCH = int(os.environ.get("BATCH", "32"))
 REPEATS = int(os.environ.get("REPEATS", "10"))
 
 
@@ -55,35 +57,55 @@ def in_eager():
 
 
 def slower():
-    """Under `eager`, and with no check of results. The extra work is a tenth of the base's call."""
+    """Under `eager`, with no check of results. The extra work is a tenth of the base's call."""
     with scratch_project() as project:
-        models = {"stack": {"factory": "models.py:stack", "checks": ["performance"]}}
-        project.write(
-            "torchgate.yaml", {"devices": {"cpu": {"backends": "eager"}}, "models": models}
-        )
+        model = {
+            "factory": "models.py:stack",
+            "checks": ["performance"],
+            "params": {"batch": BATCH},
+        }
+        spec = {"devices": {"cpu": {"backends": "eager"}}, "models": {"stack": model}}
+        project.write("torchgate.yaml", spec)
         project.write("models.py", SOURCE)
         commit = project.commit()
         own = Project.load(str(project.folder / "torchgate.yaml"), None)
         options = Options(project.folder / "torchgate-out")
         [case] = own.spec.cases
-        sizes = tenth_of_a_call(project)
+        sizes, is_met = tenth_of_a_call(project), True
         with (
             check_out(commit, own, options.written) as bases,
             open_runner(own.spec, options) as runner,
         ):
-
-            def duel(edit):
+            for edit in EDITS:
                 project.write("models.py", SOURCE.replace("BY = None", f"BY = {edit!r}") + sizes)
-                plan = plan_of(own, case, *bases.of(case).side(case))
-                return judge_case(replace(plan.evidence, measurement=runner.measure(plan)))
+                results = []
+                runner.measure(plan_of(own, case, *bases.of(case).side(case), rule=duels(results)))
+                is_met &= summarise(edit, results)
+    return is_met
 
-            are_met = [summarise(edit, [duel(edit) for _ in range(REPEATS)]) for edit in EDITS]
-    return all(are_met)
+
+def duels(results):
+    """Returns a rule that holds one duel after another, each with new forks of the same parents.
+
+    A duel ends where the judge would end it, or would have it confirmed from new parents.
+    """
+
+    def rule(evidence):
+        found = evidence.measurement
+        used = sum(len(result.measurement.duel.pairs) for result in results)
+        pairs = found.duel.pairs[used:]
+        duel = replace(found.duel, pairs=pairs, seconds=sum(pair.seconds for pair in pairs))
+        latest = replace(evidence, measurement=replace(found, duel=duel))
+        if next_sampling(latest) not in (Sampling.DUEL, Sampling.BOTH):
+            results.append(judge_case(latest))
+        return Sampling.DUEL if len(results) < REPEATS else None
+
+    return rule
 
 
 def tenth_of_a_call(project):
     """Returns the lines that size the extra Python work for this machine."""
-    command = [sys.executable, "-c", "import models; models.print_sizes()"]
+    command = [sys.executable, "-c", f"import models; models.print_sizes({BATCH})"]
     return subprocess.check_output(
         command, cwd=project.folder, env=os.environ | ONE_THREAD, text=True
     )
@@ -93,8 +115,8 @@ def summarise(edit, results):
     blocked = statistics.fmean(result.duel is Change.SLOWER for result in results)
     ratios = " ".join(f"{result.metrics.duel_ratio:.3f}" for result in results)
     pairs = " ".join(str(len(result.measurement.duel.pairs)) for result in results)
-    seconds = statistics.median(result.measurement.seconds for result in results)
-    detail = f"ratios {ratios}; pairs {pairs}; {seconds:.0f} s each"
+    call = results[0].metrics.base_latency / 1e3
+    detail = f"a call takes {call:.2f} s; ratios {ratios}; pairs {pairs}"
     return judged(f"Blocked, with {edit}", blocked, detail, at_least=0.9)
 
 

@@ -2,15 +2,20 @@
 
 import datetime
 import itertools
+import sys
 import time
 from time import perf_counter
 
 import pytest
 import torch
+from tqdm import tqdm
 
+from torchgate.worker.backends import cache
 from torchgate.worker.measure import kernels, long_iterations
 from torchgate.worker.measure.clock_reads import watching_clock_reads
 from torchgate.worker.measure.operators import profile_with_kernels
+from torchgate.worker.process import forking
+from torchgate.worker.process.threads import activity_of_other_threads
 from trials import run_trial
 
 
@@ -88,3 +93,19 @@ def test_reading_a_clock_is_seen_under_any_name():
         assert not names
         perf_counter(), time.time_ns(), datetime.datetime.now()
     assert names == {"perf_counter", "time_ns", "now"}
+
+
+def test_inductors_own_modules_are_not_the_projects_code(monkeypatch, tmp_path):
+    (module := tmp_path / "graph.py").write_text("import torch._inductor")
+    monkeypatch.setattr(cache, "project_files", lambda: [str(module)])
+    assert cache.project_mentions_internals()
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    assert not cache.project_mentions_internals()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_progress_bars_thread_does_not_forbid_a_fork():
+    with tqdm(total=1):
+        monitor = tqdm.monitor.native_id
+    assert monitor in activity_of_other_threads()
+    assert monitor not in forking._activity_outside_openmp()

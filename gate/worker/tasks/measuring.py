@@ -42,7 +42,7 @@ def check(work: Assignment) -> None:
     if Check.PERFORMANCE in work.case.checks:
         _measure_counts(work)  # before timing, whose number of calls varies, so that they repeat
         _watch_growth(work)
-        _study_long_iterations(work)
+        _finish_long_iterations(work)
         _take_orders(work)
     elif work.case.scores_quality:
         _take_orders(work)
@@ -55,7 +55,7 @@ def count(work: Assignment) -> None:
         return
     _run_both(work)
     _measure_counts(work)
-    _study_long_iterations(work)
+    _finish_long_iterations(work)
     work.trial.drop_reference()
     _take_orders(work)
 
@@ -129,10 +129,26 @@ def _check_correctness(work: Assignment) -> None:
 
 
 def _measure_counts(work: Assignment) -> None:
-    """Measures all that needs no clock: recompiles, peak memory, the catalog's counts and FLOPs."""
+    """Measures all that needs no clock: recompiles, peak memory, the catalog's counts and FLOPs.
+
+    Of long iterations, the recompiles and the profile are left to `_finish_long_iterations`.
+    """
     trial = work.trial
     trial.enter(Stage.MEASURE)
-    trial.count_recompiles()
+    if not _has_long_iterations(trial):
+        trial.count_recompiles()
+    _measure_peaks(trial)
+    counts = _count_metrics(trial)
+    flops = count_flops(trial.reference)
+    # A profile only serves the comparison with the base.
+    has_profile = work.job.sources and not _has_long_iterations(trial)
+    operators = profile(trial.side) if has_profile else ()
+    trial.measurement = replace(trial.measurement, flops=flops, counts=counts, profile=operators)
+    trial.candidate.verify()
+
+
+def _measure_peaks(trial: Trial) -> None:
+    """Measures each side's peak memory, and notes what those iterations show of the pace."""
     own_peak = peak_bytes(trial.side, trial.candidate.weights)
     pace = Pace(min(trial.side.paces)) if trial.side.paces else None
     clock_reads: set[str] = set()
@@ -143,34 +159,34 @@ def _measure_counts(work: Assignment) -> None:
     trial.measurement = replace(
         trial.measurement,
         memory=PeakMemory(eager_peak, own_peak),
-        counts=_count_metrics(trial),
-        flops=count_flops(trial.reference),
         pace=replace(pace, reads_clock=bool(clock_reads)) if pace else None,
     )
-    # A profile only serves the comparison with the base.
-    if work.job.sources and not _has_long_iterations(trial):
-        trial.measurement = replace(trial.measurement, profile=profile(trial.side))
-    trial.candidate.verify()
 
 
 def _has_long_iterations(trial: Trial) -> bool:
-    pace = trial.measurement.pace
-    return pace is not None and pace.is_long and trial.case.device.name == "cpu"
+    """Tells whether the candidate's first run on the CPU was long. Before any, it says no."""
+    paces = trial.side.paces
+    return trial.case.device.name == "cpu" and bool(paces) and Pace(paces[0]).is_long
 
 
-def _study_long_iterations(work: Assignment) -> None:
-    """Profiles a side with long iterations. It comes last, to know the pace of all the others."""
+def _finish_long_iterations(work: Assignment) -> None:
+    """Profiles long iterations and counts their recompiles, making use of all the earlier ones."""
     trial = work.trial
     pace = trial.measurement.pace
-    if not work.job.sources or not pace or not _has_long_iterations(trial):
+    if not pace or not _has_long_iterations(trial):
         return
-    found = long_iterations.study(trial.side)
-    trial.measurement = replace(
-        trial.measurement,
-        profile=found.operators,
-        kernels=found.kernels,
-        pace=replace(pace, may_stall=found.may_stall),
-    )
+    if work.job.sources:
+        found = long_iterations.study(trial.side)
+        pace = replace(pace, may_stall=found.may_stall)
+        trial.measurement = replace(
+            trial.measurement, profile=found.operators, kernels=found.kernels
+        )
+    trial.count_recompiles()
+    compilation = trial.measurement.compilation
+    if compilation and compilation.recompiles:  # the compiler's own tensors may be in the peak
+        _measure_peaks(trial)
+    trial.measurement = replace(trial.measurement, pace=pace)
+    trial.candidate.verify()
 
 
 def _count_metrics(trial: Trial) -> dict[str, Count]:

@@ -85,6 +85,7 @@ class Trial:
         self._expected: list[Snapshot] = []  # the reference's
         self._actual: list[Snapshot] = []  # the candidate's
         self._compilations_in_warm_up = 0
+        self._compilations_by_run: list[int] = []  # after each of the first runs since then
 
     def run_reference(self, factory: Callable[..., Any], hardware: Hardware) -> None:
         """Builds the model, and makes its first calls in eager.
@@ -143,6 +144,7 @@ class Trial:
             self.side.run(self.side.prepare(_LAZY_WARM_UP_ITERATIONS))
         self._compilations_in_warm_up = self._compilations()
         self._run_until_settled()
+        self.side.after_run = self._note_compilations
         self.candidate.verify()
 
     def check(self) -> Checker | None:
@@ -195,7 +197,8 @@ class Trial:
     def count_recompiles(self) -> None:
         """Counts the compilations since the warm-up, and the operators that fell back to the CPU.
 
-        No clock decides how many iterations it runs, so that the count repeats.
+        It goes by a fixed number of iterations, so that the count repeats. Those that were run
+        for other measures are among them.
         """
         compilation = self.measurement.compilation
         if compilation is None:
@@ -205,13 +208,15 @@ class Trial:
             return
         hardware = self.side.copy.hardware
         hardware.take_fallbacks()  # discards those so far, which include our own checks'
-        for _ in range(_RECOMPILE_ITERATIONS):
-            compilations = self._compilations()
+        while len(self._compilations_by_run) < _RECOMPILE_ITERATIONS:
             self.side.run(self.side.prepare(1))
-        self._run_until_settled(compilations)
+        *_, before_last, compilations = self._compilations_by_run
+        if compilations != before_last:
+            self._run_until_settled()
+            compilations = self._compilations()
         compilation = replace(
             compilation,
-            recompiles=self._compilations() - self._compilations_in_warm_up,
+            recompiles=compilations - self._compilations_in_warm_up,
             failed_guards=self.candidate.failed_guards(),
             fallbacks=hardware.take_fallbacks(),
         )
@@ -335,11 +340,13 @@ class Trial:
         """Returns how many programs a lazy device has compiled, or else the backend's graphs."""
         return self.side.copy.hardware.compilations() or self.candidate.graphs
 
-    def _run_until_settled(self, compilations: int = 0) -> None:
-        """Runs the candidate until an iteration compiles nothing more.
+    def _note_compilations(self) -> None:
+        if len(self._compilations_by_run) < _RECOMPILE_ITERATIONS:
+            self._compilations_by_run.append(self._compilations())
 
-        `compilations` is how many there were before the last iteration.
-        """
+    def _run_until_settled(self) -> None:
+        """Runs the candidate until an iteration compiles nothing more."""
+        compilations = 0
         for _ in range(_MAX_SETTLING_ITERATIONS):
             if compilations == self._compilations():
                 return

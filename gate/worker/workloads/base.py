@@ -6,7 +6,7 @@ iterations of one pass over its samples. A sample is the arguments of one call.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
@@ -63,6 +63,7 @@ class Workload:
         self.generator_states: list[list[bytes]] = []  # after each of the first calls
 
         self.paces: list[float] = []  # an iteration's seconds, in each of the first few runs
+        self.after_run: Callable[[], None] = lambda: None
 
         self._state_watcher: StateWatcher | None = None
         self._earlier_outputs = EarlierOutputs()
@@ -187,7 +188,9 @@ class Workload:
                     del results
 
         with self.context(), self._noting_pace(len(iterations)):
-            return hardware.seconds(work) / len(iterations)
+            seconds = hardware.seconds(work) / len(iterations)
+        self.after_run()
+        return seconds
 
     @contextmanager
     def _noting_pace(self, iterations: int) -> Iterator[None]:
