@@ -14,8 +14,13 @@ ARG XLA_TORCH_INDEX=${TORCH_INDEX}
 # Empty means pip's own default.
 ARG PACKAGE_INDEX=
 
-COPY image/constraints.txt image/environments.sh native/requirements.txt /opt/image/
+COPY image/constraints.txt image/environments.sh /opt/image/
 RUN sh /opt/image/environments.sh
+
+COPY native/requirements.txt /opt/image/
+RUN python3 -m venv /opt/torchgate \
+ && /opt/torchgate/bin/pip install ${PACKAGE_INDEX:+--index-url "$PACKAGE_INDEX"} --no-cache-dir \
+      --constraint /opt/image/constraints.txt --requirement /opt/image/requirements.txt setuptools
 
 COPY pyproject.toml README.md LICENSE /opt/source/
 COPY gate /opt/source/gate

@@ -39,6 +39,9 @@ inside 0:0 env INPUT_REPORT-ONLY=true INPUT_ONLY=ranker INPUT_INSTALL=einops tor
 inside 0:0 python -c 'import einops, onnxruntime; print("onnxruntime", onnxruntime.__version__)'
 test -z "$(find "$scratch/project" -uid 0)"
 
+echo "=== ssh, where a checkout with \`ssh-key\` has told git to find it"
+inside 0:0 /usr/bin/ssh -V
+
 echo "=== XLA and ONNX Runtime, from a spec that names no Python"
 cat > "$scratch/project/backends.yaml" << 'END'
 version: 1

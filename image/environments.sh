@@ -1,5 +1,5 @@
 #!/bin/sh
-# Fills the image's three environments. The Dockerfile's build arguments are its variables.
+# Fills the image's two environments for workers. The Dockerfile's build arguments are its variables.
 set -eu
 
 if [ "$(uname -m)" != x86_64 ]; then
@@ -24,9 +24,6 @@ with_torch() {
   # What a user installs later then finds the CPU builds of torch and its siblings.
   printf '[install]\nextra-index-url = %s\n' "$index" > "/opt/$name/pip.conf"
 }
-
-python3 -m venv /opt/torchgate
-install torchgate --requirement /opt/image/requirements.txt setuptools
 
 with_torch cpu 2.13.0 "$TORCH_INDEX" onnx onnxruntime onnxscript
 with_torch xla 2.9.0 "$XLA_TORCH_INDEX" torch_xla
