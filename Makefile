@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup setup-xla setup-newest bytecode test test-main test-xla test-newest check lint fuzz demo examples benchmark docs image
+.PHONY: setup setup-xla setup-newest bytecode test test-main test-xla test-newest check lint fuzz demo examples benchmark docs image act
 
 setup: .venv/.installed
 
@@ -115,6 +115,13 @@ benchmark-gpu:
 
 image:
 	image/check.sh
+
+.venv/act/bin/act: | setup
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/act" --channel conda-forge act
+
+# Both actions on a pull request. The container's needs root, and the image of `make image`.
+act: .venv/act/bin/act
+	PATH="$(CURDIR)/.venv/act/bin:$$PATH" $(BIN)/pytest tests/act/check_actions.py
 
 docs: setup
 	$(BIN)/python docs/reference.py
