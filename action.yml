@@ -8,6 +8,13 @@ inputs:
   spec:
     description: The spec's path.
     default: torchgate.yaml
+  command:
+    description: 'In place of a spec: tests, a script or a training to compare with the base, such as
+      `pytest tests/models`. It is split as a shell would, but runs without one.'
+    default: ''
+  steps:
+    description: 'With `command`: stops a training after so many optimizer steps.'
+    default: ''
   baseline:
     description: A baseline CSV, in place of the spec's.
     default: ''
@@ -77,7 +84,8 @@ inputs:
     description: 'When to comment on a pull request: `always`, `on-failure`, `never`.'
     default: always
   comment-key:
-    description: Tells one job's comment from another's. By default, its workflow, name, matrix and spec.
+    description: Tells one job's comment from another's. By default, its workflow, name, matrix, and spec
+      or command.
     default: ''
   matrix:
     description: Part of that default. There is no need to set it.

@@ -81,6 +81,9 @@ def _gaps(criteria: Criteria, invocation: Invocation, base: Base | None) -> Iter
     # A workflow has one set of inputs for all its events, and some bring no change to judge.
     if FailOn.LOOSENED in invocation.fail_on and not invocation.base and not invocation.ci:
         yield Gap("Without a base, nothing can show whether the spec or baseline was loosened")
+    if invocation.command and not base:
+        cause = "There is no base to compare the command's results with"
+        yield Gap(cause, "Name one as `base`, or leave the step out on this event.")
     # A base is evidence enough, unless the change has lost the baseline that the base has.
     needs_baseline = not base or (base.project and base.project.baseline)
     if spec.baseline and not criteria.reference.baseline and needs_baseline:

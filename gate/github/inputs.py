@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, get_args
 
 from ..compat.checks.records import Subject
 from ..errors import ActionError
-from ..records import DEFAULT_OUT, DEFAULT_SPEC, FailOn, Shard, Word
+from ..records import BASELINE_REF, DEFAULT_OUT, DEFAULT_SPEC, FailOn, Shard, Word
+from ..spec.keys.scripts import split_command
 from ..units import parse_seconds
 
 # A choice: real tokens are longer, and a shorter text could be part of anything, such as PATH.
@@ -75,6 +76,10 @@ def _fail_on(text: str) -> tuple[str, ...]:
     return tuple(parse(word) for word in text.replace(",", " ").split())
 
 
+def _command(text: str) -> tuple[str, ...]:
+    return split_command(text) if text else ()
+
+
 def _arguments(text: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(text))
@@ -87,6 +92,14 @@ class Inputs:
     """Each field is an input. One whose type allows None is None when the input is empty."""
 
     spec: str = _input("The spec's path.", DEFAULT_SPEC)
+    command: tuple[str, ...] = _input(
+        "In place of a spec: tests, a script or a training to compare with the base, such as "
+        "`pytest tests/models`. It is split as a shell would, but runs without one.",
+        parse=_command,
+    )
+    steps: int | None = _input(
+        "With `command`: stops a training after so many optimizer steps.", parse=_count
+    )
     baseline: str = _input("A baseline CSV, in place of the spec's.")
     only: tuple[str, ...] = _input(
         "Globs of model names or case ids, or `tag:NAME`, one on each line.", parse=_lines
@@ -150,7 +163,8 @@ class Inputs:
         _choice(*CommentPolicy),
     )
     comment_key: str = _input(
-        "Tells one job's comment from another's. By default, its workflow, name, matrix and spec."
+        "Tells one job's comment from another's. By default, its workflow, name, matrix, and "
+        "spec or command."
     )
     matrix: str = _input(
         "Part of that default. There is no need to set it.", "${{ toJSON(matrix) }}"
@@ -199,7 +213,41 @@ def read_inputs() -> Inputs:
             values[item.name] = None if is_absent else item.metadata["parse"](text)
         except ValueError as error:
             raise ActionError(f"The input `{name}`: {error}") from error
-    return Inputs(**values)  # type: ignore[arg-type]
+    inputs = Inputs(**values)  # type: ignore[arg-type]
+    _check_command(inputs)
+    return inputs
+
+
+def _check_command(inputs: Inputs) -> None:
+    """Refuses the inputs that `command` would silently leave without effect."""
+    if not inputs.command:
+        if inputs.steps:
+            raise ActionError("The input `steps` needs `command`. A spec has its own `steps`.")
+        return
+    if inputs.base in ("none", BASELINE_REF):
+        raise ActionError(
+            f"`command` is compared with a commit, which `base: {inputs.base}` doesn't give it. "
+            "Remove `base`, or name a git ref."
+        )
+    if inputs.shard_budget:
+        raise ActionError(
+            "`shard-budget` needs a baseline's durations, which `command` doesn't have. "
+            "List the shards yourself, as in `matrix: {shard: [1/2, 2/2]}`."
+        )
+    for_a_spec = {
+        "spec": inputs.spec != DEFAULT_SPEC,
+        "baseline": inputs.baseline,
+        "base-baseline": inputs.base_baseline,
+        "only": inputs.only,
+        "changed": inputs.changed,
+        "csv": inputs.csv,
+    }
+    for name, is_given in for_a_spec.items():
+        if is_given:
+            raise ActionError(
+                f"The inputs `command` and `{name}` don't go together. Use two steps, or put the "
+                "command under `scripts` in a spec."
+            )
 
 
 def take_token(*variables: str) -> str:

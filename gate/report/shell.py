@@ -119,6 +119,8 @@ def run_command(run: Run, only: Iterable[str]) -> str:
     invocation = run.invocation
     if invocation.check:
         return shlex.join(["torchgate", *invocation.check])
+    if invocation.command and not run.base_commit:  # `compare` would refuse to run
+        return shlex.join(invocation.command)
     words = []
     if run.base_commit:
         words += ["--base", short_commit(run.base_commit)]

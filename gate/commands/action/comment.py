@@ -89,7 +89,7 @@ def _distrust(run: Run, ci: CiRun) -> Run:
 
 def _default_key(inputs: Inputs, event: Event) -> str:
     """Returns what tells this job's comment from those of other jobs on the pull request."""
-    parts = [event.job, inputs.matrix, inputs.spec, *inputs.only]
+    parts = [event.job, inputs.matrix, inputs.spec, *inputs.only, *inputs.command]
     if inputs.csv:
         parts += [*inputs.csv, inputs.check]
     return "\n".join(parts)

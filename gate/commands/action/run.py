@@ -137,6 +137,8 @@ def _invocation(inputs: Inputs, event: Event, base: str | None) -> Invocation:
         time_limit=inputs.time_limit,
         compile_cache=inputs.compile_cache or None,
         release_tags=inputs.release_tags,
+        command=inputs.command,
+        steps=inputs.steps,
     )
 
 

@@ -78,7 +78,7 @@ def _annotations(run: Run) -> Iterator[Annotation]:
     spec = None
     line_numbers = {}
     with suppress(GateError):  # a job that merges or checks CSVs need have none
-        if not run.invocation.check:
+        if run.invocation.has_spec and not run.invocation.check:
             line_numbers = load_spec(Path(run.invocation.spec)).lines
             spec = Path(run.invocation.spec)
     lines_by_model: dict[str, list[str]] = {}

@@ -53,9 +53,23 @@ def split_command(line: str) -> tuple[str, ...]:
             f"`{min(operators)}` needs a shell, and commands run without one. "
             "Give a list of commands, or put them in a script."
         )
+    if _has_several_lines(line):
+        raise ValueError(
+            "it has several lines, but is one command. End each line but the last with `\\`, or "
+            "give a spec a list of commands."
+        )
     if words[0].partition("=")[0].isidentifier() and "=" in words[0]:
         raise ValueError(f"`{words[0]}` needs a shell. Write `env {words[0]} ...`.")
     return words
+
+
+def _has_several_lines(command: str) -> bool:
+    """Tells whether a line ends outside quotes, where a shell would start another command."""
+    joined = command.replace("\\\n", " ").strip()
+    lexer = shlex.shlex(joined, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace = lexer.whitespace.replace("\n", "")
+    return list(lexer) != shlex.split(joined)
 
 
 METRIC = Section(
