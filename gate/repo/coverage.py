@@ -6,9 +6,10 @@ from pathlib import Path
 
 from ..records import Case, CaseResult, Coverage, ModelCase
 from ..system.modules import module_names
-from .base import Base
+from .base import Base, is_dependency
 from .changes import gate_files
 from .edits import find_edits
+from .pointers import is_dvc_pointer
 from .statements import Statement, that_ran
 
 
@@ -78,5 +79,15 @@ def _unread(base: Base, results: Sequence[CaseResult]) -> tuple[str, ...]:
         if case.id in has_run:  # native code may open these unseen
             read |= {(spec.folder / name).resolve() for name in case.data_files}
     others = [name for name in base.sources.changed if not name.endswith(".py")]
+    others = [name for name in others if not _took_effect(name, results)]
     present = [name for name in others if (root / name).is_file()]
     return tuple(name for name in present if (root / name).resolve() not in read)
+
+
+def _took_effect(name: str, results: Sequence[CaseResult]) -> bool:
+    """Tells whether a file gave the base other packages, extensions or data than this tree's."""
+    bases = [base for result in results if (base := result.measurement.base)]
+    if is_dependency(name) and any(base.upgrades for base in bases):
+        return True
+    # The data that a pointer moves is listed in its place.
+    return is_dvc_pointer(name) or any(name in base.rebuilt for base in bases)

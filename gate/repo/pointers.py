@@ -35,13 +35,17 @@ class Moved:
     md5: str = ""  # DVC's hash of the base's version. It ends in `.dir` for a folder
 
 
+def is_dvc_pointer(name: str) -> bool:
+    return name.endswith(".dvc") or Path(name).name == "dvc.lock"
+
+
 def moved_data(tree: Path, head: Path, changed: Iterable[str]) -> list[Moved]:
     before: dict[str, Moved] = {}
     now: dict[str, Moved] = {}
     moved = []
     for name in changed:
         data, suffix = os.path.splitext(name)  # noqa: PTH122
-        if suffix == ".dvc" or Path(name).name == "dvc.lock":
+        if is_dvc_pointer(name):
             before |= _outputs(tree, name)
             now |= _outputs(head, name)
         elif suffix in _SIDECAR_SUFFIXES and (tree / name).exists() and (head / data).exists():

@@ -1,5 +1,6 @@
 """Makes the Python of one checked-out commit, with uv or with the spec's own command."""
 
+import platform
 import re
 import shlex
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from . import extensions
 from .extensions import Built
 from .indexes import located
 from .inventory import Inventory
-from .layers import Draft, cached, python_in
+from .layers import Draft, cached, python_in, state_of
 from .needs import Needs, dependents, is_satisfied, pinned_to
 from .tools import CannotBuild, Tools
 
@@ -60,7 +61,7 @@ class Builder:
         steady = [text.replace(str(self.tree), self.commit) for text in texts]
         places = repr(self.tools.indexes).replace(str(self.tree), self.commit)
         wishes = (steady, pins, sorted(removable), places)
-        return Inventory.of(python_in(cached(self.inventory, wishes, make)))
+        return Inventory.of(python_in(cached((state_of(self.inventory), wishes), make)))
 
     def with_extensions(self, projects: Sequence[Built], inventory: Inventory) -> Inventory:
         """Builds the commit's extensions, and returns the inventory of a Python that runs them."""
@@ -84,7 +85,7 @@ class Builder:
                 )
             draft.finish()
 
-        return Inventory.of(python_in(cached(inventory, (installed, wheels), make)))
+        return Inventory.of(python_in(cached((state_of(inventory), installed, wheels), make)))
 
     def by_commands(
         self, commands: Sequence[str], prefix: Path, needs: Needs, projects: Sequence[Built]
@@ -127,7 +128,10 @@ class Builder:
             draft.finish()
             extensions.build_wheel(project, self.tree, draft.python, target, self.tools)
 
-        return next(cached(inventory, (self.commit, project.folder), make).glob("*.whl"))
+        # By versions alone, so that it outlasts each install of the working tree's project.
+        versions = sorted((name, package.label) for name, package in inventory.packages.items())
+        wishes = (inventory.version, platform.platform(), versions, self.commit, project.folder)
+        return next(cached(wishes, make).glob("*.whl"))
 
     def _install(self, draft: Draft, texts: Sequence[str], pins: Sequence[str]) -> None:
         """Installs requirements with uv. Its files may hold credentials, so they don't stay."""
@@ -148,9 +152,10 @@ class Builder:
         if not needs.capped:
             return []
         known = [one.requirement for one in needs.declared if one.is_main]
-        for name in self.inventory.needed_by(known) & self.inventory.packages.keys():
-            requirements = self.inventory.packages[name].requirements
-            known += [one for one in requirements if self.inventory.holds(one.marker)]
+        staying = self._staying(needs)
+        for name in staying.needed_by(known) & staying.packages.keys():
+            requirements = staying.packages[name].requirements
+            known += [one for one in requirements if staying.holds(one.marker)]
         found = []
         for cap in needs.capped:
             bounds = [one for one in map(Dependency, known) if one.name == cap.name]
@@ -158,6 +163,12 @@ class Builder:
             if newest and not cap.requirement.specifier.contains(newest, prereleases=True):
                 found.append(pinned_to(cap, newest))
         return found
+
+    def _staying(self, needs: Needs) -> Inventory:
+        """Leaves out the packages that move, as what their new versions need is not the base's."""
+        moved = {one.name for one in needs.wanted}
+        packages = {name: one for name, one in self.inventory.packages.items() if name not in moved}
+        return replace(self.inventory, packages=packages)
 
     def _newest(self, bounds: Sequence[Dependency]) -> str | None:
         """Returns the newest release within the bounds, or None if the indexes have none."""
@@ -181,7 +192,7 @@ class Builder:
         if not brought:
             return set()
         own = [one.requirement for one in needs.declared]
-        brought -= inventory.needed_by([*own, *map(Requirement, _ALWAYS_KEPT)])
+        brought -= self._staying(needs).needed_by([*own, *map(Requirement, _ALWAYS_KEPT)])
         modules = {
             name: {re.split("[./]", file)[0] for file in inventory.packages[name].files}
             for name in brought & inventory.packages.keys()

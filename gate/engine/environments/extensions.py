@@ -69,7 +69,7 @@ def outdated(projects: Sequence[Built], changed: Sequence[str], head: Path) -> G
     for name in changed:
         if (head / name).exists() and int((head / name).stat().st_mtime) > built:
             cause = f"`{name}` is newer than `{libraries[0].name}`, which this tree would run"
-            return Gap(cause, "Build or install the project again before the gate runs.")
+            return Gap(cause, "Build or install the project again. `uv sync` needs `--reinstall`.")
     return None
 
 

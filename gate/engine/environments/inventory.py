@@ -97,7 +97,7 @@ class Inventory:
         except (subprocess.SubprocessError, ValueError, IndexError) as error:
             raise OSError(f"{python} does not work as a Python") from error
         path = tuple(dict.fromkeys(Path(entry) for entry in entries if entry))
-        own_sites = tuple(entry for entry in path if str(entry) in own)
+        own_sites = tuple(entry for entry in path if str(entry) in own and entry.is_dir())
         sites = tuple(e for e in path if e in own_sites or any(e.glob("*.dist-info")))
         packages = {p.name: p for site in reversed(sites) for p in packages_in(site)}
         return cls(executable, Path(prefix), version, path, sites, own_sites, packages)
@@ -113,7 +113,10 @@ class Inventory:
             "python_version": ".".join(self.version.split(".")[:2]),
             "extra": extra,
         }
-        return marker is None or marker.evaluate(facts)
+        try:
+            return marker is None or marker.evaluate(facts)
+        except (ValueError, KeyError):  # such as a kernel's release that is no version
+            return True
 
     def needed_by(self, requirements: Iterable[Requirement]) -> set[str]:
         """Returns the names in these requirements, and of all that their packages need in turn."""

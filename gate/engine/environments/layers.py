@@ -114,18 +114,22 @@ def python_in(prefix: Path) -> str:
     return str(prefix / "bin/python")
 
 
-def cached(inventory: Inventory, wishes: object, make: Callable[[Path], None]) -> Path:
-    """Returns the cache's folder for these wishes on this Python. If need be, `make` fills it."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torchgate")
+def state_of(inventory: Inventory) -> object:
+    """Returns all that a layer's links depend on."""
     # A package that is installed again may have other files under the same version.
-    state = [
+    entries = [
         (entry, entry.lstat().st_mtime_ns if entry.name.endswith("-info") else 0)
         for site in inventory.sites
         for entry in sorted(site.iterdir())
         if entry.name != "__pycache__"
     ]
-    key = digest(_FORMAT, inventory.executable, inventory.version, inventory.path, state, wishes)
-    entry = cache / key[:_KEY_LENGTH]
+    return inventory.executable, inventory.version, inventory.path, entries
+
+
+def cached(wishes: object, make: Callable[[Path], None]) -> Path:
+    """Returns the cache's folder for these wishes. If there is none yet, `make` makes it."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torchgate")
+    entry = cache.absolute() / digest(_FORMAT, wishes)[:_KEY_LENGTH]
     content = entry / "content"
     with locked(entry, wait=True):
         if not (entry / _DONE).exists():

@@ -18,6 +18,7 @@ from ...repo.dependencies import Declared, Dependency
 from ...repo.dependencies.requirements import ARCHIVE, WORKFLOW
 from .inventory import Inventory, Package
 
+_GATE = "torchgate"  # both sides run under this very release, whichever they name
 _CAPS = ("<", "<=", "==", "===", "~=", "!=")  # the operators that can rule out a newer release
 
 
@@ -59,6 +60,7 @@ def find_needs(before: Declared, now: Declared, inventory: Inventory) -> Needs:
         if one.name not in pinned | wanted_names
         and (one.name in old_names or one.file in old_files)
         and any(clause.operator in _CAPS for clause in one.requirement.specifier)
+        and not _goes_with_torch(inventory.packages[one.name])
     ]
     absent = [one for one in old if one.is_main and one.name not in inventory.packages]
     # A base that declares nothing doesn't say what it lacks either.
@@ -146,6 +148,15 @@ def _was_installed(gone: Dependency, own: Sequence[Dependency], inventory: Inven
     return gone.is_main or is_in_use
 
 
+def _goes_with_torch(package: Package) -> bool:
+    """Tells whether a package is torch, or needs one release of it.
+
+    A project that leaves those free runs on the torch that its user chose, and not on the newest.
+    """
+    needed = map(Dependency, package.requirements)
+    return package.name == "torch" or any(one.name == "torch" and one.pin for one in needed)
+
+
 def _is_addition(new: Dependency, old: Sequence[Dependency]) -> bool:
     """Tells whether the change brings a package, or an extra of one, that the base lacks."""
     before = [one for one in old if one.name == new.name]
@@ -177,7 +188,7 @@ def _applicable(declared: Declared, inventory: Inventory) -> list[Dependency]:
     found = []
     locked: dict[tuple[str, str], list[Dependency]] = defaultdict(list)
     for one in declared.dependencies:
-        if not inventory.holds(one.requirement.marker):
+        if one.name == _GATE or not inventory.holds(one.requirement.marker):
             continue
         if one.index and one.pin:
             locked[one.file, one.name].append(one)

@@ -13,7 +13,6 @@ from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-_SITES = ("site-packages", "dist-packages")
 # Code like this loads a library by its path, which as a rule is beside the package's own files.
 _LOADS_BY_PATH = re.compile(rb"load_library|LoadLibrary|CDLL")
 
@@ -27,10 +26,10 @@ def install_built_finders() -> None:
 
 def link_built_files(installed: Path, own: Path) -> None:
     """Links an installed package's libraries into a scratch copy of its source."""
-    for library in _libraries_lacking(installed, own):
+    for library in _libraries(installed):
         link = own / library.relative_to(installed)
         link.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError):  # another worker was faster
+        with suppress(FileExistsError):  # the copy has its own, or another worker was faster
             link.symlink_to(library)
 
 
@@ -41,9 +40,10 @@ class _BuiltModules:
     def find_spec(
         name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not path or any(site in folder for folder in path for site in _SITES):
-            return None
         *packages, module = name.split(".")
+        roots = [Path(folder, *[".."] * len(packages)) for folder in path or ()]
+        if not roots or any(map(_holds_installs, roots)):
+            return None
         spec = PathFinder.find_spec(name, [os.path.join(e, *packages) for e in sys.path])  # noqa: PTH118
         origin = spec.origin if spec else None
         is_built = origin and (origin.endswith(tuple(EXTENSION_SUFFIXES)) or "version" in module)
@@ -64,19 +64,22 @@ class _InstalledPackages:
             return None
         folders = [Path(entry, name) for entry in sys.path]
         packages = [folder for folder in folders if os.path.isfile(folder / "__init__.py")]  # noqa: PTH113
-        installed = next((folder for folder in packages if folder.parent.name in _SITES), None)
-        if not installed or installed == packages[0]:
+        if len(packages) < 2 or _holds_installs(packages[0].parent):
             return None
         own = packages[0]
-        if not any(_libraries_lacking(installed, own)):
+        installed = next((folder for folder in packages if _holds_installs(folder.parent)), None)
+        if not installed or any(_libraries(own)) or not any(_libraries(installed)):
             return None
         if not any(_LOADS_BY_PATH.search(file.read_bytes()) for file in own.rglob("*.py")):
             return None
         return PathFinder.find_spec(name, [str(installed.parent)])
 
 
-def _libraries_lacking(installed: Path, own: Path) -> Iterator[Path]:
+def _holds_installs(folder: Path) -> bool:
+    """Tells whether an installer has put packages in a folder, so that it is no tree's source."""
+    return any(folder.glob("*.dist-info"))
+
+
+def _libraries(package: Path) -> Iterator[Path]:
     for pattern in ("*.so", "*.so.*", "*.dylib"):
-        for library in installed.rglob(pattern):
-            if not (own / library.relative_to(installed)).exists():
-                yield library
+        yield from package.rglob(pattern)

@@ -105,6 +105,15 @@ def test_the_base_has_what_the_change_drops_or_caps_and_lacks_what_it_adds(
     assert base.says("import other, forgotten, third").endswith("No module named 'third'")
 
 
+def test_a_new_pin_is_no_cap_on_torch_or_on_what_an_upgrade_brings(project, venv, wheels, provide):
+    for version in ("1.0", "2.0"):
+        write_wheel(wheels, "torch", version)
+    write_wheel(wheels, "lib", "3.0", requires=["other"])
+    venv.install("torch==1.0", "lib==3.0", "other==1.0")
+    change(project, "requirements.txt", "torch\nlib==1.0", "torch==1.0\nlib==3.0\nother==1.0")
+    assert provide(venv).upgrades == ["lib 1.0 → 3.0", "adding other 1.0"]
+
+
 def test_packages_on_pythonpath_give_way_too(project, venv, provide, monkeypatch, tmp_path):
     venv.install("lib", "other", "--target", tmp_path / "site")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))

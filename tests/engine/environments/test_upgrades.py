@@ -58,6 +58,7 @@ def test_an_upgrade_blocks_by_name_or_passes_or_is_missing_evidence(
     ), step.log
     suspects = "calm 1.0 → 2.0, lib 1.0 → 2.0 or the edit to `csrc/kernel.cpp`"
     assert f"{suspects} changed results by" in step.log and "lib 1.0 → 2.0" in step.summary
+    assert "seen to read it" not in step.summary
 
     project.write("requirements.txt", "lib==0.5\ncalm==2.0")
     project.commit()
