@@ -24,9 +24,9 @@ def applies(measurement: Measurement) -> bool:
     values = measurement.fingerprint
     if not values or not values.results or values != base.fingerprint:
         return False
-    for pace in (measurement.pace, base.pace):
-        if not pace or pace.may_stall or pace.reads_clock:
-            return False
+    pace = measurement.pace
+    if not pace or not base.pace or pace.may_stall or pace.reads_clock or base.pace.reads_clock:
+        return False
     return measurement.kernels.digest == base.kernels.digest
 
 

@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import sys
+import threading
 import time
 from time import perf_counter
 
@@ -104,8 +105,17 @@ def test_inductors_own_modules_are_not_the_projects_code(monkeypatch, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
-def test_a_progress_bars_thread_does_not_forbid_a_fork():
+def test_threads_that_only_wake_now_and_then_do_not_forbid_a_fork():
     with tqdm(total=1):
         monitor = tqdm.monitor.native_id
     assert monitor in activity_of_other_threads()
     assert monitor not in forking._activity_outside_openmp()
+
+    done = threading.Event()
+    idle, other = (threading.Thread(target=done.wait) for _ in range(2))
+    with forking.starting_idle_threads():
+        idle.start()
+    other.start()
+    watched = forking._activity_outside_openmp()
+    done.set()
+    assert other.native_id in watched and idle.native_id not in watched

@@ -19,6 +19,8 @@ from ..workers.worker import Worker
 
 # A choice: shorter slices share more of the noise, but each starts with cold caches.
 _SLICE_SECONDS = 0.02
+# A choice: with this share of a call in the system on both sides, 5.5% slower still reads as 5%.
+_MAX_SYSTEM_SHARE = 0.1
 
 
 class Slicing(NamedTuple):
@@ -49,7 +51,7 @@ async def time_in_slices(
     """Returns one block of one iteration for each fork, none of which has warmed up.
 
     `eager` is the one that is to run in eager. A fork's first iteration pays the system for each
-    page that it writes to. If that could be worth the case's threshold, it is only a warm-up.
+    page that it writes to. Where that could mislead, the iteration is only a warm-up.
     """
     orders = {fork: Order(Action.TIME, iterations=1, is_eager=fork is eager) for fork in forks}
     system_before = [_system_seconds(fork) for fork in forks]
@@ -58,7 +60,7 @@ async def time_in_slices(
         (_system_seconds(fork) - before) / spent
         for fork, before, spent in zip(forks, system_before, seconds, strict=True)
     ]
-    if max(system_shares) > forks[0].job.case.thresholds.slowdown:
+    if _could_mislead(system_shares, forks[0].job.case.thresholds.slowdown):
         seconds = await _one_iteration(orders, slicing.seconds)
     return [[{WHOLE: spent}] for spent in seconds]
 
@@ -77,6 +79,12 @@ async def _one_iteration(orders: dict[Worker, Order], slice_seconds: float) -> l
             if has_replied:
                 unfinished.remove(fork)
     return list(seconds.values())
+
+
+def _could_mislead(system_shares: list[float], threshold: float) -> bool:
+    """Tells whether the system's time could pass for a slowdown, or water one down."""
+    is_unequal = max(system_shares) - min(system_shares) > threshold / 2
+    return is_unequal or max(system_shares) > _MAX_SYSTEM_SHARE
 
 
 def _system_seconds(fork: Worker) -> float:

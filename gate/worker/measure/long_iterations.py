@@ -1,7 +1,7 @@
 """Profiles a side whose iterations are long, with as few of them as it can.
 
-One is enough if all so far took about as long. Otherwise further profiles tell a *stall*, which is
-work or a wait in only some iterations, from a busy machine, which slows the same kernels.
+One is enough if none so far took much longer than most. Otherwise further profiles tell a *stall*,
+which is work or a wait in only some iterations, from a busy machine, which slows the same kernels.
 """
 
 import statistics
@@ -25,13 +25,14 @@ class Study(NamedTuple):
     may_stall: bool
 
 
-def study(side: Workload) -> Study:
+def study(side: Workload, *, is_base: bool = False) -> Study:
+    """Profiles a side. The base's stalls aren't looked into, as no change is to blame for them."""
     operators, first = profile_with_kernels(side)
-    stall_seconds = _UNEVEN_SHARE * min(side.paces)
-    if max(side.paces) - min(side.paces) <= stall_seconds:
-        return Study(operators, first, may_stall=False)
-    if not first:
-        return Study(operators, kernels=None, may_stall=True)
+    typical = statistics.median_low(side.paces)
+    stall_seconds = _UNEVEN_SHARE * typical
+    is_uneven = max(side.paces) > typical + stall_seconds
+    if not is_uneven or is_base or not first:
+        return Study(operators, first, may_stall=is_uneven)
 
     other_seconds = [first.other_seconds]
     while len(other_seconds) < _ITERATIONS:

@@ -10,6 +10,7 @@ from torch.utils import flop_counter
 
 from ...records import Kernels, Operator
 from ..process.failures import headline
+from ..process.forking import starting_idle_threads
 from ..workloads.base import Workload
 from .kernels import find_kernels
 
@@ -29,6 +30,12 @@ _COMPILER_OVERHEAD = ("TorchDynamo Cache Lookup", "Pregraph bytecode", "AOTDispa
 class _ProfiledIteration(NamedTuple):
     seconds: float
     recording: Any  # torch's profiler, once it has stopped
+
+
+def start_profilers_thread() -> None:
+    """Has torch's profiler start its thread, which wakes every 5 s, so that forks can ignore it."""
+    with starting_idle_threads(), profiler.profile():
+        pass
 
 
 def count_flops(side: Workload) -> int | None:

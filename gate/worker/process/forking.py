@@ -9,11 +9,13 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from ...system.processes import reap_children
 from .threads import TASKS, Activity, activity_of_other_threads, end_openmp_threads
+
+_IDLE_THREADS: set[int] = set()  # by id: they wake now and then, but never work for a model
 
 
 def fork(child: Callable[[], None]) -> int:
@@ -71,15 +73,22 @@ def is_safe(iteration: Callable[[], object]) -> bool:
     return False
 
 
+@contextmanager
+def starting_idle_threads() -> Iterator[None]:
+    """Keeps the threads that start meanwhile from counting against `is_safe`."""
+    before = set(TASKS.glob("*"))
+    yield
+    _IDLE_THREADS.update(int(task.name) for task in set(TASKS.glob("*")) - before)
+
+
 def _has_child_processes() -> bool:
     return any(file.read_text() for file in TASKS.glob("*/children"))
 
 
 def _activity_outside_openmp() -> dict[int, Activity]:
     end_openmp_threads()  # they don't count, since a fork starts its own
+    # Any progress bar leaves a monitor behind. It wakes every 10 s, and so in a long iteration.
+    monitors = [item for item in threading.enumerate() if type(item).__module__ == "tqdm._monitor"]
+    idle = _IDLE_THREADS | {monitor.native_id for monitor in monitors}
     activities = activity_of_other_threads()
-    for thread in threading.enumerate():
-        # Any progress bar leaves this behind. It wakes every 10 s, and so during a long iteration.
-        if type(thread).__module__ == "tqdm._monitor" and thread.native_id:
-            activities.pop(thread.native_id, None)
-    return activities
+    return {thread: activity for thread, activity in activities.items() if thread not in idle}

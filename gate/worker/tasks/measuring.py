@@ -19,7 +19,7 @@ from ..measure import long_iterations, timing
 from ..measure.clock_reads import watching_clock_reads
 from ..measure.growth import watch_growth
 from ..measure.memory import peak_bytes
-from ..measure.operators import count_flops, profile
+from ..measure.operators import count_flops, profile, start_profilers_thread
 from ..model.copies import Copies
 from ..process.lines import LineWatcher
 from .assignment import Assignment
@@ -135,6 +135,8 @@ def _measure_counts(work: Assignment) -> None:
     """
     trial = work.trial
     trial.enter(Stage.MEASURE)
+    if work.case.device.name == "cpu":
+        start_profilers_thread()
     if not _has_long_iterations(trial):
         trial.count_recompiles()
     _measure_peaks(trial)
@@ -176,7 +178,7 @@ def _finish_long_iterations(work: Assignment) -> None:
     if not pace or not _has_long_iterations(trial):
         return
     if work.job.sources:
-        found = long_iterations.study(trial.side)
+        found = long_iterations.study(trial.side, is_base=work.job.task is Task.COUNT)
         pace = replace(pace, may_stall=found.may_stall)
         trial.measurement = replace(
             trial.measurement, profile=found.operators, kernels=found.kernels
