@@ -10,10 +10,7 @@ from pathlib import Path
 TORCHGATE = Path(sys.executable).with_name("torchgate")
 HERE = Path(__file__).parent
 
-SPEC = """\
-devices: {cpu: {backends: [eager]}}
-models: {gpt: {factory: "models.py:gpt"}}
-"""
+COMPARE = "compare --base main -- pytest -q"
 BY_HAND = "scores.softmax(-1) @ v"
 FUSED = "nn.functional.scaled_dot_product_attention(q, k, v, attn_mask=visible)"
 WITHOUT_ITS_MASK = "nn.functional.scaled_dot_product_attention(q, k, v)"
@@ -41,19 +38,19 @@ def change(folder, attention):
 
 def main(folder):
     shutil.copy(HERE / "../gpt/models.py", folder)
-    (folder / "torchgate.yaml").write_text(SPEC)
+    shutil.copy(HERE / "test_gpt.py", folder)
     commit(folder)
 
     change(folder, FUSED)
-    case = step(folder, "A pull request fuses the attention.", "run --base main", 0)
+    case = step(folder, "A pull request fuses the attention.", COMPARE, 0)
     if case["results"] != "rounding only":
         sys.exit(f"The demo expected rounding only, and got {case['results']}.")
 
     change(folder, WITHOUT_ITS_MASK)
-    case = step(folder, "Another does the same, and loses the mask.", "run --base main", 1)
-    if "`blocks.0.attention`" not in case["findings"][0]["message"]:
-        sys.exit("The demo expected the first attention layer to be named.")
-    print("\nThe gate passed the refactor, and named the layer that the other change broke.")
+    case = step(folder, "Another loses the mask, and the tests still pass.", COMPARE, 1)
+    if "`Attention.forward`" not in case["findings"][0]["message"]:
+        sys.exit("The demo expected the attention to be named.")
+    print("\nThe gate passed the refactor, and named the function that the other change broke.")
 
 
 if __name__ == "__main__":

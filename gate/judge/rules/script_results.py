@@ -28,6 +28,7 @@ _NO_TENSOR = Gap(
     "the command compared no tensor",
     "It must get one from the project's code, call a module, or step an optimizer.",
 )
+_TESTS_SHOWN = 2  # of those that a cause moves. A choice: their ids are long
 _FAILURES_SHOWN = 3  # a choice: `results.json` has them all
 
 
@@ -113,7 +114,7 @@ def _for_divergence(found: Divergence) -> Finding:
         message += f", first in `{found.function}`{place}"
     detail = found.detail
     if found.tests:
-        message += f", in {count(len(found.tests), 'test')}: {some(found.tests)}"
+        message += f", in {count(len(found.tests), 'test')}: {some(found.tests, _TESTS_SHOWN)}"
         detail = f"In `{found.tests[0]}`, {detail}"
     return Finding(
         Kind.RESULTS, Effect.BLOCKS, message, found.size, found.allowed, detail, cause=cause
