@@ -101,6 +101,7 @@ class Event:
 
     test: str = NO_TEST
     collected: tuple[str, ...] = ()  # all of the shard's tests, selected or not
+    uncollected: str = ""  # why the file that `test` names could not be imported
     report: TestReport | None = None
     has_finished: bool = False  # the test runner came to its end
     part: Part | None = None  # it replaces any earlier one of its name

@@ -25,6 +25,8 @@ _CODE = (
     *("*.py", "*.pyc", "*.so", "*.so.*", "*.dylib", "*.o", "*.a"),
     *("*.onnx", "*.pt2", "*.engine", "*.plan", "*.jit", "*.torchscript", "*.ts", "*.log"),
 )
+# But a build writes these, as setuptools-scm does, and a package may not import without its own.
+_VERSION_FILES = ("_version.py", "version.py", "__version__.py")
 # Folders like these belong to tools, and hold no data of the project's.
 _TOOLING = (".*", "__pycache__", "site-packages", "node_modules", "*.egg-info", "build", "dist")
 _NOTES = "torchgate-written.json"
@@ -122,7 +124,7 @@ def _files_under(path: Path) -> Iterator[Path]:
 def _data_under(path: Path, aside: Sequence[Path]) -> Iterator[Path]:
     """Yields the files under a path that are neither code nor a tool's."""
     if path.is_file():
-        if not is_selected(_CODE, path.name):
+        if not is_selected(_CODE, path.name) or path.name in _VERSION_FILES:
             yield path
         return
     if not _can_enter(path) or is_selected(_TOOLING, path.name) or path in aside or _is_code(path):

@@ -17,6 +17,7 @@ class Observed:
 
     folder: Path
     collected: set[str] = field(default_factory=set)
+    uncollected: dict[str, str] = field(default_factory=dict)  # each file's error
     reports: dict[str, TestReport] = field(default_factory=dict)  # by test
     parts: dict[str, Part] = field(default_factory=dict)  # by name
     test_of: dict[str, str] = field(default_factory=dict)  # by a part's name
@@ -62,6 +63,8 @@ class Observed:
         self.has_stopped |= event.has_stopped
         for file, numbers in event.lines.items():
             self.lines[event.test].update((file, number) for number in numbers)
+        if event.uncollected:
+            self.uncollected[event.test] = event.uncollected
         if event.report:
             self.reports[event.report.id] = event.report
         if event.part:

@@ -159,12 +159,14 @@ class ScriptSide:
         is_explained = run.exit_code == _NO_TESTS or (
             run.exit_code == _TESTS_FAILED and has_failed_tests
         )
-        # On the base, pytest goes on past a file that it can't import.
-        is_explained |= self.is_base and run.exit_code == _TESTS_FAILED
-        if not run.failure or (observed.has_finished and is_explained and not run.timed_out):
+        is_explained &= observed.has_finished and not observed.uncollected and not run.timed_out
+        if not run.failure or is_explained:
             return
         cause = run.failure
-        if not run.stderr.strip() and not run.timed_out:  # pytest tells all on its standard output
+        if observed.uncollected:
+            file, error_text = next(iter(observed.uncollected.items()))
+            cause = f"pytest can't collect `{file}`: {error_text}"
+        elif not run.stderr.strip() and not run.timed_out:  # pytest tells all on its standard output
             last_line = run.stdout.strip().rpartition("\n")[2].strip("= ")
             cause = f"{cause}: {last_line}".removesuffix(": ")
         if observed.running:

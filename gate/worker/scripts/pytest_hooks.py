@@ -43,7 +43,6 @@ def pytest_cmdline_main(config: pytest.Config) -> _Wrapper:
         if watcher.watch.selection.only is not None:
             _set_options(config, _ALONE)
         if watcher.watch.is_base:  # it may lack what the change adds
-            config.option.continue_on_collection_errors = True
             _leave_out_missing_paths(config)
         config.pluginmanager.register(_Session(watcher))
     yield
@@ -71,6 +70,11 @@ class _Session:
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.Module):  # its parameters may be random
             self._watcher.seeds.seed_for(collector.nodeid)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            last_line = report.longreprtext.strip().rpartition("\n")[2].removeprefix("E ").strip()
+            self._watcher.write(Event(report.nodeid, uncollected=last_line[:_MAX_MESSAGE]))
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
