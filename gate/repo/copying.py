@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ..system.files import access
 
-_LARGE_BYTES = 2**23  # a choice: a smaller file is copied in a few milliseconds
+LARGE_BYTES = 2**23  # a choice: a smaller file is copied in a few milliseconds
 _MAX_LEASES = 256  # a choice: each takes a descriptor, of which a process usually has 1,024
 _POLL_SECONDS = 0.05  # a choice: how long an `open` may wait before its copy begins
 _BUFFER_BYTES = 2**22  # a choice: few system calls, and little memory
@@ -55,7 +55,7 @@ class Copier:
     def _defer(self, source: Path, target: Path) -> bool:
         """Leaves a leased stand-in in place of a copy, and returns whether it did."""
         facts = source.stat()
-        if facts.st_size < _LARGE_BYTES or len(self._stand_ins) >= _MAX_LEASES:
+        if facts.st_size < LARGE_BYTES or len(self._stand_ins) >= _MAX_LEASES:
             return False
         descriptor = os.open(target, os.O_RDWR | os.O_CREAT)
         os.ftruncate(descriptor, facts.st_size)

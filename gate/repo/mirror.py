@@ -13,11 +13,13 @@ from typing import NamedTuple
 
 from ..errors import GitError
 from ..system.files import access
-from .copying import Copier
+from .copying import LARGE_BYTES, Copier
 from .git import Repository
 
 # An ignored folder with more files is linked, not copied. A choice: that is a data set.
 _MAX_FILES = 10_000
+# So is one whose small files, which can't wait until they are used, hold more. A choice: a second.
+_MAX_BYTES = 2**30
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _BYTECODE = "__pycache__"
 
@@ -33,12 +35,20 @@ class _Stamp(NamedTuple):
 
 
 class Mirror:
-    def __init__(self, source: Path, root: Path, links: dict[Path, Path], copier: Copier) -> None:
+    def __init__(
+        self,
+        source: Path,
+        root: Path,
+        links: dict[Path, Path],
+        left_out: Collection[Path],
+        copier: Copier,
+    ) -> None:
         self.source = source
         self.root = root
         self.links = links  # the folders that are not copied, by their paths in the tree
         self._copier = copier
-        self._left_out: Collection[Path] = ()
+        self._left_out = left_out
+        self._is_used = False
         self._stamps: dict[Path, _Stamp | None] = {}  # of all that belongs here. A folder has none
 
     @classmethod
@@ -46,14 +56,27 @@ class Mirror:
     def of(
         cls, source: Path, root: Path, links: dict[Path, Path], left_out: Collection[Path] = ()
     ) -> Iterator["Mirror"]:
-        """Copies `source` to `root`, but for `left_out`. Large files wait until they are used."""
+        """Copies `source` to `root`, but for `left_out`. Large files wait until they are used.
+
+        `links` lead to the working tree's large folders. Another tree keeps any that it has itself.
+        """
+        links = {
+            name: to
+            for name, to in links.items()
+            if to == source / name or not (source / name).exists()
+        }
         with closing(Copier()) as copier:
-            mirror = cls(source, root, links, copier)
-            mirror._left_out = left_out
-            mirror.reset()
+            mirror = cls(source, root, links, left_out, copier)
+            mirror._reset()
             yield mirror
 
-    def reset(self) -> None:
+    def prepare(self) -> None:
+        """Makes the copy ready for a run, as if there had been none before."""
+        if self._is_used:
+            self._reset()
+        self._is_used = True
+
+    def _reset(self) -> None:
         """Removes what a run has added or changed, and copies what is then missing."""
         with access(self.root, "write"):
             self.root.mkdir(parents=True, exist_ok=True)
@@ -147,8 +170,9 @@ def _is_too_large(folder: Path) -> bool:
         return False
     if any((folder / mark).exists() for mark in _ENVIRONMENT_MARKS):
         return True
-    files = (name for _, _, names in os.walk(folder) for name in names)
-    return next(itertools.islice(files, _MAX_FILES, None), None) is not None
+    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    sizes = [file.lstat().st_size for file in itertools.islice(files, _MAX_FILES + 1)]
+    return len(sizes) > _MAX_FILES or sum(size for size in sizes if size < LARGE_BYTES) > _MAX_BYTES
 
 
 def _is_mark(name: str) -> bool:

@@ -91,7 +91,7 @@ def test_what_a_scripts_child_prints_is_compared_and_no_run_finds_anothers_files
 def test_under_unittest_the_base_only_runs_what_the_change_reaches(project):
     project.edit("model.py", "x.softmax(-1)", "x.softmax(dim=-1)")
     project.edit("model.py", "time.time_ns()", "time.time()")
-    run = compare(project, "--", "python", "-m", "unittest")
+    run = compare(project, "--", "PYTHONPATH=.", "python", "-m", "unittest")
     assert run.exit_code == 0, run.output
     assert "1 test compared (6 out of the change's reach): results identical" in run.output
     assert run.results["coverage"]["missed"] == {"model.py": [19]}

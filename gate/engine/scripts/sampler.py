@@ -6,11 +6,10 @@ comparison. A sample is one run on each side. A script takes its own times, so i
 
 import random
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...catalog.metrics import DATA_WAIT_MS, PEAK_MEMORY_MB, RUN_SECONDS, STEP_MS
 from ...errors import GitError
 from ...protocol import Job, Task
 from ...protocol.steps import Stepping
@@ -23,25 +22,22 @@ from ...records import (
     ModelCase,
     Sampling,
     ScriptResults,
-    Status,
 )
 from ...repo.git import Repository
 from ...repo.mirror import Mirror, folders_to_link
 from ...repo.reach import Reach
 from ...system.host import processor
-from ...units import count, snake_case, some
+from ...units import count
 from ..plan import Options, Plan
 from ..provenance import sharing_advice, with_usage, with_wrong_source
 from ..workers.launch import Launch
 from ..workers.server import ForkServers
 from .events import Observed
-from .output import Value
-from .side import RunFailedError, ScriptSide
+from .failure import RunFailedError
+from .metrics import measure_metrics
+from .side import ScriptSide
 from .suite import SuiteComparison, without_base
 from .training import TrainingComparison
-
-_LARGEST = 1e100  # a choice: the statistics square a metric, which must stay a finite float
-_MAX_NAMES_SHOWN = 10  # a choice: enough to spot a misspelled metric in a one-line message
 
 
 class ScriptSampler:
@@ -93,7 +89,7 @@ class ScriptSampler:
             random.SystemRandom().shuffle(sides)
         for side in sides:
             try:
-                self._add_metrics(side, await _measure_metrics(side))
+                self._add_metrics(side, await measure_metrics(side))
             except RunFailedError as error:
                 self._fail(error)
         self._check_sources()
@@ -105,7 +101,9 @@ class ScriptSampler:
         head = self._head
         device = head.case.device
         if device.name == "cpu":
-            machine = f"{processor()} / {count(device.threads, 'thread')}"
+            machine = processor()
+            if head.case.sets_threads:
+                machine += f" / {count(device.threads, 'thread')}"
             return Measurement(environment=Environment(machine, torch="", python=""))
         # Only torch can tell, so a worker is asked about a model on that device.
         case = ModelCase.outside_a_spec(head.case.name, device=device, timeout=head.case.timeout)
@@ -117,32 +115,21 @@ class ScriptSampler:
     def _make_mirrors(self) -> None:
         head, base = self._head, self._base
         links = folders_to_link(head.root)
-        ours = [
-            folder.resolve()
-            for folder in (*self._options.written, Path(head.tree.cache).parents[1])
-        ]
+        run_scratch = Path(head.tree.cache).parents[1]
+        ours = [folder.resolve() for folder in (*self._options.written, run_scratch)]
         duel = self.measurement.duel
         for side in filter(None, (head, base)):
             root = Path(side.tree.cache, "tree", head.root.name)
-            missing = {
-                name: to
-                for name, to in links.items()
-                if side is head or not (side.root / name).exists()
-            }
-            side.mirror = self._mirrors.enter_context(Mirror.of(side.root, root, missing, ours))
-            try:
+            side.mirror = self._mirrors.enter_context(Mirror.of(side.root, root, links, ours))
+            with suppress(GitError):  # outside a repository
                 repository = Repository.around(head.root)
-                commit = duel.commit if duel and side.is_base else repository.head()
-            except GitError:
-                continue
-            if commit:
-                side.mirror.lend_history(repository, commit)
+                if commit := duel.commit if duel and side.is_base else repository.head():
+                    side.mirror.lend_history(repository, commit)
 
     async def _compare_results(self) -> None:
         head, base, case = self._head, self._base, self._head.case
         if case.same_as:
             leader = replace(head, case=case.same_as)
-            leader.is_used = head.is_used = True  # they share one mirror
             results, _ = await TrainingComparison(head, leader, case.same_as.name).run()
             self.measurement = replace(self.measurement, script=results)
             return
@@ -218,38 +205,3 @@ def _with_edits(results: ScriptResults, reach: Reach, own: Observed) -> ScriptRe
         [only] = reached
         divergences = [replace(found, file=only.file, line=only.edited) for found in divergences]
     return replace(results, divergences=tuple(divergences))
-
-
-async def _measure_metrics(side: ScriptSide) -> dict[str, float]:
-    """Runs one side once, without recording it, and returns the case's metrics."""
-    case = side.case
-    kind = Pass.TIMES if case.is_timed or case.steps else Pass.NOTHING
-    observed = await side.observe(kind, stepping=Stepping(limit=case.steps))
-    metrics = dict(side.metrics)
-    if case.is_timed and (times := observed.times):
-        slowest = max(times, key=lambda process: process.step_seconds)
-        metrics[PEAK_MEMORY_MB] = max(process.peak_bytes for process in times) / 1e6
-        metrics[RUN_SECONDS] = side.seconds
-        if slowest.step_seconds:
-            metrics[STEP_MS] = 1e3 * slowest.step_seconds
-            metrics[DATA_WAIT_MS] = 1e3 * slowest.waiting_seconds
-    try:
-        return {snake_case(rule.name): _metric_value(metrics, rule.name) for rule in case.metrics}
-    except RunFailedError as error:
-        error.is_on_base = side.is_base
-        raise
-
-
-def _metric_value(metrics: dict[str, Value], name: str) -> float:
-    if name == STEP_MS and name not in metrics:
-        cause = "it made fewer than two optimizer steps, so none could be timed"
-        raise RunFailedError(Status.FAIL_TO_RUN, cause, "Raise `steps`.")
-    if name not in metrics:
-        printed = some(metrics, _MAX_NAMES_SHOWN) or "other text"
-        cause = f"it did not print the metric `{name}`, only {printed}"
-        raise RunFailedError(Status.FAIL_TO_RUN, cause)
-    value = metrics[name]
-    if isinstance(value, str) or not abs(value) < _LARGEST:
-        cause = f"its metric `{name}` is `{value!s:.40}`, which is no finite number"
-        raise RunFailedError(Status.FAIL_TO_RUN, cause)
-    return float(value)

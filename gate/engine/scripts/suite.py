@@ -36,9 +36,11 @@ from ...suites import is_test_file
 from ...system.files import write_text
 from ...units import count, some
 from ..workers.environment import variables_for
+from .command_line import STARTUP
 from .events import Observed
+from .failure import RunFailedError
 from .process import run_script_async
-from .side import STARTUP, RunFailedError, ScriptSide
+from .side import ScriptSide
 
 # Further runs of a test that differs, which pytest makes cheaply. With the two others of each side,
 # a test that tosses a coin is then blamed once in 500 runs. A choice: each costs that test's time.
@@ -131,7 +133,7 @@ class SuiteComparison:
             failed=tuple(_failed(own, test, is_compared=test in broken) for test in sorted(failed)),
             failed_before=_listed(failed_before),
             skipped=_listed(_having(own, Outcome.SKIPPED) & _having(other, Outcome.PASSED)),
-            gone=_listed(_having(other, Outcome.PASSED) - own.collected),
+            gone=_listed(_having(other, Outcome.PASSED) - set(own.reports)),
         )
         answers = [answer.results for answer in self._answers.values() if answer.results]
         results = ScriptResults(

@@ -58,8 +58,6 @@ def split_command(line: str) -> tuple[str, ...]:
             "it has several lines, but is one command. End each line but the last with `\\`, or "
             "give a spec a list of commands."
         )
-    if words[0].partition("=")[0].isidentifier() and "=" in words[0]:
-        raise ValueError(f"`{words[0]}` needs a shell. Write `env {words[0]} ...`.")
     return words
 
 
