@@ -53,6 +53,11 @@ def steps_to_look(run: Run, result: CaseResult, findings: Iterable[Finding]) -> 
         yield f"{run_command(_with_base_of(run, result), [result.id])}  # to reproduce"
     if not run.invocation.check and (result.measurement.culprit or _is_slow(findings)):
         yield f"{explain_command(_with_base_of(run, result), result)}  # to find the cause"
+    base = result.measurement.base
+    suspects = len(base.upgrades) + base.has_other_edits if base and base.upgrades else 0
+    if base and suspects > 1 and run.invocation.has_spec:
+        words = [*_about_one_case("bisect", run, result), "--good", short_commit(base.commit)]
+        yield f"{shlex.join(words)}  # to find the package, once this is committed"
 
 
 def steps_to_accept(run: Run, group: Group, *, is_at_hand: bool) -> list[str]:
@@ -84,13 +89,18 @@ def _with_base_of(run: Run, result: CaseResult) -> Run:
     return replace(run, base_commit=duel.commit) if duel and duel.commit else run
 
 
-def explain_command(run: Run, result: CaseResult) -> str:
+def _about_one_case(verb: str, run: Run, result: CaseResult) -> list[str]:
     pattern = result.id
     if pattern.startswith("-"):  # it would be taken for an option
         pattern = f"*{pattern[1:]}"
-    words = ["torchgate", "explain", pattern]
+    words = ["torchgate", verb, pattern]
     if run.invocation.spec != DEFAULT_SPEC:
         words += ["--spec", run.invocation.spec]
+    return words
+
+
+def explain_command(run: Run, result: CaseResult) -> str:
+    words = _about_one_case("explain", run, result)
     if run.base_commit and _is_slow(result.blocking):
         words += ["--base", short_commit(run.base_commit)]
     return shlex.join(words)

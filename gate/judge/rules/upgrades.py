@@ -1,6 +1,5 @@
 """Names what differs between the two sides' environments, in the findings that it may explain."""
 
-import shlex
 from dataclasses import replace
 
 from ...records import Cause, Duel, Effect, Finding, Kind
@@ -21,10 +20,7 @@ def with_upgrades(findings: list[Finding], evidence: Evidence) -> list[Finding]:
     duel = evidence.measurement.base
     if not duel or not (duel.upgrades or duel.rebuilt):
         return findings
-    named = [
-        _named(finding, duel, evidence.case.id) if _may_be_caused(finding) else finding
-        for finding in findings
-    ]
+    named = [_named(finding, duel) if _may_be_caused(finding) else finding for finding in findings]
     if named != findings:
         return named
     note = f"each side ran on its own environment, across {_listed(duel, 'and')}"
@@ -35,7 +31,7 @@ def _may_be_caused(finding: Finding) -> bool:
     return finding.effect is Effect.BLOCKS and finding.kind not in _NOT_AGAINST_THE_BASE
 
 
-def _named(finding: Finding, duel: Duel, case_id: str) -> Finding:
+def _named(finding: Finding, duel: Duel) -> Finding:
     """Blames the upgrades if the change holds nothing else, and otherwise mentions them."""
     suspects = _listed(duel, "or")
     if duel.has_other_edits:
@@ -47,12 +43,10 @@ def _named(finding: Finding, duel: Duel, case_id: str) -> Finding:
     finding = replace(finding, message=message)
     if not duel.has_other_edits and duel.upgrades and finding.kind in (Kind.RESULTS, Kind.CONTRACT):
         finding = replace(finding, cause=Cause(suspects))
-    if len(duel.upgrades) + duel.has_other_edits < 2:
+    if len(duel.upgrades) <= _MAX_NAMED:
         return finding
-    every = ", ".join(map(str, duel.upgrades)) if len(duel.upgrades) > _MAX_NAMED else ""
-    command = shlex.join(["torchgate", "bisect", case_id, "--good", duel.commit[:12]])
-    advice = f"Once the change is committed, `{command}` finds which is the cause."
-    return replace(finding, detail=lines(finding.detail, every and f"Moved: {every}.", advice))
+    every = ", ".join(map(str, duel.upgrades))
+    return replace(finding, detail=lines(finding.detail, f"The packages that moved: {every}."))
 
 
 def _listed(duel: Duel, conjunction: str) -> str:

@@ -40,8 +40,9 @@ class SourceGuard:
         if guard._is_on_base:
             sys.path[:] = [str(guard._counterpart(entry) or entry) for entry in sys.path]
             sys.meta_path.insert(0, guard)
-            # torch names what it compiles on demand by the extension alone, in one shared folder.
-            os.environ["TORCH_EXTENSIONS_DIR"] = str(guard._tree.with_name("torch-extensions"))
+            if guard._may_compile_otherwise():
+                # torch keeps what it compiles on demand in one folder, by its name alone.
+                os.environ["TORCH_EXTENSIONS_DIR"] = str(guard._tree.with_name("torch-extensions"))
         return guard
 
     def find_spec(
@@ -81,6 +82,12 @@ class SourceGuard:
     @property
     def _is_on_base(self) -> bool:
         return self._tree != self._head
+
+    def _may_compile_otherwise(self) -> bool:
+        """Tells whether the change edits a compiled source, or Python that holds or builds one."""
+        files = (self._tree / name for name in self._sources.changed if name.endswith(".py"))
+        texts = (file.read_bytes() for file in files if file.is_file())
+        return bool(self._sources.compiled) or any(b"cpp_extension" in text for text in texts)
 
     def _foreign_library(self) -> str | None:
         """Returns a library in the head that this process has loaded, if its sources changed."""

@@ -75,6 +75,9 @@ def test_a_library_that_is_built_by_hand_takes_the_specs_command(project, venv, 
     project.write("torchgate.yaml", f"{project.read('torchgate.yaml')}base_install: {build}")
     base = provide(venv)
     assert base.says("import ctypes; print(ctypes.CDLL('./kernel.so').gain())") == "1"
+    assert base.says("import os; print(os.environ['TORCH_EXTENSIONS_DIR'])").startswith(
+        str(base.side.folder.parent)
+    )
     loads_the_heads = f"import ctypes; ctypes.CDLL('{project.folder}/kernel.so')"
     assert (
         base.says(f"{loads_the_heads}; print(guard.checked(Usage((), False)).foreign)")

@@ -11,6 +11,8 @@ from torchgate.engine.environments import Inventory
 from torchgate.engine.environments.indexes import indexes_for
 from wheels import write_wheel
 
+pytestmark = pytest.mark.cold
+
 GAIN = "import lib; print(lib.GAIN)"
 PYPROJECT = '[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.10"\n'
 
