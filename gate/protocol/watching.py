@@ -40,11 +40,18 @@ class Pass(Word):
 
 @dataclass(frozen=True)
 class Selection:
-    """Which of the command's tests run."""
+    """Which of the command's tests run, and which calls a pass in float64 traces."""
 
     only: tuple[str, ...] | None = None
     without: tuple[str, ...] = ()
     shard: Shard | None = None
+    edited: dict[str, tuple[str, ...]] = field(default_factory=dict)  # functions' names, by file
+    traces_all: bool = False  # since something else than those may have changed
+
+    def is_edited(self, file: str, function: str) -> bool:
+        """Takes a function's qualified name, or its plain one."""
+        names = self.edited.get(file, ())
+        return any(name == function or name.endswith(f".{function}") for name in names)
 
     def is_in_shard(self, test: str) -> bool:
         if not self.shard:

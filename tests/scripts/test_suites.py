@@ -58,6 +58,34 @@ LIBRARY = """
         return x[:4]
 
 
+    def forgets(x):
+        return x.cos()
+
+
+    class Pool(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dim = checked_axis(0)
+
+        def forward(self, x):
+            return x.amax(self.dim)
+
+
+    def checked_axis(axis):
+        assert axis < 2
+        return axis
+
+
+    def build():
+        return nn.Linear(4, 4)
+
+
+    def restore(weights):
+        layer = nn.Linear(4, 4)
+        layer.load_state_dict(weights)
+        return layer
+
+
     def untouched(x):
         return x.sin()
 
@@ -97,6 +125,18 @@ TESTS = """
     def test_checked():
         assert len(layers.checked(torch.randn(9))) == 4
 
+    def test_forgets():
+        layers.forgets(torch.randn(3))
+
+    def test_pool():
+        layers.Pool()(torch.randn(3, 3))
+
+    def test_restore():
+        layers.restore(layers.build().state_dict())
+
+    def test_reordered_and_changed():
+        layers.activate(layers.Reordered()(torch.randn(3, 8)))
+
     def test_edited():
         assert layers.untouched(torch.ones(2)).shape == (2,)
 
@@ -119,6 +159,11 @@ EDITS = {
     "x + int.from": "x - int.from",
     "def old_name(x):\n    return x.cumsum(-1)": "def new_name(x):\n    return x.cumprod(-1)",
     "x[:4]": "x[:5]",
+    "return x.cos()": "x.cos()",
+    "checked_axis(0)": "checked_axis(1)",
+    "axis < 2": "axis <= 1",
+    "x.amax(self.dim)": "x.max(self.dim).values",
+    "layer.load_state_dict(weights)": "layer.eval()",
     "return x + 1": "return x + 2",
 }
 COMMAND = ["compare", "--base", "main", "--", "pytest", "-q", "tests"]
@@ -158,13 +203,16 @@ def test_each_cause_is_one_finding_with_its_function_line_and_tests(run):
     assert run.exit_code == 1, run.output
     found = {cause["function"]: names(cause["tests"]) for cause in results(run)["divergences"]}
     assert found == {
-        "activate": [f"test_block[{rows}]" for rows in range(1, 6)],
+        "activate": [*(f"test_block[{n}]" for n in range(1, 6)), "test_reordered_and_changed"],
         "scale_": ["test_in_place"],
         "weigh": ["test_gradient"],
         "new_name": ["test_renamed"],
+        "forgets": ["test_forgets"],
+        "Pool.__init__": ["test_pool"],
+        "restore": ["test_restore"],
         "checked": ["test_checked"],
     }
-    assert "first in `activate` (src/shop/layers.py:7), in 5 tests" in run.output.replace("\n", " ")
+    assert "first in `activate` (src/shop/layers.py:7), in 6 tests" in run.output.replace("\n", " ")
 
 
 def test_tests_that_cannot_be_compared_are_counted_and_never_blamed(run):

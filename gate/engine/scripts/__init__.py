@@ -2,6 +2,9 @@
 
 sampler.py       gathers one case's measurement: its results once, and its metrics as needed
 suite.py         compares the results of tests, or of a plain script, with the base's
+reached.py       tells which tests the base has to run
+reruns.py        runs those that differ again, and has them examined
+divergences.py   groups them by their cause
 training.py      compares optimizer steps with the base's, or with another entry's
 metrics.py       takes one sample of its metrics
 side.py          runs the command as one commit has it, under the watcher in `worker/scripts/`

@@ -49,6 +49,9 @@ class Observed:
             return Outcome.FAILED
         return report.outcome if report else None
 
+    def having(self, outcome: Outcome) -> set[str]:
+        return {test for test in self.reports if self.outcome(test) is outcome}
+
     @property
     def running(self) -> list[str]:
         return [test for test, report in self.reports.items() if report.outcome is Outcome.RUNNING]

@@ -28,6 +28,8 @@ from .process import ScriptRun, command_for, options_for, run_script_async
 # The bytes that one run may add to the log, before and after that has reached its limit.
 _LOG_BYTES_PER_RUN = limits.LOG_BYTES // 40  # a choice: the first 40 runs may fill it
 _LOG_BYTES_PER_LATE_RUN = limits.LOG_BYTES // 600  # a case has up to 300 pairs of runs
+# glibc then zeroes new memory, so that what `torch.empty` happens to hold is never blamed.
+_BLANK_MEMORY = {"MALLOC_PERTURB_": "255"}
 _ALL_TESTS = Selection()
 _TO_ITS_END = Stepping()
 
@@ -135,6 +137,8 @@ class ScriptSide:
         command = command_line.with_python(
             words, self.python, variables["PATH"], is_other=self.has_other_python
         )
+        if watch.selection.only is not None:
+            variables = _BLANK_MEMORY | variables
         guard = _Guard(self.case, [Path(folder) for folder in watch.passes])
         return await run_script_async(
             command, self.case.timeout, variables, (log, log), self._folder, guard

@@ -34,7 +34,8 @@ def project(tensor: torch.Tensor) -> Projection:
     """Returns the tensor's projection, which is the same on every machine but for rounding."""
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
-    generator = numpy.random.RandomState(1)
+    generator = _signs_generator()
+    generator.seed(1)
     products = torch.zeros(DIRECTIONS, dtype=torch.float64)
     squares = 0.0
     for (values,) in chunks(tensor.detach()):
@@ -86,6 +87,12 @@ def is_further(now: list[Projection], before: list[Projection], exact: list[Proj
         if math.dist(new, true) > _CLEARLY_FURTHER * old_distance:
             return True
     return False
+
+
+@functools.cache
+def _signs_generator() -> numpy.random.RandomState:
+    """Making one takes much longer than seeding it."""
+    return numpy.random.RandomState()
 
 
 @functools.cache

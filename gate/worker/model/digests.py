@@ -12,6 +12,7 @@ from .state import storage_of
 
 # A choice: 64 bits in hexadecimal, which is short to store and unlikely to collide.
 _DIGEST_LENGTH = 16
+_SMALL_BYTES = 2**16  # a choice: so few are copied faster than a view of them is made
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:
@@ -34,6 +35,9 @@ def checksum(value: object) -> str:
         return f"{value} {value.uses} {value.positions}"
     if not isinstance(value, torch.Tensor):
         return repr(value)
+    if _is_small_and_plain(value):
+        data = ctypes.string_at(value.data_ptr(), value.nbytes)
+        return f"{value.dtype} {tuple(value.shape)} {zlib.crc32(data):08x}"
     if torch.nn.parameter.is_lazy(value) or value.is_meta:
         return type(value).__name__  # it has no values
     if is_wrapper(value):
@@ -54,3 +58,12 @@ def digest_of(values: Mapping[str, object], known: dict[int, str] | None = None)
             known[id(value)] = checksum(value)
     checksums = sorted((name, known[id(value)]) for name, value in values.items())
     return digest(checksums)[:_DIGEST_LENGTH]
+
+
+def _is_small_and_plain(tensor: torch.Tensor) -> bool:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.is_cpu:
+        return False
+    if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
+        return False
+    is_as_stored = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+    return is_as_stored and tensor.nbytes <= _SMALL_BYTES and storage_of(tensor) is not None

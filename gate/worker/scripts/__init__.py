@@ -20,10 +20,13 @@ Recording a part:
     values          finds the tensors and numbers in what a call returned or was given
     storing         keeps them on disk, for the parts whose hashes differ
     shadows         computes each tensor a second time, in float64
+    traces          sketches the calls inside them, for `culprit`
     draws           weights that don't depend on the order in which they are drawn
 
 Comparing two recordings, in a process of its own:
     examine         gives each part's answer
+    sides           reads one side's passes
+    proofs          tells whether one call differs by more than rounding
     alignment       pairs the two sides' calls
     culprit         names the function in which a difference starts
 

@@ -23,6 +23,7 @@ from .draws import Draws
 from .shadows import Shadows
 from .storing import Call, Store
 from .tracer import Callee, OnReturn
+from .traces import Traces
 from .values import Found, arguments_of, is_being_transformed, stamp, unobserved
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class Calls:
         self._name = functools.cache(name)
         self._is_test = is_test
         self._store: Store | None = None
+        self._traces: Traces | None = None
         self._draws: Draws | None = None
         self._stack: list[_Running] = []
         self._is_muted = False  # inside a call that is not recorded
@@ -79,17 +81,20 @@ class Calls:
         kind = watcher.kind
         if kind is Pass.RECIPES:
             calls._draws = modes.enter_context(Draws())
-        shadows = modes.enter_context(Shadows()) if kind.is_in_float64 else None
+        shadows = None
+        if kind.is_in_float64:
+            shadows = modes.enter_context(Shadows())
+            calls._traces = Traces(watcher.tracer, watcher.watch.selection, shadows)
         if kind is not Pass.HASHES:
             folder = watcher.folder
-            calls._store = Store(lambda: part_folder(folder, calls._name()), watcher, shadows)
+            calls._store = Store(lambda: part_folder(folder, calls._name()), shadows)
         return calls
 
     def enter(self, frame: FrameType, callee: Callee) -> OnReturn | None:
         if self._is_muted or callee not in _RECORDED or self.fault:
             return None
         if not self._counts(callee):
-            return self._guarded(self._store.trace, frame, callee) if self._store else None
+            return self._guarded(self._traces.begin, frame, callee) if self._traces else None
         if frame.f_code.co_name in _UNRECORDED or is_being_transformed():
             self._is_muted = True
             return self._unmute
@@ -142,9 +147,13 @@ class Calls:
             if not path.startswith("self") and path not in given.numbers
         ]
         self._note_leaves(arguments, inputs)
+        if self._draws and self._is_test and not self._stack:
+            self._draws.begin_call()
         running = _Running(name, callee, arguments, stamps)
         self._stack.append(running)
-        end_trace = self._store.begin(frame, callee, inputs) if self._store else None
+        if self._store:
+            self._store.begin(inputs)
+        end_trace = self._traces.begin(frame, callee) if self._traces else None
 
         def end(result: Any) -> None:
             self._stack.pop()
@@ -158,12 +167,15 @@ class Calls:
         call = self._call(running, result)
         if self._store:
             call = self._store.keep(call)
+            self._store.add_traces(self._traces.take() if self._traces else [])
         if self._stack:
             self._stack[-1].inner.append(call)
             return
         for counted in [call] if call.returns_tensors else [*running.inner, call]:
             if counted.values:
                 self._add(counted)
+        if self._store and not call.values:
+            self._store.add_empty(call.name)
         if not self._is_test and (call.values or running.inner):  # a script may end at any time
             self.report()
 

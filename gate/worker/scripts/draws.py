@@ -21,8 +21,13 @@ class Draws(FreshDraws):
     def __init__(self) -> None:
         super().__init__(place=self._place_of_draw)
         self._other_draws = itertools.count(1)
+        self._calls = 0
         self._told_apart: weakref.WeakValueDictionary[int, torch.Tensor]
         self._told_apart = weakref.WeakValueDictionary()
+
+    def begin_call(self) -> None:
+        """Gives a test's next call other weights, so that it shows if it fails to load any."""
+        self._calls += 1
 
     def tell_apart(self, module: nn.Module) -> None:
         """Rotates each of a module's weights by its name, once.
@@ -40,5 +45,5 @@ class Draws(FreshDraws):
     def _place_of_draw(self, _: int) -> int:
         for frame, _line in traceback.walk_stack(sys._getframe()):
             if frame.f_code.co_name == "__init__" or frame.f_globals is vars(nn.init):
-                return 0
+                return -self._calls
         return next(self._other_draws)

@@ -23,7 +23,8 @@ _OVERRIDES = {
     "lf": False,
     "stepwise": False,
 }
-_ALONE = {"numprocesses": 0, "dist": "no", "tx": []}  # xdist's
+# For a few tests that run again: no xdist, and the kind of traceback that is quickest to write.
+_AGAIN = {"numprocesses": 0, "dist": "no", "tx": [], "tbstyle": "native"}
 
 _Wrapper = Generator[None, Any, None]
 
@@ -41,7 +42,7 @@ def pytest_cmdline_main(config: pytest.Config) -> _Wrapper:
     if watcher.become_test_runner():
         _set_options(config, _OVERRIDES)
         if watcher.watch.selection.only is not None:
-            _set_options(config, _ALONE)
+            _set_options(config, _AGAIN)
         if watcher.watch.is_base:  # it may lack what the change adds
             _leave_out_missing_paths(config)
         config.pluginmanager.register(_Session(watcher))
@@ -91,6 +92,7 @@ class _Session:
         """Makes the further passes in this process, which saves starting it again."""
         self._watcher.tracer.stop()  # from here on, only the tests' own code is traced
         yield
+        failures = session.testsfailed
         _, *further = self._watcher.watch.passes
         for folder in further:
             self._watcher.begin_pass(folder)
@@ -98,6 +100,7 @@ class _Session:
             for item, successor in zip(session.items, successors, strict=False):
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=successor)
             self._watcher.write(Event(has_finished=True))
+        session.testsfailed = failures  # the exit code speaks of the first pass alone
         self._watcher.begin_pass(next(iter(self._watcher.watch.passes)))
 
     @pytest.hookimpl(hookwrapper=True)

@@ -7,9 +7,10 @@ rearrange state, so it only counts where both sides have it under one path.
 
 import dataclasses
 import inspect
+import itertools
 import logging
 import unittest
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType, ModuleType
@@ -31,6 +32,7 @@ _MAX_STATE_VISITS = 2000
 _LONG_LIST = 16  # numbers, which then count as one array. A choice, for speed
 # A larger tensor is watched by its version and a sample. A choice: hashing this takes 50 µs.
 _FULLY_WATCHED = 2**14
+_LEAST_ADDRESS = 2**32  # a choice: an `id` on a 64-bit system is nearly always larger
 
 _CLOSED = (type, ModuleType, logging.Logger, unittest.TestCase, NonCallableMock, BaseException)
 _AN_OBJECT = Structure("an object")
@@ -72,7 +74,7 @@ class Found:
             self.results[path] = _NONE
         elif isinstance(value, str):
             is_named = "." in path  # as a setting is, such as a version in a configuration
-            if _is_portable(value) and not is_named:
+            if is_portable(value) and not is_named:
                 self.results[path] = Text(repr(value))
         elif depth < _MAX_CONTAINER_DEPTH and (opened := _open(value)):
             self.results[path], parts = opened
@@ -99,8 +101,7 @@ class Found:
             self._add_module(path, value, weights=weights)
         elif isinstance(value, dict):
             for index, (key, part) in enumerate(dict.items(value)):
-                step = f"[{key!r}]" if isinstance(key, str | int) else f"[{index}]"
-                self.add_state(path + step, part, objects, weights=weights)
+                self.add_state(path + _step_to(key, index), part, objects, weights=weights)
         elif isinstance(value, list | tuple):
             for index, part in enumerate(value):
                 self.add_state(f"{path}[{index}]", part, objects, weights=weights)
@@ -144,6 +145,19 @@ def arguments_of(frame: FrameType) -> dict[str, Any]:
     """Returns the arguments of a call that has just begun, by name."""
     names, varargs, keywords, values = inspect.getargvalues(frame)
     return {name: values[name] for name in (*names, varargs, keywords) if name and name in values}
+
+
+def parts_of(value: Any, limit: int) -> Iterator[tuple[str, Any]]:
+    """Yields the first items of a container, or attributes of an object, each after its step."""
+    parts: Iterable[tuple[str, Any]] = ()
+    if isinstance(value, dict):
+        parts = ((_step_to(key, at), part) for at, (key, part) in enumerate(dict.items(value)))
+    elif isinstance(value, list | tuple):
+        parts = ((f"[{index}]", part) for index, part in enumerate(value))
+    elif not isinstance(value, int | float | str | torch.Tensor | None) and _may_open(value):
+        named = attributes(value).items()
+        parts = ((f".{name}", part) for name, part in named if "_hooks" not in name)
+    return itertools.islice(parts, limit)
 
 
 def is_readable(tensor: object) -> bool:
@@ -196,7 +210,13 @@ def _open(value: Any) -> tuple[Structure, dict[str, Any]] | None:
     return open_container(value)
 
 
-def _is_portable(text: str) -> bool:
+def _step_to(key: object, index: int) -> str:
+    """Names a dict's item by its key, unless that may be an address, as in `deepcopy`'s memo."""
+    is_name = isinstance(key, str) or (isinstance(key, int) and key < _LEAST_ADDRESS)
+    return f"[{key!r}]" if is_name else f"[{index}]"
+
+
+def is_portable(text: str) -> bool:
     """Tells whether text is free of paths and addresses, in which the two sides always differ."""
     return "/" not in text and "0x" not in text
 
