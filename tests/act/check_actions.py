@@ -35,7 +35,7 @@ TESTS = """
         raise AssertionError("the command's quotes were lost")
 """
 COMMAND = "pytest test_scaling.py -k 'not left_out'"
-EDITS = {"fail": ("x.std()", "x.var()"), "pass": ("1e-5", "0.00001")}
+EDITS = {"fail": ("x.std()", "x.var()"), "pass": ("(x - x.mean())", "x.sub(x.mean())")}
 
 # Stands in for the runner's `docker run`. It is Python, as a shell may drop `INPUT_GITHUB-TOKEN`.
 START_CONTAINER = """
@@ -129,7 +129,7 @@ def check(done, github, verdict):
     assert (done.returncode == 0) is (verdict == "pass")
     [comment] = github.bodies()
     if verdict == "pass":
-        assert "results identical" in comment
+        assert "1 test compared" in comment and "results identical" in comment
     else:
         assert "normalise" in comment and f"-- {COMMAND}" in comment
 
