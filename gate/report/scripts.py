@@ -24,8 +24,11 @@ def what_was_compared(result: CaseResult) -> str:
     if not tests or not script.answer:
         return f"`{result.name}`"
     subject = f"{count(tests.compared, 'test')} compared"
+    unreached = tests.unreached
+    if not tests.compared:  # so the base ran none, and the answer follows from the code alone
+        subject, unreached = f"{count(unreached, 'test')} ran the same code as on the base", 0
     others = {
-        "out of the change's reach": tests.unreached,
+        "out of the change's reach": unreached,
         "not compared": len(tests.edited) + len(tests.unwatched) + tests.without_results,
         "set aside": len(tests.unstable),
     }
