@@ -1,4 +1,4 @@
-"""`torchgate init` writes the first spec and workflow for a model."""
+"""`torchgate init` writes the first spec and workflow for a model, and runs the gate."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from ..report.console import Console
 from ..report.starter import DEFAULT_ACTION
 from . import options
 from .container import container_duties
+from .ending import EXIT_CODES, end_on_signals
 
 _JSON_OF_PYTHON_WORD = {"True": "true", "False": "false", "None": "null"}
 _SHAPE = re.compile(r"(?P<sizes>[0-9]+(?:[x,][0-9]+)*)(?::(?P<id_limit>[1-9][0-9]*))?")
@@ -34,15 +35,16 @@ _SHAPE = re.compile(r"(?P<sizes>[0-9]+(?:[x,][0-9]+)*)(?::(?P<id_limit>[1-9][0-9
 def init(
     model: str, params: tuple[str, ...], inputs: tuple[str, ...], action: str, python: str | None
 ) -> ExitCode:
-    """Write a spec, a factory and a workflow for MODEL, or add it to those that are there.
+    """Write a spec, a factory and a workflow for MODEL, or add it to those there, and run it.
 
     MODEL is a module's class or a factory, as file.py:Name or package.module:Name, or the id of a
     Hugging Face model.
     """
     wish = Wish(model, dict(map(_param, params)), list(map(_input, inputs)), action, python)
     with container_duties():
-        initialise(wish, Console())
-    return ExitCode.PASSED
+        end_on_signals()
+        run = initialise(wish, Console())
+    return EXIT_CODES[run.verdict] if run else ExitCode.PASSED
 
 
 def _param(text: str) -> tuple[str, Any]:

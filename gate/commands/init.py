@@ -1,10 +1,11 @@
-"""`torchgate init`: writes a spec, a factory and a workflow for a model, ready to run.
+"""`torchgate init`: writes a spec, a factory and a workflow for a model, and runs the gate.
 
 A factory is the function that builds a model and its inputs.
 """
 
 import os
 import re
+import shlex
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,16 @@ from .. import limits
 from ..engine.workers.probe import probe
 from ..errors import FileAccessError, GitError, SelectionError
 from ..protocol import Task
-from ..records import DEFAULT_SPEC, Description, Hub, ModelCase
+from ..records import (
+    DEFAULT_OUT,
+    DEFAULT_SPEC,
+    Description,
+    Hub,
+    Invocation,
+    ModelCase,
+    Run,
+    Verdict,
+)
 from ..repo.git import Repository
 from ..report import starter
 from ..report.console import Console
@@ -22,6 +32,7 @@ from ..spec import load_spec
 from ..spec.editing import with_model
 from ..system.files import read_bytes, write_bytes
 from ..units import some
+from .run import run_gate
 
 _FACTORY = Path("torchgate_models.py")
 _WORKFLOW = Path(".github/workflows/torchgate.yml")
@@ -44,41 +55,85 @@ class Wish:
         return Hub("timm" if self.model.startswith("timm/") else "transformers", self.model)
 
 
-def initialise(wish: Wish, console: Console) -> None:
-    """Adds the model to the current folder's files. None is written until all are prepared."""
+def initialise(wish: Wish, console: Console) -> Run | None:
+    """Adds the model to the current folder's files, and runs its gate unless a factory has blanks.
+
+    No file is written until all are prepared.
+    """
     name = _name(wish.model)
     spec = Path(DEFAULT_SPEC)
-    if os.path.lexists(spec) and name in {case.name for case in load_spec(spec).cases}:
+    is_first = not os.path.lexists(spec)
+    if not is_first and name in {case.name for case in load_spec(spec).cases}:
         raise FileAccessError(f"{spec}: it has a model `{name}` already. Add this one by hand.")
     console.tell(f"Loading {wish.model} ...")
     description = _describe(wish)
+    files = _model_files(name, wish, description) | _workflow_file(wish, console)
+    _write(files, wish, console)
+    if description.missing:
+        lack = f"`{description.class_name}` needs {some(description.missing)}"
+        console.tell(f"\n{lack}, so fill in `make_{name}` in {_FACTORY}. Then: torchgate run")
+        return None
 
+    console.tell("")
+    only = () if is_first else (name,)
+    run = run_gate(Invocation(DEFAULT_SPEC, DEFAULT_OUT, only, python=wish.python), console)
+    _tell_next_steps(run, [*files, *_uncommitted_source(wish)], console)
+    return run
+
+
+def _model_files(name: str, wish: Wish, description: Description) -> dict[Path, str]:
     files = {}
     factory, params = wish.model, wish.params
     if description.class_name:  # a class, which needs a factory written for it
         files[_FACTORY] = _with_factory(name, wish, description)
         factory, params = f"{_FACTORY}:make_{name}", {}
     entry = starter.render_model(name, factory, params, generates=description.generates)
-    files[spec] = _with_model(spec, entry)
+    files[Path(DEFAULT_SPEC)] = _with_model(Path(DEFAULT_SPEC), entry)
+    return files
+
+
+def _workflow_file(wish: Wish, console: Console) -> dict[Path, str]:
     root = _repository_root()
     workflow = Path(os.path.relpath(root / _WORKFLOW))
     if os.path.lexists(workflow):
         console.tell(f"Left {workflow} as it is.")
-    else:
-        path_in_git = os.path.relpath(spec, root)
-        install = _requirements(root, wish.hub)
-        files[workflow] = starter.render_workflow(wish.action, path_in_git, install)
+        return {}
+    path_in_git = os.path.relpath(DEFAULT_SPEC, root)
+    install = _requirements(root, wish.hub)
+    return {workflow: starter.render_workflow(wish.action, path_in_git, install)}
 
+
+def _write(files: dict[Path, str], wish: Wish, console: Console) -> None:
     for path, text in files.items():
         verb = "Added to" if path.exists() else "Wrote"
         write_bytes(path, text.encode(errors="surrogateescape"))
         console.tell(f"{verb} {path}")
-    if workflow in files and wish.action == starter.DEFAULT_ACTION:
-        console.tell("In that workflow, OWNER stands for the account that hosts torchgate.")
-    if description.missing:
-        lack = f"`{description.class_name}` needs {some(description.missing)}"
-        console.tell(f"\n{lack}, so fill in `make_{name}` in {_FACTORY} first.")
-    console.tell("\nNext: `torchgate run`, then `torchgate accept`, and commit the files.")
+        if path.name == _WORKFLOW.name and wish.action == starter.DEFAULT_ACTION:
+            console.tell("In that workflow, OWNER stands for the account that hosts torchgate.")
+
+
+def _uncommitted_source(wish: Wish) -> list[Path]:
+    """Returns the model's own file if git lacks it, since a base without it could not run."""
+    source = Path(wish.model.rpartition(":")[0])
+    if not source.is_file():
+        return []
+    with suppress(GitError):
+        repository = Repository.around(Path.cwd())
+        if source.resolve() not in {repository.root / name for name in repository.untracked()}:
+            return []
+    return [source]
+
+
+def _tell_next_steps(run: Run, files: list[Path], console: Console) -> None:
+    if run.verdict is not Verdict.PASS:
+        console.tell("\nThe files are written. Mend what is shown above, and then: torchgate run")
+        return
+    steps = [shlex.join(["git", "add", *map(str, files)]), 'git commit --message "Add torchgate"']
+    if not (_repository_root() / ".git").exists():
+        steps.insert(0, "git init")
+    console.tell("\nThe gate is green. Commit it:")
+    console.tell("\n".join(f"  {step}" for step in steps))
+    console.tell("Then, to see what your next edit changes:\n  torchgate run --base HEAD")
 
 
 def _with_factory(name: str, wish: Wish, description: Description) -> str:

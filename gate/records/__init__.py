@@ -27,7 +27,7 @@ from .cases import (
     Thresholds,
     Training,
 )
-from .changes import Fingerprint, ResultsChange, Signature, Upgrade
+from .changes import Fingerprint, LayerError, ResultsChange, Signature, Upgrade
 from .coverage import Coverage
 from .descriptions import Description, Input, Submodule
 from .findings import (
@@ -144,6 +144,7 @@ __all__ = [
     "Kernels",
     "Kind",
     "KnownFailure",
+    "LayerError",
     "Loosening",
     "Measurement",
     "MetricRule",

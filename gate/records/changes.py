@@ -49,6 +49,14 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class LayerError:
+    """About how far one submodule's output is from the base's, relative to its norm."""
+
+    path: str  # empty for the model itself
+    error: float
+
+
+@dataclass(frozen=True)
 class ResultsChange:
     answer: Results
     breaches: tuple[str, ...] = ()  # of the model's contract, each as a sentence
@@ -57,6 +65,7 @@ class ResultsChange:
     size: float | None = None  # its error, or for lost precision the factor by which that rose
     allowed: float | None = None  # the largest `size` that passes
     culprit: str = ""  # the first submodule that differs, with its file and line
+    depth: tuple[LayerError, ...] = ()  # in the order in which the submodules return
     is_bitwise: bool = True  # whether the bits are the same, given the base's weights and inputs
     caveat: str = ""  # how fine the comparison was, where it could not all be in float64
     no_backward: str = ""  # why no backward pass was compared

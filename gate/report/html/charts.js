@@ -4,7 +4,7 @@ const PANEL = 420; // the width of a chart of the chosen case
 const AXIS_MARGIN = 1.08; // the factor by which an axis goes past its last value
 const TICKS = [2, 0.5, 10, 0.1, 100, 0.01, 5, 0.2, 1.5, 0.75, 1.25, 1.1, 0.9, 1.05, 0.95]; // best first
 const TICK_SPACING = 40; // the least, so that labels don't touch
-const MAX_PATH = 28; // characters of an output's path
+const MAX_PATH = 28; // characters of an output's or a submodule's path
 
 // Returns a function from a value to its position. Values out of range go to the nearest end.
 function logScale(low, high, width, start = 0) {
@@ -16,6 +16,8 @@ const picture = (width, height, label, ...marks) =>
   svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, marks);
 
 const label = (x, y, text, anchor = "middle") => svg("text", { x, y, "text-anchor": anchor }, text);
+
+const shortened = (path) => (path.length > MAX_PATH ? `…${path.slice(1 - MAX_PATH)}` : path);
 
 const upright = (x, top, bottom, kind) => svg("line", { x1: x, x2: x, y1: top, y2: bottom, class: kind });
 
@@ -85,11 +87,10 @@ function errorBars(errors) {
   const rows = errors.map(({ path, error, allowed }, index) => {
     const y = index * step;
     const share = error / allowed;
-    const shortPath = path.length > MAX_PATH ? `…${path.slice(1 - MAX_PATH)}` : path;
     return svg(
       "g", { class: share > 1 ? "fail" : "pass" },
       svg("title", {}, path),
-      label(0, y + 11, shortPath, "start"),
+      label(0, y + 11, shortened(path), "start"),
       svg("rect", { x: start, y: y + 3, width: Math.max(2, x(share || 1e-9) - start), height: 9, class: "mark" }),
       label(PANEL, y + 11, `${error ? error.toExponential(1) : 0} / ${allowed.toExponential(1)}`, "end"),
     );
@@ -97,6 +98,54 @@ function errorBars(errors) {
   const bottom = errors.length * step;
   const tolerance = [upright(x(1), 0, bottom, "target"), label(x(1), bottom + 12, "tolerance")];
   return picture(PANEL, bottom + 14, "Each output's error against its tolerance", rows, tolerance);
+}
+
+// Draws each submodule's error against the base, in the order in which they return. `layers` are
+// [path, error, the error in words]. Those that agree with the base lie on the floor.
+function depthChart(layers) {
+  const first = layers.findIndex(([, error]) => error > 0);
+  if (first < 0) return null;
+  const start = 74; // the axis' labels are to the left of this
+  const [top, lowest, floor] = [22, 112, 130];
+  const decades = layers.filter(([, error]) => error > 0).map(([, error]) => Math.log10(error));
+  const low = Math.floor(Math.min(...decades));
+  const high = Math.max(low + 1, Math.ceil(Math.max(...decades)));
+  const rise = logScale(10 ** low, 10 ** high, top - lowest, lowest);
+  const x = (index) => start + 6 + ((PANEL - start - 12) * index) / Math.max(1, layers.length - 1);
+  const y = (error) => (error > 0 ? rise(error) : floor);
+  const level = (height, text) => [
+    svg("line", { x1: start, x2: PANEL, y1: height, y2: height, class: "rule" }),
+    label(start - 6, height + 4, text, "end"),
+  ];
+  const levels = [level(floor, "the same")];
+  for (let decade = high; decade >= low; decade -= Math.ceil((high - low) / 4)) {
+    levels.push(level(rise(10 ** decade), powerOfTen(decade)));
+  }
+  const name = (path) => path || "the model's output";
+  const dots = layers.map(([path, error, words], index) =>
+    svg(
+      "circle", { cx: x(index), cy: y(error), r: index === first ? 4 : 2.5, class: `mark ${error ? "fail" : "first"}` },
+      svg("title", {}, `${name(path)}: ${error ? `about ${words}` : "the same"}`),
+    ),
+  );
+  const origin = `starts in ${shortened(name(layers[first][0]))}`;
+  return picture(
+    PANEL, floor + 20, `The error ${origin}`,
+    levels.flat(),
+    upright(x(first), top - 6, floor, "rule"),
+    label(x(first), 11, origin, x(first) > (start + PANEL) / 2 ? "end" : "start"),
+    svg("polyline", { points: layers.map(([, error], index) => `${x(index)},${y(error)}`).join(" "), class: "trace" }),
+    dots,
+    label(start, floor + 17, "input", "start"),
+    label(PANEL, floor + 17, "output", "end"),
+  );
+}
+
+// Writes a relative error of 10 to this power: "10x", "0.1%" or "1 in 10K".
+function powerOfTen(decade) {
+  const compact = (value) => value.toLocaleString("en", { notation: "compact" });
+  if (decade > 0) return `${compact(10 ** decade)}x`;
+  return decade >= -4 ? `${rounded(10 ** (decade + 2))}%` : `1 in ${compact(10 ** -decade)}`;
 }
 
 // Draws a metric's history. `points` are [when, value], of which the last is this run's.

@@ -11,21 +11,22 @@ const times = (value) => `${value.toFixed(3)}x`;
 const milliseconds = (value) => `${rounded(value)} ms`;
 const distance = ({ standing }) => (standing?.target ? standing.ratio / standing.target - 1 : null);
 
-// Each has a title, the value that it sorts by, and how that is shown.
+// Each has a title, the value that it sorts by, and how that is shown. Empty ones are left out.
 const COLUMNS = [
   ["Case", (c) => c.id, (_, c) => chooser(c, c.id)],
   ["Verdict", (c) => c.rank, (_, c) => html("span", { class: "toned" }, `${SIGNS[c.verdict]} ${c.verdict}`)],
+  ["Results", (c) => c.results, String],
   ["Time over limit", distance, (d) => `${d > 0 ? "+" : ""}${(d * 100).toFixed(1)}%`],
   ["Speedup", (c) => c.speedup, times],
   ["Latency", (c) => c.abs_latency, milliseconds],
   ["Memory", (c) => c.dynamo_peak_mem, size],
   ["Breaks", (c) => c.breaks, String],
   ["Compile", (c) => c.compile, (seconds) => `${seconds.toFixed(1)} s`],
-];
+].filter(([, key], index) => index < 2 || run.cases.some((c) => key(c) != null));
 const state = {
   column: 1, // the one that sorts the table
   direction: 1, // or -1, for descending
-  chosen: run.cases[0],
+  chosen: run.cases[run.causes[0]?.cases[0] ?? 0],
   origin: null, // the element to which Escape returns
 };
 
@@ -86,6 +87,21 @@ function grid(cases) {
   return pagedTable(headings, rows, ([title, cells]) => html("tr", {}, html("td", {}, title), cells.map(cell)), OVERVIEW_ROWS);
 }
 
+// Lists each cause that one of the cases has, with a button for its worst case.
+function causeList(cases) {
+  const ranks = new Set(cases.map((c) => c.rank));
+  const entry = ({ title, findings, cases: [worst] }) =>
+    html(
+      "div", { class: `finding ${findings[0][0]}` },
+      chooser(run.cases[worst], title),
+      findings.map(([, message]) => html("div", {}, prose(message))),
+    );
+  const shown = run.causes.filter((cause) => cause.cases.some((rank) => ranks.has(rank)));
+  const rest = shown.length - OVERVIEW_ROWS;
+  const more = rest > 0 ? [html("p", { class: "hint" }, `And ${rest} more, among the cases below.`)] : [];
+  return [...shown.slice(0, OVERVIEW_ROWS).map(entry), ...more];
+}
+
 function caseTable(cases) {
   const headings = COLUMNS.map(([title], index) => {
     const click = () => {
@@ -106,6 +122,8 @@ function drawOverview() {
   const cases = visibleCases();
   const timed = cases.filter((c) => c.standing?.ratio);
   find("#shown").textContent = `${cases.length} of ${run.cases.length} cases`;
+  const causes = causeList(cases);
+  show("#causes", causes.length, () => causes);
   show("#changes", timed.length, () => changeChart(timed));
   show("#grid", cases.length && run.columns.length > 1, () => grid(cases));
   show("#cases", true, () => caseTable(cases));
@@ -153,6 +171,7 @@ function drawDetail() {
       html("h2", {}, item.id),
       html("p", { class: `${item.verdict} toned` }, item.status === "pass" ? item.verdict : `${item.verdict}: ${item.status}`),
       item.findings.map(finding),
+      part("Error against the base, along the model's depth", depthChart(item.depth)),
       item.steps.length ? html("pre", { class: "steps", tabindex: 0 }, item.steps.join("\n")) : null,
       part("Metrics", list(Object.entries(item.scores).map(([name, value]) => `${name}: ${rounded(value, 5)}`))),
       part("Time per iteration", distributions(item.times)),

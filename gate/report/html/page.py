@@ -12,7 +12,8 @@ from importlib import resources
 from markupsafe import Markup
 
 from ...records import CaseResult, Run, Timing, codec
-from .. import changes, coverage, figures, shell, wording
+from ...units import relative_size
+from .. import changes, coverage, figures, groups, shell, wording
 from ..grid import Grid, cell_text
 from ..templates import render
 
@@ -56,6 +57,7 @@ def _page(run: Run) -> dict[str, object]:
             *coverage.unchecked(run),
         ],
         "footer": [*map(figures.environment, filter(None, places)), f"torchgate {run.torchgate}."],
+        "causes": [_cause(group, numbers) for group in groups.problems(run)],
         "columns": grid.columns,
         "grid": [
             [title, [numbers.get(id(row.get(column))) for column in grid.columns]]
@@ -65,9 +67,19 @@ def _page(run: Run) -> dict[str, object]:
     }
 
 
+def _cause(group: groups.Group, numbers: dict[int, int]) -> dict[str, object]:
+    return {
+        "title": group.title,
+        "findings": [[finding.effect, finding.message] for finding in group.findings],
+        "cases": [numbers[id(result)] for result in group.cases],
+    }
+
+
 def _case(result: CaseResult, steps: list[str]) -> dict[str, object]:
     measurement, metrics = result.measurement, result.metrics
     pairs = measurement.duel.pairs if measurement.duel else ()
+    change = measurement.duel.results if measurement.duel else None
+    depth = change.depth if change else ()
     names = ("base", "this change") if pairs else ("eager", result.backend)
     return {
         "id": result.id,
@@ -75,7 +87,8 @@ def _case(result: CaseResult, steps: list[str]) -> dict[str, object]:
         "status": result.status,
         "cell": cell_text(result),
         "standing": result.standing,
-        "speedup": metrics.speedup,
+        "results": result.results,
+        "speedup": None if result.is_own_reference else metrics.speedup,
         "abs_latency": metrics.abs_latency,
         "dynamo_peak_mem": metrics.dynamo_peak_mem,
         "breaks": metrics.graph_breaks,
@@ -87,6 +100,7 @@ def _case(result: CaseResult, steps: list[str]) -> dict[str, object]:
         "log": measurement.log_tail,
         "times": list(zip(names, _sides(pairs or measurement.timings), strict=True)),
         "errors": measurement.errors,
+        "depth": [[layer.path, layer.error, relative_size(layer.error)] for layer in depth],
         "history": result.history,
     }
 

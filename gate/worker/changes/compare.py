@@ -15,6 +15,7 @@ from ..model.snapshot import Recording
 from ..process.failures import CaseFailed, headline
 from . import culprit, first_signature, recipes
 from .contract import Breaches, find_breaches
+from .depth import errors_by_depth
 from .exchange import Reader
 from .handover import Handover
 from .manifest import Manifest
@@ -115,6 +116,7 @@ def _blocking_change(sides: Sides, finding: Finding) -> ResultsChange:
         size=finding.size,
         allowed=finding.allowed,
         culprit=finding.culprit,
+        depth=errors_by_depth(sides, finding.answer),
         is_bitwise=False,
     )
 

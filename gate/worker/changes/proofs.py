@@ -24,7 +24,7 @@ from .tie_allowance import tie_allowance
 
 # The search for a culprit is so many times finer than the comparison. A choice: a change may be
 # smaller where it starts than in the outputs, but too fine a search blames honest rounding.
-_CULPRIT_FINENESS = 10
+CULPRIT_FINENESS = 10
 
 
 @dataclass(frozen=True)
@@ -164,10 +164,10 @@ def _culprit(sides: Sides, pair: Pair, other_gradients: Iterable[str] = ()) -> s
     if role not in (Role.OUTPUT, Role.LOSS, Role.INPUT):
         return culprit.of_tensor(pair.path, sides.model, sides.calls)
     if sides.wide and sides.base.wide:
-        tolerance = sides.resolution / _CULPRIT_FINENESS
+        tolerance = sides.resolution / CULPRIT_FINENESS
         if found := culprit.of_outputs(sides.base.wide.calls, sides.wide.calls, tolerance):
             return found
-    tolerance = sides.tolerance / _CULPRIT_FINENESS
+    tolerance = sides.tolerance / CULPRIT_FINENESS
     if found := culprit.of_outputs(sides.base.native.calls, sides.calls, tolerance):
         return found
     return _whole_model(sides)

@@ -90,7 +90,7 @@ def find_culprit(before: list[Call], now: list[Call], agree: Callable[[Any, Any]
     `agree` compares a summary from `before` with one from `now`. Where a difference first shows in
     a submodule's inputs, it arose in the code just before that call, and the text says so.
     """
-    pairs = _matching_calls(before, now)
+    pairs = matching_calls(before, now)
     with_other_inputs = [new for old, new in pairs if not agree(old["inputs"], new["inputs"])]
     first_affected = min(with_other_inputs, key=lambda call: call["start"], default=None)
 
@@ -123,7 +123,7 @@ def source_of(module: nn.Module) -> str:
     return ""
 
 
-def _matching_calls(before: list[Call], now: list[Call]) -> list[tuple[Call, Call]]:
+def matching_calls(before: list[Call], now: list[Call]) -> list[tuple[Call, Call]]:
     """Pairs each submodule's nth call in `before` with its nth call in `now`."""
     earlier = {(call["path"], call["number"]): call for call in before}
     pairs = []
