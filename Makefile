@@ -98,7 +98,7 @@ examples: setup
 	$(BIN)/torchgate run examples/pretrained/torchgate.yaml
 
 # One of them: `make benchmark BENCHMARKS=scale`, or with `PARTS=cold` a part of it.
-BENCHMARKS ?= changes environments correctness zoo generation quality timing verdict large memory backends scale tables causes mutations
+BENCHMARKS ?= changes adoption environments correctness zoo generation quality timing verdict large memory backends scale tables causes mutations
 WITH_TIMM := changes zoo
 benchmark: export PYTHONPATH := $(CURDIR)/benchmarks:$(CURDIR)/benchmarks/correctness
 benchmark: $(addprefix benchmark-,$(BENCHMARKS))

@@ -23,6 +23,7 @@ from ..records import (
     ScriptCase,
 )
 from ..repo.base import Base, NoEarlierRelease, check_out
+from ..repo.causes import with_causes
 from ..repo.coverage import Reach, find_reach
 from ..repo.history import with_changes_since
 from ..repo.identity import Code, identify
@@ -97,6 +98,7 @@ def measure_cases(
         results = session.measure_and_judge(cases, journal, console, deadline)
         loosened = []
         if base:
+            results = with_causes(results, base)
             loosened = [*base.loosened(invocation.only), *session.loosened(cases, results)]
         reach = Reach()
         compares_results = any(case.compares_results for case in own.spec.select(invocation.only))

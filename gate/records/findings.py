@@ -19,7 +19,7 @@ TAG = "tag:"  # starts a pattern that selects by tag
 
 @dataclass(frozen=True)
 class Cause:
-    """Where a finding comes from. Findings with equal causes are shown and accepted as one."""
+    """Where a finding comes from. Those with one name and file are shown and accepted as one."""
 
     name: str  # such as a function's qualified name. It holds no figure, and no case's id
     file: str = ""  # relative to the repository's root

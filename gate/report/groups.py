@@ -104,7 +104,7 @@ def grouped(
 def _key(result: CaseResult, finding: Finding) -> str:
     """Returns what the findings of one group share, masked as it is in `results.json`."""
     if cause := finding.cause:
-        return mask(f"{cause.name} {cause.file} {cause.line}")
+        return mask(f"{cause.name} {cause.file}")
     # With no known cause, findings belong together if they differ in nothing but their numbers.
     parts = [finding.kind.value, _NUMBER.sub("", mask(finding.message))]
     if finding.actual is not None or finding.kind is Kind.ORPHAN:  # which says nothing of others

@@ -10,7 +10,7 @@ from ...github import commands
 from ...github.commands import Annotation
 from ...records import Run, Verdict
 from ...repo.git import Repository
-from ...report import coverage, wording
+from ...report import coverage, groups, wording
 from ...report.escaping import printable
 from ...report.markdown import render_error, render_summary
 from ...spec import load_spec
@@ -63,31 +63,37 @@ def _outputs(run: Run) -> dict[str, str]:
     }
 
 
+def _root(run: Run) -> Path:
+    with suppress(GateError):  # a job that merges need have no checkout
+        return Repository.around(Path(run.invocation.spec).parent).root
+    return commands.workspace()
+
+
 def _missed_lines(run: Run) -> Iterator[Annotation]:
     """Yields an annotation on each stretch of changed lines that did not run."""
-    root = commands.workspace()
-    with suppress(GateError):  # a job that merges need have no checkout
-        root = Repository.around(Path(run.invocation.spec).parent).root
+    root = _root(run)
     message = "This changed code did not run while results were compared with the base's."
     for file, first, last in coverage.missed_stretches(run):
         yield Annotation(message, "torchgate: not checked", root / printable(file), first, last)
 
 
 def _annotations(run: Run) -> Iterator[Annotation]:
-    """Yields one annotation on each failing model's line, worst first, and then the run's own."""
+    """Yields an annotation for each cause, worst first, and then the run's own.
+
+    It is on the line of the edit, or where that isn't known, on the model's line in the spec.
+    """
     spec = None
     line_numbers = {}
     with suppress(GateError):  # a job that merges or checks CSVs need have none
         if run.invocation.has_spec and not run.invocation.check:
             line_numbers = load_spec(Path(run.invocation.spec)).lines
             spec = Path(run.invocation.spec)
-    lines_by_model: dict[str, list[str]] = {}
-    for result in wording.with_verdict(run, Verdict.FAIL, Verdict.ERROR):
-        lines = lines_by_model.setdefault(result.name, [])
-        lines += [f"{result.id}: {finding.message}" for finding in result.blocking]
-    for name, lines in lines_by_model.items():
-        message = printable("\n".join(lines))
-        title = printable(f"torchgate: {name}")
-        yield Annotation(message, title, spec, line_numbers.get(name))
+    for group in groups.problems(run):
+        message = printable("\n".join(f"{group.title}: {f.message}" for f in group.findings))
+        title = printable(f"torchgate: {', '.join(group.models)}")
+        if (cause := group.cause) and cause.file:
+            yield Annotation(message, title, _root(run) / printable(cause.file), cause.line)
+        else:
+            yield Annotation(message, title, spec, line_numbers.get(group.worst.name))
     for problem in wording.problems_of_run(run):
         yield Annotation(printable(problem))

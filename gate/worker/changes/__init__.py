@@ -36,6 +36,7 @@ Judging:
     rounding         the rule for the two native runs
     contract         what users rely on besides the numbers
     culprit          the submodule in which a change starts
+    depth            how far each submodule's output is from the base's
     error_measures   sizes and errors that several of these need
     projections      a few numbers that stand for a tensor
 
