@@ -77,7 +77,7 @@ def initialise(wish: Wish, console: Console) -> Run | None:
     console.tell("")
     only = () if is_first else (name,)
     run = run_gate(Invocation(DEFAULT_SPEC, DEFAULT_OUT, only, python=wish.python), console)
-    _tell_next_steps(run, [*files, *_uncommitted_source(wish)], console)
+    _tell_next_steps(run, list(dict.fromkeys([*files, *_uncommitted_code(run)])), console)
     return run
 
 
@@ -112,16 +112,14 @@ def _write(files: dict[Path, str], wish: Wish, console: Console) -> None:
             console.tell("In that workflow, OWNER stands for the account that hosts torchgate.")
 
 
-def _uncommitted_source(wish: Wish) -> list[Path]:
-    """Returns the model's own file if git lacks it, since a base without it could not run."""
-    source = Path(wish.model.rpartition(":")[0])
-    if not source.is_file():
-        return []
+def _uncommitted_code(run: Run) -> list[Path]:
+    """Returns the Python files that the run used and git lacks, which a base would need."""
+    root = _repository_root()
+    used = {Path(name) for result in run.cases for name in result.measurement.reads}
+    code = {file for file in used if file.suffix == ".py" and file.is_relative_to(root)}
     with suppress(GitError):
-        repository = Repository.around(Path.cwd())
-        if source.resolve() not in {repository.root / name for name in repository.untracked()}:
-            return []
-    return [source]
+        code &= {root / name for name in Repository.around(root).untracked()}
+    return sorted(Path(os.path.relpath(file)) for file in code)
 
 
 def _tell_next_steps(run: Run, files: list[Path], console: Console) -> None:

@@ -46,23 +46,23 @@ def tiny_bert(project):
     model.half().save_pretrained(project.folder / "tiny-bert")
 
 
-def runs_as_it_is(project):
-    project.edit("torchgate.yaml", "[inductor]", "[eager]")  # which saves only the test's time
-    run = project.torchgate("run")
-    assert [case["status"] for case in run.results["cases"]] == ["pass"], run.output
-    return run.results["cases"][0]
+def green_case(outcome):
+    assert outcome.exit_code == 0 and "The gate is green" in outcome.output, outcome.output
+    [case] = outcome.results["cases"]
+    return case
 
 
 def test_from_a_class_whose_input_is_guessed(work):
     work.write("requirements.txt", "")
     work.commit()
     outcome = work.torchgate("init", "src/shop/nets.py:Classifier", "--param", "classes=3")
-    assert outcome.exit_code == 0, outcome.output
+    assert green_case(outcome)["name"] == "classifier"
     assert "from shop.nets import Classifier" in work.read("torchgate_models.py")
     assert "torch.randn(batch_size, 1, 28, 28)" in work.read("torchgate_models.py")
     steps = yaml.safe_load(work.read(".github/workflows/torchgate.yml"))["jobs"]["gate"]["steps"]
     assert steps[1]["with"] == {"spec": "torchgate.yaml", "install": "-r requirements.txt"}
-    assert runs_as_it_is(work)["name"] == "classifier"
+    files = "torchgate_models.py torchgate.yaml .github/workflows/torchgate.yml"
+    assert f"  git add {files}\n" in outcome.output
     assert "torchgate-out" not in work.git("status", "--short")
 
 
@@ -71,8 +71,9 @@ def test_from_a_class_off_the_import_path_whose_inputs_are_given(work):
     refused = work.torchgate(*words)
     assert refused.exit_code == 2 and "--input" in refused.output
     assert not (work.folder / "torchgate.yaml").exists()
-    assert work.torchgate(*words, "--input=4x5:3", "--input=4x7").exit_code == 0
-    runs_as_it_is(work)
+    outcome = work.torchgate(*words, "--input=4x5:3", "--input=4x7")
+    green_case(outcome)
+    assert "git init" in outcome.output and " 'odd place/nets.py'\n" in outcome.output
 
 
 def test_from_a_factory_and_overwriting_nothing(work):
@@ -87,7 +88,8 @@ def test_from_a_factory_and_overwriting_nothing(work):
 
 def test_further_models_are_added_and_a_class_that_needs_more_gets_a_factory_to_fill_in(work):
     spec = (
-        "version: 2\nmodels:\n    old: {factory: 'a:b'}  # mine\n\n# also mine\nbaseline: b.csv\n"
+        "version: 2\nmodels:\n    old: {factory: 'a:b'}  # mine\n\n"
+        "# also mine\ndevices: {cpu: {backends: eager}}\n"
     )
     work.write("torchgate.yaml", spec)
     work.write("torchgate_models.py", "import torch\n\nMINE = 1\n")
@@ -126,11 +128,10 @@ def test_a_spec_is_only_added_to_where_that_is_safe(spec, has_place):
 
 def test_from_a_hugging_face_model(work):
     tiny_bert(work)
-    assert work.torchgate("init", "./tiny-bert").exit_code == 0
+    assert green_case(work.torchgate("init", "./tiny-bert"))["name"] == "tiny_bert"
     assert 'BertForMaskedLM.from_pretrained("./tiny-bert").float()' in work.read(
         "torchgate_models.py"
     )
-    assert runs_as_it_is(work)["name"] == "tiny_bert"
 
 
 def spec(models, **device):

@@ -165,6 +165,20 @@ def test_a_count_that_was_accepted_elsewhere_and_merged_blames_no_later_change()
     assert verdict(make_row("Another CPU", graph_breaks=1)) is Verdict.PASS
 
 
+def test_an_accepted_count_holds_until_its_merge_and_two_branches_counts_add_up():
+    def verdict(rows, on_base, marks=(), **duel):
+        duel = make_duel(compilation=Compilation(1, on_base), marks=marks, **duel)
+        evidence = make_evidence(rows, graph_breaks=2, duel=duel)
+        return judge_case(replace(evidence, acceptances=[accepted])).verdict
+
+    [finding] = judge(graph_breaks=2, duel=make_duel()).blocking
+    accepted = replace(finding.acceptance, mark="m")
+    assert (verdict(None, 0), verdict(None, 0, ("m",))) == (Verdict.PASS, Verdict.FAIL)
+    amended = [replace(make_row(graph_breaks=1), amended=("graph_breaks",))]
+    assert verdict(amended, 2, ("m",)) is Verdict.PASS
+    assert verdict(amended, 2, ("m",), unseen=("requirements.txt",)) is Verdict.FAIL
+
+
 @pytest.mark.parametrize(("is_new", "verdict"), [(True, Verdict.PASS), (False, Verdict.FAIL)])
 def test_a_strict_run_needs_a_duel_of_every_case_that_is_not_new(is_new, verdict):
     duel = make_duel(no_base=Gap("why", is_expected=is_new))

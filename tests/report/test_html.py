@@ -10,7 +10,15 @@ from playwright.sync_api import expect, sync_playwright
 
 from support import make_case, make_duel, make_evidence, make_run
 from torchgate.judge import judge_case
-from torchgate.records import Failure, OutputError, Revision, Status
+from torchgate.records import (
+    Failure,
+    LayerError,
+    OutputError,
+    Results,
+    ResultsChange,
+    Revision,
+    Status,
+)
 from torchgate.report.html import render_html
 
 BROWSER = Path(sys.executable).with_name("chromium")
@@ -114,6 +122,20 @@ def test_choosing_a_case_shows_its_times_errors_and_history(visit):
         expect(detail).to_contain_text(text)
     page.keyboard.press("Escape")
     expect(page.locator(":focus")).to_contain_text("ranker")
+
+
+def test_a_cause_leads_to_its_error_along_the_depth_and_no_column_is_empty(visit):
+    depth = (LayerError("embed", 0), LayerError("block", 3.5e-7), LayerError("", 20))
+    change = ResultsChange(Results.CHANGED, depth=depth)
+    changed = result("ranker", duel=make_duel(results=change), compilation=None)
+    crashed = result("crasher", failure=Failure(Status.FAIL_TO_RUN, "it died"), compilation=None)
+    page = visit(make_run(crashed, changed))
+    page.locator("#causes button", has_text="ranker").click()
+    chart = page.get_by_role("img", name="The error is first seen in block")
+    heights = [float(dot.get_attribute("cy")) for dot in chart.locator("circle").all()]
+    assert heights[0] > heights[1] > heights[2]
+    expect(chart).to_contain_text("block: about 1 part in 2.9 million")
+    expect(page.locator("#cases thead")).not_to_contain_text("Compile")
 
 
 def test_it_follows_the_systems_theme_until_it_is_switched(visit):

@@ -13,10 +13,23 @@ from markdown_it import MarkdownIt
 
 from support import make_case, make_duel, make_evidence, make_row, make_run
 from torchgate.judge import judge_case, judge_orphan
-from torchgate.records import CiRun, Failure, Gap, Invocation, Loosening, Run, Status, codec
+from torchgate.records import (
+    Cause,
+    CiRun,
+    Failure,
+    Gap,
+    Invocation,
+    Loosening,
+    Results,
+    ResultsChange,
+    Run,
+    Status,
+    codec,
+)
 from torchgate.report.console import Console
 from torchgate.report.escaping import prose
 from torchgate.report.markdown import render_comment, render_summary
+from torchgate.report.offers import from_code
 from torchgate.report.shell import command
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -83,6 +96,27 @@ def test_a_thousand_failures_fit_with_the_worst_kept_and_the_rest_counted(render
     shown = [int(n) for n in re.findall(r"(?m)^\| \*\*`m(\d+)", text)]
     assert len(text.encode()) <= limit and shown and shown == list(range(len(shown)))
     assert len(shown) == 1000 or f"{1000 - len(shown)} more cases left out" in text
+
+
+def test_thirty_cases_with_one_cause_are_one_finding_and_one_command(capsys):
+    def moved(number, cause):
+        change = ResultsChange(Results.CHANGED, size=(number + 1) / 100)
+        case = result(f"m{number}", duel=make_duel(results=change))
+        return replace(case, findings=tuple(replace(f, cause=cause) for f in case.findings))
+
+    shared = [moved(number, Cause("Block", "layers.py", 3)) for number in range(30)]
+    run = make_run(*shared, moved(70, Cause("Head", "head.py", 9)))
+    Console().show_run(run)
+    for text in (capsys.readouterr().out, render_summary(run), render_comment(run)):
+        assert text.count("torchgate accept") == 2 and "30 cases of 30 models" in text
+    assert re.findall(r"(?m)^\| \*\*.* by (\d+)%", text) == ["30", "71"]
+    offers = map(from_code, re.findall(r"--cause (\S+)", text))
+    assert [len(offer.change.cases) for offer in offers] == [30, 1]
+
+
+def test_an_empty_column_is_left_out():
+    summary = render_summary(make_run(result("eager", compilation=None)))
+    assert "| Peak memory |" in summary and "Compile time" not in summary
 
 
 def test_the_console_of_a_failed_run(capsys):

@@ -128,9 +128,9 @@ function depthChart(layers) {
       svg("title", {}, `${name(path)}: ${error ? `about ${words}` : "the same"}`),
     ),
   );
-  const origin = `starts in ${shortened(name(layers[first][0]))}`;
+  const origin = `first seen in ${shortened(name(layers[first][0]))}`;
   return picture(
-    PANEL, floor + 20, `The error ${origin}`,
+    PANEL, floor + 20, `The error is ${origin}`,
     levels.flat(),
     upright(x(first), top - 6, floor, "rule"),
     label(x(first), 11, origin, x(first) > (start + PANEL) / 2 ? "end" : "start"),

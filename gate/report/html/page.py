@@ -99,7 +99,7 @@ def _case(result: CaseResult, steps: list[str]) -> dict[str, object]:
         "ungated": [*result.ungated, *measurement.notes],
         "log": measurement.log_tail,
         "times": list(zip(names, _sides(pairs or measurement.timings), strict=True)),
-        "errors": measurement.errors,
+        "errors": () if result.is_own_reference else measurement.errors,
         "depth": [[layer.path, layer.error, relative_size(layer.error)] for layer in depth],
         "history": result.history,
     }

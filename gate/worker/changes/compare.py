@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...records import Results, ResultsChange
+from ...units import relative_size
 from ..model.blind_spots import Fill
 from ..model.snapshot import Recording
 from ..process.failures import CaseFailed, headline
@@ -140,4 +141,6 @@ def _caveat(sides: Sides) -> str:
         cause = f"The model can't run in float64 ({error[:_MAX_ERROR_LENGTH]})"
     else:
         cause = "A table or a kernel that differs is in float32 even in a float64 run"
-    return f"{cause}, so a change under {sides.resolution:.0e} of a value would not show."
+    return (
+        f"{cause}, so a change under {relative_size(sides.resolution)} of a value would not show."
+    )

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ...units import relative_size
 from ..correctness.closeness import distance, gap
 from ..correctness.compare import Fault, Pair, Problem
 from ..correctness.exact import Names, describe_elements, element_problem
@@ -203,7 +204,7 @@ class Rounding:
 
 
 def contrast_errors(error: float, base_error: float) -> str:
-    return SIDE_NAMES.contrast(f"{error:.1e}", f"{base_error:.1e}")
+    return SIDE_NAMES.contrast(relative_size(error), relative_size(base_error))
 
 
 def _far_slice(

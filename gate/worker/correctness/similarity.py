@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import torch
 
 from ...records import OutputRule
+from ...units import amount
 from .closeness import CHUNK, MASK_CEILING, chunks
 from .compare import Problem
 
@@ -121,7 +122,7 @@ class Tally:
         allowed = math.sqrt(2 * (1 - minimum + _COSINE_ROUNDING))
         ratio = self._worst_length_ratio
         if abs(ratio - 1) > allowed:
-            text = f"points the right way, but is {ratio:.3g} times as long as in eager"
+            text = f"points the right way, but is {amount(ratio)} times as long as in eager"
             return Problem(text, abs(ratio - 1), allowed)
         return None
 

@@ -46,6 +46,12 @@ def net(*arguments, edit=lambda model: None, samples=X, **parts):
     return factory
 
 
+def test_the_error_along_the_depth_starts_where_the_change_does():
+    depth = change(net(), net(lambda x: 1.01 * x.tanh())).depth
+    assert [layer.path for layer in depth] == ["first", "middle", "last", ""]
+    assert depth[0].error == 0 and all(0.002 < layer.error < 0.03 for layer in depth[1:])
+
+
 @pytest.mark.parametrize(
     ("name", "answer", "culprit"),
     [
@@ -183,7 +189,7 @@ def test_without_float64_it_says_how_fine_the_comparison_was():
         return x
 
     found = change(net(only_float32), net(lambda x: only_float32(x) / 3 * 3))
-    assert found.answer is Results.ROUNDING and "a change under 1e-04" in found.caveat
+    assert found.answer is Results.ROUNDING and "a change under 0.01%" in found.caveat
 
 
 def test_generation_is_compared_at_every_step():

@@ -201,7 +201,7 @@ def exp_in_float32(y):
 )
 def test_float32_inside_a_float64_run_is_no_change_of_mathematics(base, head):
     found = change(ending(base, 512), ending(head, 512))
-    assert found.answer is Results.ROUNDING and "a change under 1e-04" in found.caveat
+    assert found.answer is Results.ROUNDING and "a change under 0.01%" in found.caveat
     assert not passes(change(ending(base, 512), ending(lambda y: head(y) * 1.001, 512)))
 
 
