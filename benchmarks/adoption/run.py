@@ -81,13 +81,13 @@ def accept_on_branch(project, name, old, new):
     for command in commands:
         assert project.torchgate(*shlex.split(command)).exit_code == 0
     project.commit()
-    exit_code = project.torchgate("run", "--base", "main").exit_code
+    exit_code = project.torchgate("run", "--base", "main", "--only", "*=1,*").exit_code
     are_met = [
         judged(f"`{name}`: cases moved", moved, "", at_least=30),
         judged("Findings", findings, "", at_most=1),
         judged("Lines of the comment, folded", unfolded, f"{len(comment):,} characters", SCREEN),
         judged("Commands to accept", len(commands), f"{len(commands[0]):,} characters", at_most=1),
-        judged("Exit code once accepted", exit_code, "", at_most=0),
+        judged("Exit code once accepted", exit_code, "a case of each model", at_most=0),
     ]
     return all(are_met)
 

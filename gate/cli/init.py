@@ -19,7 +19,7 @@ _SHAPE = re.compile(r"(?P<sizes>[0-9]+(?:[x,][0-9]+)*)(?::(?P<id_limit>[1-9][0-9
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", default="")
 @click.option(
     "--param", "params", multiple=True, metavar="NAME=VALUE", help="An argument of MODEL."
 )
@@ -38,7 +38,7 @@ def init(
     """Write a spec, a factory and a workflow for MODEL, or add it to those there, and run it.
 
     MODEL is a module's class or a factory, as file.py:Name or package.module:Name, or the id of a
-    Hugging Face model.
+    Hugging Face model. Without one, the project's tests are gated.
     """
     wish = Wish(model, dict(map(_param, params)), list(map(_input, inputs)), action, python)
     with container_duties():

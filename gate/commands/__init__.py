@@ -6,5 +6,6 @@ assembling.py  the record of the whole run
 action/        a run as a step of a GitHub workflow
 accept/        accepting a change, or a run's figures
 
-doctor.py, init.py, matrix.py and merge.py each hold the command of that name.
+doctor.py, init.py, matrix.py and merge.py each hold the command of that name, and
+finding_tests.py serves `init`.
 """

@@ -1,4 +1,4 @@
-"""`torchgate init`: writes a spec, a factory and a workflow for a model, and runs the gate.
+"""`torchgate init`: writes a spec and a workflow for a model or the tests, and runs the gate.
 
 A factory is the function that builds a model and its inputs.
 """
@@ -23,18 +23,21 @@ from ..records import (
     Invocation,
     ModelCase,
     Run,
+    ScriptCase,
     Verdict,
 )
 from ..repo.git import Repository
 from ..report import starter
 from ..report.console import Console
 from ..spec import load_spec
-from ..spec.editing import with_model
+from ..spec.editing import with_entry
 from ..system.files import read_bytes, write_bytes
 from ..units import some
+from .finding_tests import command_for_tests
 from .run import run_gate
 
 _FACTORY = Path("torchgate_models.py")
+_TESTS = "tests"  # the name of their entry
 _WORKFLOW = Path(".github/workflows/torchgate.yml")
 
 
@@ -42,7 +45,7 @@ _WORKFLOW = Path(".github/workflows/torchgate.yml")
 class Wish:
     """What the user asked `init` for."""
 
-    model: str  # `file:name`, `module:name`, or an id on the Hugging Face Hub
+    model: str  # `file:name`, `module:name`, or an id on the Hugging Face Hub. Empty for tests
     params: dict[str, Any]
     inputs: list[tuple[list[int], int | None]]  # each shape, with a bound if it holds integers
     action: str  # what the workflow `uses`
@@ -50,35 +53,67 @@ class Wish:
 
     @property
     def hub(self) -> Hub | None:
-        if ":" in self.model:
+        if ":" in self.model or not self.model:
             return None
         return Hub("timm" if self.model.startswith("timm/") else "transformers", self.model)
 
 
 def initialise(wish: Wish, console: Console) -> Run | None:
-    """Adds the model to the current folder's files, and runs its gate unless a factory has blanks.
+    """Adds the model or the tests to the current folder's files, and runs their gate.
 
-    No file is written until all are prepared.
+    No file is written until all are prepared. Nothing runs if a factory has blanks to fill in.
     """
-    name = _name(wish.model)
     spec = Path(DEFAULT_SPEC)
-    is_first = not os.path.lexists(spec)
-    if not is_first and name in {case.name for case in load_spec(spec).cases}:
-        raise FileAccessError(f"{spec}: it has a model `{name}` already. Add this one by hand.")
-    console.tell(f"Loading {wish.model} ...")
-    description = _describe(wish)
-    files = _model_files(name, wish, description) | _workflow_file(wish, console)
-    _write(files, wish, console)
-    if description.missing:
-        lack = f"`{description.class_name}` needs {some(description.missing)}"
-        console.tell(f"\n{lack}, so fill in `make_{name}` in {_FACTORY}. Then: torchgate run")
-        return None
+    known = load_spec(spec).cases if os.path.lexists(spec) else ()
+    name = _name(wish.model) if wish.model else _TESTS
+    if name in {case.name for case in known}:
+        kind = "a model" if wish.model else "an entry"
+        raise FileAccessError(f"{spec}: it has {kind} `{name}` already. Add this one by hand.")
+    tests = command_for_tests()
+    if not wish.model:
+        files = _tests_files(tests, wish) | _workflow_file(wish, console)
+        _write(files, wish, console)
+    else:
+        console.tell(f"Loading {wish.model} ...")
+        description = _describe(wish)
+        files = _model_files(name, wish, description) | _workflow_file(wish, console)
+        _write(files, wish, console)
+        if description.missing:
+            lack = f"`{description.class_name}` needs {some(description.missing)}"
+            console.tell(f"\n{lack}, so fill in `make_{name}` in {_FACTORY}. Then: torchgate run")
+            return None
 
     console.tell("")
-    only = () if is_first else (name,)
+    only = (name,) if known else ()
     run = run_gate(Invocation(DEFAULT_SPEC, DEFAULT_OUT, only, python=wish.python), console)
     _tell_next_steps(run, list(dict.fromkeys([*files, *_uncommitted_code(run)])), console)
+    if tests and not any(isinstance(case, ScriptCase) for case in known):
+        _offer_tests(tests, console, is_in_spec=not wish.model)
     return run
+
+
+def _tests_files(command: str | None, wish: Wish) -> dict[Path, str]:
+    if not command:
+        remedy = "Name a model, as in `torchgate init models.py:MyModule`."
+        raise SelectionError(f"There are no tests in this folder. {remedy}")
+    if wish.params or wish.inputs:
+        raise SelectionError("--param and --input are for a MODEL. Name one, or leave them out.")
+    return {Path(DEFAULT_SPEC): _spec_with("scripts", _tests_entry(command))}
+
+
+def _tests_entry(command: str) -> str:
+    return f"{_TESTS}: {{command: {command}}}\n"
+
+
+def _offer_tests(command: str, console: Console, *, is_in_spec: bool) -> None:
+    base = "HEAD"
+    with suppress(GitError):
+        base = Repository.around(Path.cwd()).main_branch() or base
+    console.tell("\nYour tests are a gate with no spec too. To compare all that they compute:")
+    console.tell(f"  torchgate compare --base {base} -- {command}")
+    if not is_in_spec:
+        console.tell("To gate pull requests on that, run `torchgate init`. It adds to the spec:")
+        console.tell(f"  scripts:\n    {_tests_entry(command)}".rstrip())
 
 
 def _model_files(name: str, wish: Wish, description: Description) -> dict[Path, str]:
@@ -88,7 +123,7 @@ def _model_files(name: str, wish: Wish, description: Description) -> dict[Path, 
         files[_FACTORY] = _with_factory(name, wish, description)
         factory, params = f"{_FACTORY}:make_{name}", {}
     entry = starter.render_model(name, factory, params, generates=description.generates)
-    files[Path(DEFAULT_SPEC)] = _with_model(Path(DEFAULT_SPEC), entry)
+    files[Path(DEFAULT_SPEC)] = _spec_with("models", entry)
     return files
 
 
@@ -96,10 +131,13 @@ def _workflow_file(wish: Wish, console: Console) -> dict[Path, str]:
     root = _repository_root()
     workflow = Path(os.path.relpath(root / _WORKFLOW))
     if os.path.lexists(workflow):
-        console.tell(f"Left {workflow} as it is.")
+        needs = "" if wish.model else " Its `install` has to include pytest."
+        console.tell(f"Left {workflow} as it is.{needs}")
         return {}
     path_in_git = os.path.relpath(DEFAULT_SPEC, root)
     install = _requirements(root, wish.hub)
+    if not wish.model:
+        install = f"{install} pytest".lstrip()
     return {workflow: starter.render_workflow(wish.action, path_in_git, install)}
 
 
@@ -154,13 +192,14 @@ def _with_factory(name: str, wish: Wish, description: Description) -> str:
     return "\n\n\n".join([header, *definitions, function])
 
 
-def _with_model(spec: Path, entry: str) -> str:
-    """Returns the text of the spec, with a model's entry added."""
+def _spec_with(section: str, entry: str) -> str:
+    """Returns the text of the spec, with an entry added under `models` or `scripts`."""
+    spec = Path(DEFAULT_SPEC)
     if not os.path.lexists(spec):
-        return starter.render_spec(entry)
-    text = with_model(_text_of(spec), entry)
+        return starter.render_spec(entry, is_of_tests=section == "scripts")
+    text = with_entry(_text_of(spec), entry, section)
     if not text:
-        cause = "`init` finds no safe place in it. Add this under `models` by hand"
+        cause = f"`init` finds no safe place in it. Add this under `{section}` by hand"
         raise FileAccessError(f"{spec}: {cause}:\n{entry}")
     return text
 

@@ -165,6 +165,10 @@ class Repository:
         """Returns the commits of the branches that pull requests are merged into, as a rule."""
         return [commit for name in _MAIN_BRANCHES if (commit := self._find(name))]
 
+    def main_branch(self) -> str | None:
+        """Returns the shortest name of such a branch."""
+        return min((name for name in _MAIN_BRANCHES if self._find(name)), key=len, default=None)
+
     def last_change(self, *files: Path) -> str | None:
         self._fetch_history()
         names = [str(file.resolve()) for file in files]

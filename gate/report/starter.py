@@ -15,8 +15,9 @@ from .templates import Code, render
 DEFAULT_ACTION = f"OWNER/torchgate@v{__version__}"
 
 
-def render_spec(model: str) -> str:
-    return render("torchgate.yaml", model=Code(textwrap.indent(model, "  ").rstrip()))
+def render_spec(entry: str, *, is_of_tests: bool) -> str:
+    template = "tests.yaml" if is_of_tests else "torchgate.yaml"
+    return render(template, entry=Code(textwrap.indent(entry, "  ").rstrip()))
 
 
 def render_model(name: str, factory: str, params: Mapping[str, Any], *, generates: bool) -> str:

@@ -1,4 +1,4 @@
-"""Adds a model to a spec's text, and leaves the rest of it as it is."""
+"""Adds a model or a script to a spec's text, and leaves the rest of it as it is."""
 
 import textwrap
 
@@ -8,8 +8,8 @@ import yaml
 _UNEXPECTED_LAYOUT = (yaml.YAMLError, AttributeError, IndexError, TypeError, ValueError)
 
 
-def with_model(spec: str, entry: str) -> str | None:
-    """Returns the spec with `entry`, a model's YAML, or None if there is no safe place for it.
+def with_entry(spec: str, entry: str, section: str = "models") -> str | None:
+    """Returns the spec with `entry` in a section, or None if there is no safe place for it.
 
     The edit is made in the text, to keep comments. Parsing the result proves that it is right.
     """
@@ -17,27 +17,27 @@ def with_model(spec: str, entry: str) -> str | None:
         before = yaml.safe_load(spec)
         if not isinstance(before, dict):
             return None
-        edited = _insert(spec, entry)
-        models = before.get("models", {}) | yaml.safe_load(entry)
-        wanted = before | {"models": models}
+        edited = _insert(spec, entry, section)
+        entries = before.get(section, {}) | yaml.safe_load(entry)
+        wanted = before | {section: entries}
         return edited if yaml.safe_load(edited) == wanted else None
     except _UNEXPECTED_LAYOUT:
         return None
 
 
-def _insert(spec: str, entry: str) -> str:
-    """Puts the entry after the last model, or else in a new `models` section at the end."""
+def _insert(spec: str, entry: str, section: str) -> str:
+    """Puts the entry after the section's last one, or else in a new section at the end."""
     root = yaml.compose(spec, yaml.SafeLoader)
     assert root
-    models = next((value for key, value in root.value if key.value == "models"), None)
+    entries = next((value for key, value in root.value if key.value == section), None)
     lines = spec.splitlines(keepends=True)
-    if models:
-        position = _last_line(models) + 1
-        first_name, _ = models.value[0]
+    if entries:
+        position = _last_line(entries) + 1
+        first_name, _ = entries.value[0]
         added = textwrap.indent(entry, " " * first_name.start_mark.column)
     else:
         position = len(lines)
-        added = "models:\n" + textwrap.indent(entry, "  ")
+        added = f"{section}:\n" + textwrap.indent(entry, "  ")
     newline = "\r\n" if "\r\n" in spec else "\n"
     above = "".join(lines[:position]).removesuffix(newline) + newline
     below = "".join(lines[position:])

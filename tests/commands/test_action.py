@@ -110,7 +110,7 @@ def test_a_pull_request_goes_red_is_accepted_from_a_laptop_and_turns_green(
     assert (step.exit_code, results(work)["base_commit"]) == (1, origin.main)
     assert (step.outputs["verdict"], step.outputs["regressed"]) == ("fail", '["ranker"]')
     assert step.summary == work.read(step.outputs["summary"]) and SLOWER in step.summary
-    annotation = "::error file=torchgate.yaml,line=4,title=torchgate%3A ranker::ranker/cpu/eager"
+    annotation = "::error file=models.py,line=5,title=torchgate%3A ranker::ranker/cpu/eager"
     assert annotation in step.log
     [comment] = github.bodies()
     assert "❌" in comment and SLOWER in comment and "/team/models/actions/runs/100" in comment
@@ -182,7 +182,7 @@ def test_loosening_can_be_made_a_failure_and_report_only_never_blocks(job, work)
     step = job().container(fail_on="loosened", report_only="true", comment="never")
     assert (step.exit_code, step.outputs["verdict"]) == (0, "fail")
     assert "`ranker`: `slowdown` went from 0.05 to 0.6" in step.summary.split("1 case")[0]
-    assert "::warning file=torchgate.yaml" in step.log and "::error" not in step.log
+    assert "::warning file=models.py" in step.log and "::error" not in step.log
 
 
 def test_a_fork_gets_its_verdict_and_its_comment_through_a_second_workflow(

@@ -9,7 +9,7 @@ import yaml
 from support import REPOSITORY, XLA_PYTHON, needs_xla
 from torchgate.errors import InvalidFileError
 from torchgate.spec import load_spec
-from torchgate.spec.editing import with_model
+from torchgate.spec.editing import with_entry
 
 NETS = """
     import torch
@@ -54,6 +54,7 @@ def green_case(outcome):
 
 def test_from_a_class_whose_input_is_guessed(work):
     work.write("requirements.txt", "")
+    work.write("src/shop/tests/test_nets.py", "def test_it(): pass")
     work.commit()
     outcome = work.torchgate("init", "src/shop/nets.py:Classifier", "--param", "classes=3")
     assert green_case(outcome)["name"] == "classifier"
@@ -63,6 +64,7 @@ def test_from_a_class_whose_input_is_guessed(work):
     assert steps[1]["with"] == {"spec": "torchgate.yaml", "install": "-r requirements.txt"}
     files = "torchgate_models.py torchgate.yaml .github/workflows/torchgate.yml"
     assert f"  git add {files}\n" in outcome.output
+    assert "torchgate compare --base main -- pytest\n" in outcome.output
     assert "torchgate-out" not in work.git("status", "--short")
 
 
@@ -122,7 +124,7 @@ def test_further_models_are_added_and_a_class_that_needs_more_gets_a_factory_to_
     ],
 )
 def test_a_spec_is_only_added_to_where_that_is_safe(spec, has_place):
-    text = with_model(spec, "new:\n  factory: a:b\n")
+    text = with_entry(spec, "new:\n  factory: a:b\n")
     assert bool(text) == has_place and (not text or "new" in yaml.safe_load(text)["models"])
 
 
