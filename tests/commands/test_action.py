@@ -182,7 +182,7 @@ def test_loosening_can_be_made_a_failure_and_report_only_never_blocks(job, work)
     step = job().container(fail_on="loosened", report_only="true", comment="never")
     assert (step.exit_code, step.outputs["verdict"]) == (0, "fail")
     assert "`ranker`: `slowdown` went from 0.05 to 0.6" in step.summary.split("1 case")[0]
-    assert "::warning file=models.py" in step.log and "::error" not in step.log
+    assert "::warning file=torchgate.yaml" in step.log and "::error" not in step.log
 
 
 def test_a_fork_gets_its_verdict_and_its_comment_through_a_second_workflow(
