@@ -14,60 +14,84 @@ class Stepping:
     """What to do at a script's optimizer steps."""
 
     limit: int | None = None  # after which step to stop it
-    # Where a run is resumed: the number of its last step so far, and its calls of all optimizers.
+    command: int = 0  # its index, in an entry with several
+    # Where a run is resumed: the number of its last step so far, and its next position.
     steps_before: int = 0
-    calls_before: int = 0
+    first_position: int = 0
     room: int = 0  # how many bytes of tensors it may leave for a follower
     leader: str = ""  # the folder of the pass to follow
     perturbs: bool = False  # moves each weight by a rounding error, to see how far that carries
     has_dropout: bool = True
-    isolates_evaluation: bool = True  # its draws then don't shift the batches after it
+    isolates_evaluation: bool = False  # its draws then don't shift the batches after it
     by_recipe: bool = False  # only builds the model, with draws that don't depend on their order
 
 
 class Tensors(Word):
-    """The kinds of tensor that a step has, in the order of cause and effect."""
+    """The kinds of tensor that a step has."""
 
+    EVALUATED = "evaluated"  # the outputs of calls without gradients since the step before
     WEIGHTS = "weights"  # as the step finds them
+    COPIES = "copies"  # likewise: buffers, averages, and the models that no optimizer trains
     GRADIENTS = "gradients"
     UPDATED = "updated"  # the weights after it
-    COPIES = "copies"  # buffers, and weights that no optimizer trains
-    EVALUATED = "evaluated"  # the outputs of calls without gradients since the step before
 
 
 @dataclass(frozen=True)
 class Reading:
     """One tensor at one step. All sizes are root mean squares."""
 
-    checksum: str  # with its dtype and shape
-    size: float = 0.0  # of its values, or of their move where the move is what counts
-    # These are set where it differs from the leader's, and the leader left its values.
-    error: float | None = None  # for a weight, beyond the rounding of its elements
-    leader_size: float = 0.0
+    dtype: str
+    shape: tuple[int, ...]
+    checksum: str
+    size: float = 0.0  # of a gradient
+    # These two are set where it differs from the leader's, and the leader left its values.
+    error: float | None = None  # for a weight or copy, beyond the rounding of its elements
+    scale: float = 0.0  # of the leader's last move of it or, before any, of the leader's values
 
-    @property
-    def form(self) -> str:
-        return self.checksum.rpartition(" ")[0]
+
+@dataclass(frozen=True)
+class Example:
+    """The checksums of one row of a batch."""
+
+    whole: str
+    trimmed: str  # without the equal values at its end, which may be padding
 
 
 @dataclass(frozen=True)
 class Step:
-    """One call of an optimizer's `step` on one rank, with all that led to it."""
+    """One rank's forward and backward passes, and the optimizers that then stepped in a row.
 
-    number: int
-    position: int  # among the calls of all optimizers, from 0
-    rank: int
-    optimizer: str = ""  # its class. Empty for what the script did after its last step
+    An *ending* has no optimizer. It holds what the script did after its last step.
+    """
+
+    number: int  # how often its parameters have been stepped
+    position: int  # from 0. Optimizers that take turns, as in a GAN, have several for one number
+    rank: int = 0
+    command: int = 0
+    optimizers: tuple[str, ...] = ()  # their classes
     batches: tuple[str, ...] = ()  # a checksum of the inputs of each forward pass
-    examples: tuple[str, ...] = ()  # a checksum of each row of those
-    loss: float | None = None
-    gradient_norm: float | None = None
-    dtype: str = ""  # the coarsest that it computed in
-    is_flattened: bool = False  # each rank has only a piece of all weights together
-    # The optimizer's parameter groups: each one's settings, and for each parameter its group.
+    examples: tuple[Example, ...] = ()
+    generator: str = ""  # a checksum of the state of torch's, before the first forward pass
+    draws: bool = False  # a forward pass drew random numbers, as dropout does
+    follows_evaluation: bool = False
+    in_evaluation_mode: tuple[str, ...] = ()  # the modules with dropout or statistics that are
+    dtype: str = "float32"  # the coarsest that it computed in
+    has_loss_scale: bool = False
+    loss: float | None = None  # the sum of all that it called `backward` on
+    has_old_gradients: bool = False  # the first backward pass added to those of an earlier one
+    gradient_norm: float | None = None  # None if it isn't finite
+    # The optimizers' parameter groups: each one's settings, and for each parameter its group.
     settings: tuple[dict[str, str], ...] = ()
     groups: dict[str, int] = field(default_factory=dict)
     readings: dict[str, dict[str, Reading]] = field(default_factory=dict)  # by `Tensors`, by name
+    renamed: dict[str, str] = field(default_factory=dict)  # to the leader's names, used above
+
+    @property
+    def is_ending(self) -> bool:
+        return not self.optimizers
+
+    def tensors(self, kind: Tensors) -> dict[str, Reading]:
+        return self.readings.get(kind, {})
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,9 @@ class Event:
     step: Step | None = None
     times: StepTimes | None = None
     has_stopped: bool = False  # we ended the command, as it had made its steps
-    created: str = ""  # a checkpoint outside the tree, which the next run must not find
+    created: str = (
+        ""  # a checkpoint or its folder outside the tree, which the next run must not find
+    )
 
 
 def part_folder(pass_folder: str | Path, part: str) -> Path:

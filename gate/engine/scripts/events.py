@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...protocol import Usage
-from ...protocol.steps import Step, StepTimes
+from ...protocol.steps import Step, Stepping, StepTimes
 from ...protocol.watching import Event, Outcome, Part, TestReport
 from ...records import codec
 
@@ -39,7 +39,7 @@ class Observed:
                 for line in lines:
                     with suppress(ValueError):  # a process was killed as it wrote
                         observed._add(codec.loads(Event, line))
-        observed.steps.sort(key=lambda step: (step.position, step.rank))
+        observed.steps.sort(key=lambda step: (step.command, step.position, step.rank))
         return observed
 
     def outcome(self, test: str) -> Outcome | None:
@@ -59,6 +59,11 @@ class Observed:
     @property
     def last_step(self) -> int:
         return max((step.number for step in self.steps), default=0)
+
+    def continued(self, stepping: Stepping) -> Stepping:
+        """Returns the orders for a further command, whose steps count on from these."""
+        positions = {step.position for step in self.steps if not step.is_ending}
+        return replace(stepping, steps_before=self.last_step, first_position=len(positions))
 
     def _add(self, event: Event) -> None:
         self.collected.update(event.collected)

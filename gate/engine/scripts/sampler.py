@@ -148,14 +148,13 @@ class ScriptSampler:
         reach = Reach.of(base.tree.sources, self._plan.gate_files)
         if own and not own.steps:
             compared = await SuiteComparison(head, base, reach, own, shard).run()
-            self._add_results(
-                replace(compared.results, is_shard=bool(shard)), own, compared.vouched
-            )
-        else:
-            results, own = await TrainingComparison(head, base).run()
-            self._add_results(
-                _with_edits(results, reach, own), own, {NO_TEST} if results.answer else set()
-            )
+            if not compared.does_base_train:
+                results = replace(compared.results, is_shard=bool(shard))
+                self._add_results(results, own, compared.vouched)
+                return
+        results, own = await TrainingComparison(head, base).run()
+        vouched = {NO_TEST} if results.answer else set()
+        self._add_results(_with_edits(results, reach, own), own, vouched)
 
     def _add_results(self, results: ScriptResults, own: Observed, tests: set[str]) -> None:
         """Adds a comparison, with the lines of the tests whose results it vouches for."""

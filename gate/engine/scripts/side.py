@@ -103,11 +103,8 @@ class ScriptSide:
         self.metrics, self.seconds = {}, 0.0
         observed = Observed(Path(next(iter(watch.passes))))
         try:
-            for words in self.commands:
-                calls = {step.position for step in observed.steps if step.optimizer}
-                stepping = replace(
-                    watch.stepping, steps_before=observed.last_step, calls_before=len(calls)
-                )
+            for index, words in enumerate(self.commands):
+                stepping = observed.continued(replace(watch.stepping, command=index))
                 run = await self._run(words, replace(watch, stepping=stepping))
                 observed = Observed.read(observed.folder)
                 self._note_usage(observed.usages)
@@ -120,8 +117,10 @@ class ScriptSide:
             error.is_on_base = self.is_base
             raise
         finally:
-            for file in observed.created:
-                Path(file).unlink(missing_ok=True)
+            for path in map(Path, observed.created):
+                if path.is_dir():
+                    shutil.rmtree(path)
+                path.unlink(missing_ok=True)
         return observed
 
     async def _run(self, words: list[str], watch: Watch) -> ScriptRun:

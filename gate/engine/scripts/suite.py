@@ -26,6 +26,7 @@ class Compared:
 
     results: ScriptResults
     vouched: set[str] = field(default_factory=set)
+    does_base_train: bool = False  # then nothing was compared, since its steps are what counts
 
 
 def without_base(own: Observed) -> ScriptResults:
@@ -52,6 +53,8 @@ class SuiteComparison:
         if not self.base.has_other_python:
             unreached = unreached_tests(own, self.reach, self._changed_files) - edited
         other = await self._run_base(without=unreached | (edited & own.having(Outcome.PASSED)))
+        if other.steps:
+            return Compared(ScriptResults(), does_base_train=True)
 
         hashes = _Hashes(own, other, edited, unreached)
         examined = Examined()

@@ -1,10 +1,15 @@
 """Watches a script's optimizer steps. `protocol/steps.py` defines *leader* and *follower*.
 
-steps        hooks the optimizers, and gathers what led to each step
+steps        gathers what led to each step, and writes it
+optimizers   sees each optimizer just before and after its update
 models       finds the script's modules, and names their tensors
+averages     finds copies of the weights outside modules
+shards       reads and writes a tensor that is spread over ranks
 readings     hashes each tensor, leaves it for a follower, or compares it with the leader's
+distances    measures how far two tensors are apart
 batches      describes what a forward pass was given
 randomness   keeps dropout and evaluation from making two runs differ
 stopping     ends the command after its last step
 checkpoints  keeps the command from overwriting the user's files
+patches      runs our code before or after a library's function
 """

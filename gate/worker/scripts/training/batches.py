@@ -1,48 +1,56 @@
 """Describes what a forward pass was given, so that two runs can tell if they saw the same data."""
 
+import re
+import zlib
+
 import torch
 
+from ....protocol.steps import Example
 from ....system.files import digest
-from ...model.digests import checksum
+from ...model.digests import checksum, raw_bytes
 from ..values import Found
 
-_MAX_EXAMPLES = 4096  # of one batch. A choice: hashing more rows one by one would take a second
-_DIGEST_LENGTH = 10  # hex digits. A choice: a million examples then hardly ever collide
+_MAX_EXAMPLES = 1024  # of one batch. A choice: so many rows are hashed in about 20 ms
+_DIGEST_LENGTH = 10  # hex digits. A choice: a million batches then hardly ever collide
+_SIDE_INPUTS = re.compile("label|mask|position|type_ids")  # as transformers names them
 
 
-def tensors_in(value: object) -> list[torch.Tensor]:
+def tensors_in(value: object) -> dict[str, torch.Tensor]:
+    """Returns the tensors and arrays in a nested value, by path."""
     found = Found()
     found.add_result("", value)
     leaves = {**found.results, **found.state}
-    return [
-        leaf
+    return {
+        path: leaf
         for path, leaf in leaves.items()
         if isinstance(leaf, torch.Tensor) and path not in found.numbers
-    ]
+    }
 
 
 def data_in(arguments: object) -> list[torch.Tensor]:
-    """Returns the arguments that come from a batch, unlike an earlier layer's outputs."""
-    return [tensor for tensor in tensors_in(arguments) if tensor.grad_fn is None]
+    """Returns the arguments that are no earlier layer's outputs, with the main input first."""
+    tensors = tensors_in(arguments)
+    paths = sorted(tensors, key=lambda path: bool(_SIDE_INPUTS.search(path)))
+    return [tensors[path] for path in paths if tensors[path].grad_fn is None]
 
 
 def batch_digest(data: list[torch.Tensor]) -> str:
     return digest(sorted(map(checksum, data)))[:_DIGEST_LENGTH]
 
 
-def example_digests(data: list[torch.Tensor]) -> list[str]:
-    """Returns a digest of each row of the first input, which is the same in any batch."""
-    rows = next((tensor for tensor in data if tensor.dim()), ())
-    return [digest(checksum(_unpadded(row)))[:_DIGEST_LENGTH] for row in rows[:_MAX_EXAMPLES]]
-
-
-def _unpadded(row: torch.Tensor) -> torch.Tensor:
-    """Drops what a batch may have added to a row's end: zeros, or for tokens any repeated value."""
-    values = row.detach().to_dense().reshape(-1)
-    if len(values) <= 1:
-        return values
-    is_content = values != 0
-    if not values.is_floating_point() and values[-1] == values[-2]:
-        is_content &= values != values[-1]
-    positions = is_content.nonzero()
-    return values[: int(positions[-1]) + 1] if len(positions) else values[:0]
+def examples_in(data: list[torch.Tensor]) -> list[Example]:
+    """Describes each row of the main input, so that it is known again in any other batch."""
+    batch = next((tensor for tensor in data if tensor.dim()), None)
+    if batch is None or batch.layout is not torch.strided or not batch.numel():
+        return []
+    rows = batch[:_MAX_EXAMPLES].detach().cpu().contiguous()
+    rows = rows.reshape(len(rows), -1)
+    # Where the equal values at each row's end begin.
+    last_other = (rows != rows[:, -1:]).flip(1).to(torch.uint8).argmax(1)
+    lengths = rows.shape[1] - last_other
+    examples = []
+    for row, length in zip(rows, lengths.tolist(), strict=True):
+        content = raw_bytes(row)
+        trimmed = content[: length * row.element_size()]
+        examples.append(Example(f"{zlib.crc32(content):x}", f"{zlib.crc32(trimmed):x}"))
+    return examples

@@ -1,36 +1,48 @@
 """Finds a script's modules and optimizers, and names their tensors alike on both sides.
 
-A *root* is a module that no other holds. Names leave out wrappers such as DDP's and Dynamo's.
+A *root* is a module that no other holds. Names leave out wrappers such as DDP's and Dynamo's, and
+start with the root's class, except in the only root that trains.
 """
 
-import functools
 import itertools
-import sys
-import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from ..values import Found
+from . import patches, shards
+from .shards import Spread, parameter_of
 
 # The attributes under which wrappers keep the module that they wrap.
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_forward_module")
 _PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
+_MODE_DEPENDENT = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
 
 @dataclass(frozen=True)
 class Named:
     """The tensors of all roots, by name."""
 
-    weights: dict[str, torch.Tensor]  # the parameters of the roots that train, frozen ones too
-    copies: dict[str, torch.Tensor]  # their buffers, and all tensors of the other roots
-    is_flattened: bool  # by the first version of FSDP
+    weights: dict[str, Spread] = field(default_factory=dict)  # of the roots that train, frozen too
+    copies: dict[str, Spread] = field(default_factory=dict)  # their buffers, and the other roots
+    in_evaluation_mode: list[str] = field(default_factory=list)  # of the roots that train
+
+
+@dataclass(frozen=True)
+class _Root:
+    title: str
+    modules: dict[str, nn.Module]  # by the prefix of their tensors' names
+    tensors: dict[str, Spread]
+    trains: bool
+
+    @property
+    def order(self) -> tuple[object, ...]:
+        """Sorts roots alike on both sides, in whichever order they were made."""
+        return not self.trains, self.title, [tensor.shape for tensor in self.tensors.values()]
 
 
 class Models:
@@ -39,129 +51,124 @@ class Models:
         # Both are in the order of their making.
         self._modules: WeakValueDictionary[int, nn.Module] = WeakValueDictionary()
         self._optimizers: WeakValueDictionary[int, Optimizer] = WeakValueDictionary()
+        self._sharded: WeakValueDictionary[str, torch.Tensor] = WeakValueDictionary()
 
     def install(self, on_optimizer: Callable[[], None]) -> None:
-        """Has each module and optimizer noted as it is made or copied."""
+        """Has each module and optimizer noted as it is made, copied or unpickled."""
 
         def note_module(module: nn.Module) -> None:
             self._modules[next(self._numbers)] = module
 
         def note_optimizer(optimizer: Optimizer) -> None:
-            self._optimizers[next(self._numbers)] = optimizer
+            if optimizer not in self._optimizers.values():
+                self._optimizers[next(self._numbers)] = optimizer
+            if any(map(shards.is_sharded, self.trained().values())):
+                self.named()  # before any forward pass puts whole weights in their places
             on_optimizer()
 
-        _after(nn.Module, "__init__", note_module)
-        _after(nn.Module, "__setstate__", note_module)
-        _after(Optimizer, "__init__", note_optimizer)
+        for method in ("__init__", "__setstate__"):
+            patches.after(nn.Module, method, note_module)
+            patches.after(Optimizer, method, note_optimizer)
 
     @property
-    def has_optimizer(self) -> bool:
-        return bool(self._optimizers)
+    def optimizers(self) -> list[Optimizer]:
+        return list(self._optimizers.values())
 
-    def trains(self, module: nn.Module) -> bool:
-        trained = self._trained()
-        return any(id(parameter) in trained for parameter in module.parameters())
-
-    def named(self) -> Named:
-        trained = self._trained()
-        roots = [(root, dict(_tensors_of(root))) for root in self._roots()]
-        training = [root for root, tensors in roots if trained.keys() & map(id, tensors.values())]
-        weights: dict[str, torch.Tensor] = {}
-        copies: dict[str, torch.Tensor] = {}
-        seen: set[int] = set()
-        titles: Counter[str] = Counter()
-        for root, tensors in sorted(roots, key=lambda pair: not _is_among(pair[0], training)):
-            new = {name: tensor for name, tensor in tensors.items() if id(tensor) not in seen}
-            if not new:
-                continue
-            is_training = _is_among(root, training)
-            prefix = _prefix(root, titles, is_main=is_training and not weights)
-            for name, tensor in new.items():
-                if id(tensor) not in seen:  # or it is tied to an earlier one
-                    is_weight = is_training and isinstance(tensor, nn.Parameter)
-                    (weights if is_weight or id(tensor) in trained else copies)[prefix + name] = (
-                        tensor
-                    )
-                    seen.add(id(tensor))
-        loose = [parameter for key, parameter in trained.items() if key not in seen]
-        weights |= {f"parameter {index}": parameter for index, parameter in enumerate(loose)}
-        is_flattened = any(
-            hasattr(module, "_fsdp_wrapped_module") for module in self._modules.values()
-        )
-        return Named(weights, copies, is_flattened)
-
-    def _trained(self) -> dict[int, torch.Tensor]:
+    def trained(self) -> dict[int, torch.Tensor]:
         """Returns the parameters that any optimizer holds, by their ids."""
-        groups = [
-            group for optimizer in self._optimizers.values() for group in optimizer.param_groups
-        ]
+        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         return {id(parameter): parameter for group in groups for parameter in group["params"]}
 
-    def _roots(self) -> list[nn.Module]:
-        modules = [module for module in self._modules.values() if "_modules" in vars(module)]
-        held = {id(child) for module in modules for child in vars(module)["_modules"].values()}
-        return [module for module in modules if id(module) not in held]
+    def named(self) -> Named:
+        trained = self.trained()
+        named = Named()
+        seen: set[object] = set()  # so that a tied tensor has one name
+        for prefix, root in _with_prefixes(self._roots(trained)):
+            for name, found in root.tensors.items():
+                tensor = self._as_sharded(prefix + name, found, trained)
+                identity = tensor if isinstance(tensor, shards.Piece) else id(tensor)
+                if identity in seen:
+                    continue
+                seen |= {identity, id(parameter_of(tensor))}
+                is_parameter = isinstance(tensor, nn.Parameter | shards.Piece)
+                is_weight = (root.trains and is_parameter) or id(tensor) in trained
+                (named.weights if is_weight else named.copies)[prefix + name] = tensor
+            for name, module in root.modules.items():
+                if root.trains and isinstance(module, _MODE_DEPENDENT) and not module.training:
+                    named.in_evaluation_mode.append((prefix + name).removesuffix("."))
+        loose = [parameter for key, parameter in trained.items() if key not in seen]
+        for index, parameter in enumerate(loose):
+            named.weights[f"parameter {index}"] = parameter
+        return named
 
+    def _as_sharded(self, name: str, tensor: Spread, trained: dict[int, torch.Tensor]) -> Spread:
+        """Returns the shards that an optimizer holds, where `fully_shard` left a whole copy."""
+        if isinstance(tensor, torch.Tensor) and shards.is_sharded(tensor):
+            self._sharded[name] = tensor
+        known = self._sharded.get(name)
+        return known if known is not None and id(known) in trained else tensor
 
-def averages(
-    weights: dict[str, torch.Tensor], is_in_tree: Callable[[str], object]
-) -> dict[str, Any]:
-    """Finds copies of all the weights that the script keeps outside modules, by variable."""
-    shapes = Counter(weight.shape for weight in weights.values() if weight.requires_grad)
-    live = {id(tensor) for weight in weights.values() for tensor in (weight, weight.grad)}
-    found: dict[str, Any] = {}
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if not is_in_tree(frame.f_code.co_filename):
-            continue
-        for name, value in {**frame.f_globals, **frame.f_locals}.items():
-            if name.startswith("__") or isinstance(value, nn.Module | Optimizer | torch.Tensor):
+    def _roots(self, trained: dict[int, torch.Tensor]) -> list[_Root]:
+        everything = [module for module in self._modules.values() if "_modules" in vars(module)]
+        held = {id(child) for module in everything for child in vars(module)["_modules"].values()}
+        roots = []
+        for module in everything:
+            if id(module) in held:
                 continue
-            held = Found()
-            held.add_state(name, value, objects=1, weights=False)
-            copies = {
-                path: t for path, t in held.state.items() if id(t) not in live and t.shape in shapes
+            walked = list(_walk(module))
+            tensors = {
+                prefix + name: tensor for prefix, part in walked for name, tensor in _own(part)
             }
-            if Counter(copy.shape for copy in copies.values()) == shapes:
-                found |= copies
-    return found
+            trains = any(id(parameter_of(tensor)) in trained for tensor in tensors.values())
+            trains |= any(name in self._sharded for name in tensors)
+            if tensors:
+                roots.append(_Root(title_of(module), dict(walked), tensors, trains))
+        return roots
 
 
-def _after(owner: type, method: str, action: Callable[[Any], None]) -> None:
-    original = getattr(owner, method)
+def _with_prefixes(roots: list[_Root]) -> Iterator[tuple[str, _Root]]:
+    """Yields what goes before the names of each root that has any tensor of its own."""
+    distinct = []
+    seen: set[int] = set()
+    for root in sorted(roots, key=lambda root: -len(root.tensors)):
+        parameters = {id(parameter_of(tensor)) for tensor in root.tensors.values()}
+        if not parameters <= seen:
+            distinct.append(root)
+        seen |= parameters
+    has_one_model = sum(root.trains for root in distinct) == 1
+    titles: Counter[str] = Counter()
+    for root in sorted(distinct, key=lambda root: root.order):
+        if root.trains and has_one_model:
+            yield "", root
+            continue
+        titles[root.title] += 1
+        number = titles[root.title]
+        yield f"{root.title}." if number == 1 else f"{root.title}#{number}.", root
 
-    @functools.wraps(original)
-    def noting(self: Any, *arguments: Any, **keywords: Any) -> None:
-        original(self, *arguments, **keywords)
-        if not torch.compiler.is_compiling():
-            action(self)
 
-    setattr(owner, method, noting)
+def _walk(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """Yields a module and all within it, each with its path as it would be without wrappers."""
+    yield prefix, module
+    for name, child in vars(module)["_modules"].items():
+        if child is not None:
+            is_wrapped = name in _WRAPPED or isinstance(module, _PARALLEL)
+            yield from _walk(child, prefix if is_wrapped else f"{prefix}{name}.")
 
 
-def _tensors_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    """Yields the parameters and saved buffers, named as they would be without wrappers."""
+def _own(module: nn.Module) -> Iterator[tuple[str, Spread]]:
+    """Yields a module's own parameters, and the buffers that it would save."""
     own = vars(module)
     unsaved = own.get("_non_persistent_buffers_set", ())
     for name, tensor in (*own["_parameters"].items(), *own["_buffers"].items()):
         has_values = tensor is not None and not tensor.is_meta and not nn.parameter.is_lazy(tensor)
-        if has_values and name not in unsaved:
-            yield prefix + name, tensor
-    for name, child in own["_modules"].items():
-        if child is not None:
-            is_wrapped = name in _WRAPPED or isinstance(module, _PARALLEL)
-            yield from _tensors_of(child, prefix if is_wrapped else f"{prefix}{name}.")
+        if has_values and name not in unsaved and not shards.is_flattened(tensor):
+            yield name, tensor
+    for name, piece in shards.pieces_of(module):
+        yield ".".join(part for part in name.split(".") if part not in _WRAPPED), piece
 
 
-def _prefix(root: nn.Module, titles: Counter[str], *, is_main: bool) -> str:
-    """Returns what goes before the names of a root's tensors: nothing for the first that trains."""
-    if is_main:
-        return ""
-    while isinstance(root, _PARALLEL) or vars(root)["_modules"].keys() & _WRAPPED:
-        root = next(root.children())
-    title = type(root).__name__
-    titles[title] += 1
-    return f"{title}." if titles[title] == 1 else f"{title}#{titles[title]}."
-
-
-def _is_among(module: nn.Module, modules: list[nn.Module]) -> bool:
-    return any(module is other for other in modules)
+def title_of(module: nn.Module) -> str:
+    """Returns the class of a module, or of the one that it wraps."""
+    while isinstance(module, _PARALLEL) or vars(module)["_modules"].keys() & _WRAPPED:
+        module = next(module.children())
+    return type(module).__name__.removeprefix("FSDP")  # `fully_shard` makes a subclass

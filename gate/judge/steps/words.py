@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..records import Word
+from ...records import Word
 
 
 class Topic(Word):
@@ -14,6 +14,8 @@ class Topic(Word):
     WEIGHTS = "the weights between two steps"
     EXAMPLES = "the examples"
     BATCHES = "the batches"
+    MODE = "the modules' modes"
+    DRAWS = "the random numbers"
     PRECISION = "the precision"
     LOSS = "the loss"
     GRADIENTS = "the gradients"
