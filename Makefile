@@ -98,7 +98,7 @@ examples: setup
 	$(BIN)/torchgate run examples/pretrained/torchgate.yaml
 
 # One of them: `make benchmark BENCHMARKS=scale`, or with `PARTS=cold` a part of it.
-BENCHMARKS ?= changes adoption environments correctness zoo generation quality timing verdict large memory backends scale tables causes mutations
+BENCHMARKS ?= changes training adoption environments correctness zoo generation quality timing verdict large memory backends scale tables causes mutations
 WITH_TIMM := changes zoo
 benchmark: export PYTHONPATH := $(CURDIR)/benchmarks:$(CURDIR)/benchmarks/correctness
 benchmark: $(addprefix benchmark-,$(BENCHMARKS))
@@ -108,6 +108,11 @@ benchmark-%: setup
 
 $(addprefix benchmark-,$(WITH_TIMM)): benchmark-%: setup-newest
 	.venv-newest/bin/python benchmarks/$*/run.py $(PARTS)
+
+# The trainers that only this benchmark uses. pip keeps the torch that is installed.
+benchmark-training: setup
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[trainers]'
+	$(BIN)/python benchmarks/training/run.py $(PARTS)
 
 # In the machine's own Python, which has the torch for its card.
 benchmark-gpu:

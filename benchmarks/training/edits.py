@@ -85,7 +85,7 @@ HARMFUL = {
         TRAINER, {"labels}": "labels.roll(-1, 1)}"}, "step 1: .*other labels"
     ),
     "a shorter warm-up": Edit(
-        TRAINER, {"warmup_steps=3": "warmup_steps=2"}, "step 2: the learning"
+        TRAINER, {"warmup_steps=3": "warmup_steps=2"}, "step 2: the learning rate"
     ),
     "accumulation halved": Edit(
         TRAINER, {"accumulation_steps=2": "accumulation_steps=1"}, "step 1: .*4 examples"

@@ -1,5 +1,6 @@
 """`report.html`, in a real browser."""
 
+import math
 import os
 import sys
 from dataclasses import replace
@@ -11,12 +12,15 @@ from playwright.sync_api import expect, sync_playwright
 from support import make_case, make_duel, make_evidence, make_run
 from torchgate.judge import judge_case
 from torchgate.records import (
+    Curves,
+    Divergence,
     Failure,
     LayerError,
     OutputError,
     Results,
     ResultsChange,
     Revision,
+    ScriptResults,
     Status,
 )
 from torchgate.report.html import render_html
@@ -136,6 +140,20 @@ def test_a_cause_leads_to_its_error_along_the_depth_and_no_column_is_empty(visit
     assert heights[0] > heights[1] > heights[2]
     expect(chart).to_contain_text("block: about 1 part in 2.9 million")
     expect(page.locator("#cases thead")).not_to_contain_text("Compile")
+
+
+def test_a_training_script_shows_both_sides_by_step(visit):
+    own = Curves("this tree", (2.0, math.nan, 1.0), (1e-5, 1e-5, 1e-5), (0.1, 0.2, 0.3))
+    base = Curves(HOSTILE, (2.0, 1.5), (1.0, 0.5), (math.nan, math.nan))
+    script = ScriptResults(divergences=(Divergence(Results.CHANGED, step=2),), curves=(own, base))
+    plain = result("train")
+    page = visit(make_run(replace(plain, measurement=replace(plain.measurement, script=script))))
+    dots = {"Loss": 4, "Gradient norm": 5, "Learning rate": 3}
+    for title, number in dots.items():
+        chart = page.get_by_role("img", name=f"{title} by step")
+        expect(chart.locator("circle")).to_have_count(number)
+        expect(chart.locator(".parting")).to_have_count(1)
+    expect(page.locator("#detail")).to_contain_text("Gradient norm, logarithmic")
 
 
 def test_it_follows_the_systems_theme_until_it_is_switched(visit):

@@ -28,9 +28,8 @@ def main():
     rows = [{"input_ids": row} for row in sequences(48, seed=1)]
     trainer = Trainer(GPT2LMHeadModel(config), arguments, collate, rows, rows[:8])
     trainer.train()
-    print(
-        "last loss", [entry["loss"] for entry in trainer.state.log_history if "loss" in entry][-1]
-    )
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    print("last loss", losses[-1])
 
 
 if __name__ == "__main__":

@@ -174,6 +174,7 @@ function drawDetail() {
       part("Error against the base, along the model's depth", depthChart(item.depth)),
       item.steps.length ? html("pre", { class: "steps", tabindex: 0 }, item.steps.join("\n")) : null,
       part("Metrics", list(Object.entries(item.scores).map(([name, value]) => `${name}: ${rounded(value, 5)}`))),
+      part("Training, by step", trainingCurves(item.curves, item.first_other_step)),
       part("Time per iteration", distributions(item.times)),
       part("Error against tolerance", errorBars(item.errors)),
       part("History", trends(item)),

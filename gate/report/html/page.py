@@ -17,7 +17,7 @@ from .. import changes, coverage, figures, groups, shell, wording
 from ..grid import Grid, cell_text
 from ..templates import render
 
-_SCRIPTS = ("dom.js", "charts.js", "page.js")  # each uses those before it
+_SCRIPTS = ("dom.js", "charts.js", "curves.js", "page.js")  # each uses those before it
 _MAX_TIMES = 120  # for each side. A choice: enough for a histogram, and the file stays small
 
 
@@ -77,6 +77,7 @@ def _cause(group: groups.Group, numbers: dict[int, int]) -> dict[str, object]:
 
 def _case(result: CaseResult, steps: list[str]) -> dict[str, object]:
     measurement, metrics = result.measurement, result.metrics
+    script = measurement.script
     pairs = measurement.duel.pairs if measurement.duel else ()
     change = measurement.duel.results if measurement.duel else None
     depth = change.depth if change else ()
@@ -102,6 +103,8 @@ def _case(result: CaseResult, steps: list[str]) -> dict[str, object]:
         "errors": () if result.is_own_reference else measurement.errors,
         "depth": [[layer.path, layer.error, relative_size(layer.error)] for layer in depth],
         "history": result.history,
+        "curves": script.curves if script else (),
+        "first_other_step": script.divergences[0].step if script and script.divergences else None,
     }
 
 
