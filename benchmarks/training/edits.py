@@ -59,7 +59,12 @@ HARMFUL = {
         "step 1: it starts from other weights",
     ),
     "a detached branch": Edit(
-        PLAIN, {"self.mlp_norm(x)": "self.mlp_norm(x).detach()"}, "no gradient reaches .*mlp_norm"
+        PLAIN, {"self.mlp_norm(x)": "self.mlp_norm(x).detach()"}, "no longer reaches .*mlp_norm"
+    ),
+    "GELU approximated": Edit(
+        PLAIN,
+        {"functional.gelu(": 'nn.GELU("tanh")('},
+        "step 1: the (loss|gradient)",
     ),
     "an epoch fewer": Edit(PLAIN, {"in range(2)": "in range(1)"}, "step 6: it makes 5 steps"),
     "the scheduler stepped for each batch": Edit(
@@ -71,7 +76,7 @@ HARMFUL = {
         ACCELERATE, {"backward(loss)": "backward(loss / 2)"}, "step 1: the loss"
     ),
     "clipping after each batch": Edit(
-        ACCELERATE, {"if accelerator.sync_gradients:": "if True:"}, "step 1: the gradient"
+        ACCELERATE, {"if accelerator.sync_gradients:": "if True:"}, "the gradient of"
     ),
     "padding in the loss": Edit(ACCELERATE, {"ignore_index=PAD, ": ""}, "step 1: the loss"),
     "shuffling lost": Edit(ACCELERATE, {"shuffle=True, ": ""}, "step 1: .*other examples"),

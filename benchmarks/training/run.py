@@ -75,9 +75,7 @@ def gate(base, head, words, variables=ONE_THREAD):
 
 def output_of(files, script, variables=ONE_THREAD):
     """Runs a script by itself. It is seeded first, since one of them sets no seed."""
-    code = (
-        f"import runpy, torch; torch.manual_seed(0); runpy.run_path({script!r}, None, '__main__')"
-    )
+    start = f"runpy.run_path({script!r}, run_name='__main__')"
     with scratch_project() as project:
         for name, content in files.items():
             project.write(name, content)

@@ -21,6 +21,7 @@ class Stepping:
     room: int = 0  # how many bytes of tensors it may leave for a follower
     leader: str = ""  # the folder of the pass to follow
     perturbs: bool = False  # moves each weight by a rounding error, to see how far that carries
+    is_exact: bool = False  # steps on the gradients that float64 gives
     has_dropout: bool = True
     isolates_evaluation: bool = False  # its draws then don't shift the batches after it
     by_recipe: bool = False  # only builds the model, with draws that don't depend on their order

@@ -76,7 +76,7 @@ DECAYED = {"settings": (SETTINGS, SETTINGS | {"weight_decay": "0.1"})}
         ),
         (run(groups={"linear.weight": 0}), "step 1: it no longer trains `norm.weight`"),
         (without(run(), Tensors.WEIGHTS, "norm.weight"), "step 1: the parameters differ: it lacks"),
-        (without(run(), Tensors.GRADIENTS, "norm.weight"), "step 1: no gradient reaches `norm"),
+        (without(run(), Tensors.GRADIENTS, "norm.weight"), "step 1: a gradient no longer"),
         (without(run(), Tensors.COPIES, "average"), "after step 1: it lacks the buffer or average"),
         (run({Tensors.WEIGHTS: 1e-5}, at=[1]), "step 1: it starts from other weights"),
         (run({Tensors.WEIGHTS: 0.1}, at=[5]), "step 5: the weights were changed outside"),
@@ -136,6 +136,12 @@ def test_noise_widens_the_limit_of_gradients_but_hides_no_factor_loss_or_update(
         run({Tensors.UPDATED: 0.01}, **half),
     ):
         assert judge(own, leader, noise).answer is Results.CHANGED
+
+
+def test_runs_that_agree_in_float64_may_round_more_but_not_without_bound():
+    assert judge(run({Tensors.GRADIENTS: 3e-5})).answer is Results.CHANGED
+    for error, answer in ((3e-5, Results.ROUNDING), (3e-3, Results.CHANGED)):
+        assert judge(run({Tensors.GRADIENTS: error}), is_same_in_float64=True).answer is answer
 
 
 def test_a_lost_loss_scale_blocks_before_any_gradient_has_vanished():

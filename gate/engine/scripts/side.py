@@ -1,6 +1,7 @@
 """Runs a script's commands as one commit has them, with the watcher in each of their Pythons."""
 
 import shlex
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence

@@ -9,6 +9,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ...judge.steps import (
     Difference,
@@ -28,6 +29,7 @@ from ...protocol.watching import Pass
 from ...records import Curves, Divergence, Gap, Results, ScriptResults
 from ...units import some
 from .events import Observed
+from .failure import RunFailedError
 from .side import ScriptSide
 
 # The bytes that a leader first leaves. A choice: they are written in about a second, and are enough
@@ -121,7 +123,26 @@ class TrainingComparison:
             cause = f"{self._leaders_name} trains otherwise each time, even when it is seeded"
             gap = Gap(cause, "Seed whatever draws from the clock or the system.")
             return StepComparison(None, gap=gap)
-        return compare_steps(own, led, noise, self._words, has_other_draws=has_other_draws)
+        compare = partial(
+            compare_steps, noise=noise, words=self._words, has_other_draws=has_other_draws
+        )
+        found, lenient = compare(own, led), compare(own, led, is_same_in_float64=True)
+        if _place_of(lenient) == _place_of(found):
+            return found
+        exact = await self._run_exactly(runs)
+        if not exact:
+            return found
+        in_float64 = compare(exact.own.steps, exact.led.steps)
+        return in_float64 if in_float64.difference or in_float64.gap else lenient
+
+    async def _run_exactly(self, runs: _Runs) -> _Runs | None:
+        """Runs both on float64's gradients. Returns None if that can't excuse a difference."""
+        try:
+            exact = await self._run_both(replace(runs.stepping, is_exact=True), runs)
+        except RunFailedError:
+            return None
+        own, led = ({step.dtype for step in side.steps} for side in (exact.own, exact.led))
+        return exact if own <= led else None
 
     async def _has_same_recipes(self) -> bool:
         """Tells whether both build the same weights, once no draw depends on the earlier ones."""
@@ -162,6 +183,10 @@ class TrainingComparison:
 
 def _following(stepping: Stepping, led: Observed) -> Stepping:
     return replace(stepping, leader=str(led.folder), room=0)
+
+
+def _place_of(found: StepComparison) -> tuple[int | None, Topic] | None:
+    return (found.difference.step, found.difference.topic) if found.difference else None
 
 
 def _divergence(difference: Difference) -> Divergence:

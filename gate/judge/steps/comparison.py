@@ -35,10 +35,17 @@ def compare_steps(
     words: Words,
     *,
     has_other_draws: bool = False,
+    is_same_in_float64: bool = False,
 ) -> StepComparison:
-    """`has_other_draws` says that the first weights are known to differ by their order alone."""
+    """Returns the first difference, given what further runs have shown.
+
+    `has_other_draws` says that the first weights differ by the order of their draws alone.
+    """
     pairs = pairs_of(own, leader)
-    judge = _Judge(pairs, Limits.of(pairs, pairs_of(noise, leader)), words, has_other_draws)
+    limits = Limits.of(pairs, pairs_of(noise, leader))
+    if is_same_in_float64 and not coarseness(limits.dtype):
+        limits = replace(limits, is_same_in_float64=True)
+    judge = _Judge(pairs, limits, words, has_other_draws)
     last_steps: dict[int, Pair] = {}  # by rank
     for pair in pairs:
         if difference := next(judge.differences(pair, last_steps.get(pair.own.rank)), None):

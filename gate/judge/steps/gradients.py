@@ -42,7 +42,7 @@ def _missing(pair: Pair) -> Difference | None:
     own, leaders = pair.tensors(Tensors.GRADIENTS)
     least = _NEGLIGIBLE_SHARE * pair.small_gradient
     if lost := [name for name in leaders if name not in own and leaders[name].size > least]:
-        return Difference(Topic.GRADIENTS, f"no gradient reaches {some(lost)} any more")
+        return Difference(Topic.GRADIENTS, f"a gradient no longer reaches {some(lost)}")
     if new := [name for name in own if name not in leaders and own[name].size > least]:
         return Difference(Topic.GRADIENTS, f"a gradient now reaches {some(new)}")
     return None

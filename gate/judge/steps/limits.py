@@ -27,6 +27,9 @@ _COARSE_ROUNDINGS = 4  # machine epsilons that pass in a 16-bit dtype. A choice,
 _NOISE_FACTOR = 4  # times the noise is clearly more. A choice, as for a model's typical error
 _LOSS_TOLERANCE = 2e-6  # a choice, as for the gradients
 _NORM_TOLERANCE = 1e-4  # a choice: clipping sums millions of squares in float32
+# Of the gradients' limit, for runs that agree in float64. A choice: a batch norm in `channels_last`
+# needs several times the limit, and a cancellation that loses half the digits should still block.
+_EXACT_FACTOR = 30
 
 
 class Excess(NamedTuple):
@@ -43,6 +46,7 @@ class Limits:
     loss: float
     norm: float
     dtype: str  # the coarsest that the leader computed in
+    is_same_in_float64: bool = False
 
     @classmethod
     def of(cls, pairs: Sequence[Pair], noise: Sequence[Pair]) -> "Limits":
@@ -56,7 +60,8 @@ class Limits:
 
     @property
     def for_loss(self) -> float:
-        return max(_LOSS_TOLERANCE, coarseness(self.dtype)) + _NOISE_FACTOR * self.loss
+        allowed = max(_LOSS_TOLERANCE, coarseness(self.dtype)) + _NOISE_FACTOR * self.loss
+        return allowed * _EXACT_FACTOR if self.is_same_in_float64 else allowed
 
     @property
     def for_norm(self) -> float:
@@ -82,6 +87,8 @@ class Limits:
             dtype = self.dtype if kind is Tensors.EVALUATED else pair.own.tensors(kind)[name].dtype
             noise = max(noises.get(name, 0.0), usual_noise)
             allowed = max(tolerance, _COARSE_ROUNDINGS * coarseness(dtype)) + _NOISE_FACTOR * noise
+            if kind is Tensors.GRADIENTS and self.is_same_in_float64:
+                allowed *= _EXACT_FACTOR
             if error > allowed:
                 excesses.append(Excess(name, error, allowed))
         return max(excesses, key=lambda excess: excess.error / excess.allowed, default=None)

@@ -29,6 +29,7 @@ class Callee(Enum):
     MODE = auto()  # `Module.train`, through which `eval` goes too
     LOSS_SCALE = auto()
     AUTOCAST = auto()
+    COMPILED = auto()  # a call of what `torch.compile` returned
     COMPILER = auto()  # it reads functions, which then never run as Python
 
 
@@ -39,6 +40,7 @@ _LIBRARY_CALLS = {
     "torch.utils.data.dataloader": {"__next__": Callee.BATCH},
     "torch.amp.grad_scaler": {"scale": Callee.LOSS_SCALE},
     "torch.amp.autocast_mode": {"__enter__": Callee.AUTOCAST},
+    "torch._dynamo.eval_frame": {"compile_wrapper": Callee.COMPILED},
     "torch._dynamo.convert_frame": {"_compile": Callee.COMPILER},
     "torch.jit.frontend": {"get_jit_def": Callee.COMPILER},
     "torch.jit._script": {"script": Callee.COMPILER},

@@ -7,6 +7,7 @@ averages     finds copies of the weights outside modules
 shards       reads and writes a tensor that is spread over ranks
 readings     hashes each tensor, leaves it for a follower, or compares it with the leader's
 distances    measures how far two tensors are apart
+exact        computes the gradients in float64 too
 batches      describes what a forward pass was given
 randomness   keeps dropout and evaluation from making two runs differ
 stopping     ends the command after its last step

@@ -26,6 +26,7 @@ from ..tracer import Callee, OnReturn
 from ..values import arguments_of, is_being_transformed
 from . import batches, optimizers, randomness, shards
 from .averages import find_averages
+from .exact import ExactGradients
 from .models import Models, Named, title_of
 from .readings import Readings
 from .shards import Spread, parameter_of
@@ -78,6 +79,7 @@ class Steps:
         self._updates = optimizers.Updates(self._before_update, self._after_update)
         self._isolation = randomness.Isolation()
         self._modes = ExitStack()
+        self._exact: ExactGradients | None = None
         self._has_hooks = False
         # These are set at the first reading, as a process only then knows its rank.
         self._readings: Readings | None = None
@@ -121,6 +123,8 @@ class Steps:
             return self._on_mode(bool(frame.f_locals["mode"]))
         elif callee in (Callee.MODULE, Callee.BACKWARD) and not self._is_inside_call:
             return self._on_call(callee, arguments_of(frame))
+        elif callee is Callee.COMPILED and not self._is_inside_call and torch.is_grad_enabled():
+            self._on_compiled(arguments_of(frame))
         return None
 
     def _on_optimizer(self) -> None:
@@ -130,6 +134,9 @@ class Steps:
             self._updates.install()
             if self._stepping.isolates_evaluation:
                 self._isolation.install()
+            if self._stepping.is_exact:
+                exact = ExactGradients(on_dtype=lambda dtype: self._seen.computes_in(dtype))
+                self._exact = self._modes.enter_context(exact)
             atexit.register(self._on_exit)
 
     # The passes.
@@ -149,8 +156,7 @@ class Steps:
         has_gradients = torch.is_grad_enabled()
         on_return: OnReturn | None = None
         with _unobserved():
-            if self._seen.optimizers and not self._updates.is_running:
-                self._finish_step()
+            self._finish_any_step()
             if callee is Callee.BACKWARD:
                 self._on_backward(arguments["tensors"])
             else:
@@ -169,6 +175,14 @@ class Steps:
 
         self._is_inside_call = True
         return end
+
+    def _on_compiled(self, arguments: dict[str, Any]) -> None:
+        """Begins a step where a compiled function gets data, as its forward pass is hidden."""
+        with _unobserved():
+            data = batches.data_in((arguments["args"], arguments["kwargs"]))
+            if data and not any(tensor.requires_grad for tensor in data):
+                self._finish_any_step()
+                self._begin()
 
     def _on_forward(self, module: nn.Module, data: list[torch.Tensor]) -> OnReturn:
         seen = self._seen
@@ -247,6 +261,8 @@ class Steps:
         if self._stepping.by_recipe:
             self._write()
             stop(self._watcher)
+        if self._exact:
+            self._exact.begin_step()
         if self._stepping.perturbs:
             self._own_readings().perturb(self._position, self._named.weights)
         return self._named
@@ -265,7 +281,7 @@ class Steps:
             return
         with _unobserved():
             if self._seen.groups.keys() & self._groups_of(optimizer).keys():
-                self._finish_step()
+                self._write()
             weights = self._begin().weights
             groups, seen = self._groups_of(optimizer), self._seen
             limit = self._stepping.limit
@@ -277,6 +293,8 @@ class Steps:
             seen.settings += map(optimizers.settings_of, optimizer.param_groups)
             gradients = {name: weights[name].grad for name in groups}
             present = {name: each for name, each in gradients.items() if each is not None}
+            if self._exact:
+                self._exact.settle(present)
             self._read(Tensors.GRADIENTS, present, optimizers.gradient_factor(optimizer))
 
     def _after_update(self, optimizer: Optimizer) -> None:
@@ -294,7 +312,7 @@ class Steps:
             if limit and trained and all(self._number([name]) >= limit for name in trained):
                 self._stop()
             if seen.groups.keys() >= set(trained):  # or another optimizer may follow at once
-                self._finish_step()
+                self._write()
 
     def _groups_of(self, optimizer: Optimizer) -> dict[str, int]:
         """Returns the index of the group of each weight that an optimizer trains."""
@@ -320,16 +338,13 @@ class Steps:
 
     # The record.
 
-    def _finish_step(self) -> None:
-        has_seen_forward = bool(self._seen.batches)
-        self._write()
-        # Inside a compiled function, the next forward pass will be as invisible as the last.
-        if self._stepping.perturbs and not has_seen_forward:
-            self._begin()
+    def _finish_any_step(self) -> None:
+        """Writes a step for which further optimizers were still awaited."""
+        if self._seen.optimizers and not self._updates.is_running:
+            self._write()
 
     def _stop(self) -> NoReturn:
-        if self._seen.optimizers:
-            self._write()
+        self._finish_any_step()
         if not self._seen.has_begun:
             self._read(Tensors.COPIES, self._named.copies)
             self._write()
@@ -339,8 +354,7 @@ class Steps:
         """Writes what the script did after its last step."""
         if self._process != os.getpid() or not self._counts:
             return
-        if self._seen.optimizers:
-            self._write()
+        self._finish_any_step()
         state = {Tensors.WEIGHTS: self._named.weights, Tensors.COPIES: self._named.copies}
         with _unobserved():
             for kind, tensors in state.items():
