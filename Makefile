@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup setup-xla setup-newest bytecode test test-main test-xla test-newest check lint fuzz demo examples benchmark docs image act
+.PHONY: setup setup-xla setup-newest bytecode test test-main test-xla test-oldest test-newest check lint fuzz demo examples benchmark docs image act
 
 setup: .venv/.installed
 
@@ -62,11 +62,19 @@ bytecode: setup
 test-main: bytecode .venv/bin/chromium .venv/bin/actionlint .venv/api.github.com.json
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not xla"
 
-# XLA, and the worker's tests on the oldest torch, but for the slow ones that use nothing more of it.
+# The tests of what differs between versions of torch: its operators, its private parts, and the
+# numbers in stored files.
+BY_VERSION := test_copies test_devices test_trials \
+  changes/test_rounding changes/test_stored changes/test_weights_and_inputs
+
+# XLA, and those tests on the oldest torch.
 test-xla: bytecode setup-xla
-	.venv-xla/bin/pytest -p no:cacheprovider tests/worker --ignore tests/worker/backends \
-	  --ignore-glob '*/test_properties.py' --ignore-glob '*/test_acceptance.py'
+	.venv-xla/bin/pytest -p no:cacheprovider $(BY_VERSION:%=tests/worker/%.py)
 	$(BIN)/pytest -p no:cacheprovider -m xla
+
+# Not part of `test`, for its time. Run it before a release.
+test-oldest: bytecode setup-xla
+	.venv-xla/bin/pytest -p no:cacheprovider tests/worker --ignore tests/worker/backends
 
 # Not part of `test`, as a release of torch's can fail it.
 test-newest: setup-newest

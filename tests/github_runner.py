@@ -6,6 +6,7 @@ import re
 import subprocess
 from dataclasses import dataclass
 
+import warm_command
 import yaml
 
 from github_server import TOKEN
@@ -45,15 +46,23 @@ class Job:
         self._variables |= variables
 
     def start_container(self, **given):
+        return self._start(*self._entry_point(given))
+
+    def container(self, **given):
+        command, inputs = self._entry_point(given)
+        environment = self._variables | inputs
+        if not warm_command.can_run_with(environment):
+            return self.finish(self._start(command, inputs))
+        self._clear_files()
+        return self.finish(warm_command.Run(command, self._project.folder, environment))
+
+    def _entry_point(self, given):
         """The image's entry point is the command, and it gets the inputs with their hyphens."""
         action = yaml.safe_load((REPOSITORY / "action.yml").read_text())
         inputs = {f"INPUT_{name.upper()}": value for name, value in _inputs(action, given).items()}
         if "TORCHGATE_PYTHON" not in self._variables:
             inputs["TORCHGATE_PYTHON"] = self._project.python()
-        return self._start([TORCHGATE, *action["runs"]["args"]], inputs)
-
-    def container(self, **given):
-        return self.finish(self.start_container(**given))
+        return [TORCHGATE, *action["runs"]["args"]], inputs
 
     def native(self, controller=None, **given):
         """With a `controller`, that environment takes the place of the one that it installs."""
@@ -68,6 +77,7 @@ class Job:
             assert "${{" not in declared["run"]
             variables = {name: _expand(value, context) for name, value in declared["env"].items()}
             variables["GITHUB_ACTION_PATH"] = str(REPOSITORY / "native")
+            variables["PIP_COMPILE"] = "0"  # one run uses few of the modules that it installs
             shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", declared["run"]]
             step = self.finish(self._start(shell, variables))
             context |= {f"steps.{declared['id']}.outputs.{k}": v for k, v in step.outputs.items()}
@@ -84,9 +94,12 @@ class Job:
         outputs = dict(line.split("=", 1) for line in lines)
         return Step(process.returncode, log, outputs, (self._temp / "summary").read_text())
 
-    def _start(self, command, variables):
+    def _clear_files(self):
         for name in ("output", "summary"):
             (self._temp / name).write_text("")
+
+    def _start(self, command, variables):
+        self._clear_files()
         return subprocess.Popen(
             command,
             cwd=self._project.folder,

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import warm_command
 
 from torchgate import records
 from torchgate.judge import evidence_for
@@ -74,14 +75,17 @@ class Project:
         self.git("commit", "--quiet", "--allow-empty", "--message=change")
         return self.git("rev-parse", "HEAD")
 
-    def start(self, *arguments, **variables):
+    def _environment(self, arguments):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")}
         if self.python and {"run", "init", "explain", "bisect", "doctor"} & {*arguments[:1]}:
             inherited["TORCHGATE_PYTHON"] = self.python()
+        return inherited
+
+    def start(self, *arguments, **variables):
         return subprocess.Popen(
             [TORCHGATE, *arguments],
             cwd=self.folder,
-            env=inherited | variables,
+            env=self._environment(arguments) | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -96,7 +100,11 @@ class Project:
         return Outcome(process.returncode, output, data)
 
     def torchgate(self, *arguments, **variables):
-        return self.finish(self.start(*arguments, **variables))
+        environment = self._environment(arguments) | variables
+        if not warm_command.can_run_with(environment):
+            return self.finish(self.start(*arguments, **variables))
+        command = [TORCHGATE, *map(os.fspath, arguments)]
+        return self.finish(warm_command.Run(command, self.folder, environment))
 
 
 def _refuse(constant):

@@ -40,6 +40,8 @@ def wait_for_runs():
     gc.disable()
     from torch._inductor import codecache, compile_fx, cpu_vec_isa  # noqa: F401
 
+    import torchgate.worker.process.server  # noqa: F401
+
     codecache.torch_key()
     cpu_vec_isa.pick_vec_isa()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -53,17 +55,21 @@ def wait_for_runs():
     os._exit(0)
 
 
-def run_for(caller):
-    text, (*streams, controller), *_ = socket.recv_fds(caller, 2**16, 4)
-    folder, script, environment = json.loads(text)
+def take_over(streams, folder, environment):
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.setsid()
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+
+
+def run_for(caller):
+    text, (*streams, controller), *_ = socket.recv_fds(caller, 2**16, 4)
+    folder, script, environment = json.loads(text)
+    take_over(streams, folder, environment)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setsid()
     sys.argv[:] = script, str(controller)
     runpy.run_path(script, run_name="__main__")
 

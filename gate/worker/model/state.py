@@ -18,6 +18,7 @@ import torch
 from torch import nn
 
 _CONTAINERS = (list, tuple, dict, deque)
+_WITHOUT_STATE = (str, int, float, type, ModuleType)
 # The attributes in which an `nn.Module` keeps what it has registered. Paths leave them out.
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
@@ -40,7 +41,7 @@ def find_state(root: object) -> State:
     queue: deque[tuple[str, object]] = deque([("", root)])
     while queue:
         path, value = queue.popleft()
-        if id(value) in seen or isinstance(value, str | int | float | type | ModuleType):
+        if id(value) in seen or isinstance(value, _WITHOUT_STATE):
             continue
         seen[id(value)] = value
         if isinstance(value, torch.Tensor):
