@@ -76,6 +76,22 @@ LIBRARY = """
         return axis
 
 
+    def build_frozen():
+        layer = nn.Linear(4, 4)
+        layer.bias.requires_grad_(True)
+        return layer
+
+
+    class Gate(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.value = nn.Parameter(torch.randn(8, 8).mul_(0.1))
+            self.gate = nn.Parameter(torch.randn(8, 8).mul_(0.1))
+
+        def forward(self, x):
+            return nn.functional.dropout(x @ self.value * (x @ self.gate).sigmoid())
+
+
     def build():
         return nn.Linear(4, 4)
 
@@ -128,6 +144,20 @@ TESTS = """
     def test_forgets():
         layers.forgets(torch.randn(3))
 
+    def test_frozen():
+        layer = layers.build_frozen()
+        layer(torch.randn(3, 4)).sum().backward()
+
+    def test_swapped():
+        layers.Gate()(torch.randn(3, 8))
+
+    def test_reordered_and_copied():
+        first, second, x = layers.Reordered(), layers.Reordered(), torch.randn(3, 8)
+        expected = first(x)
+        second.load_state_dict(first.state_dict())
+        assert torch.equal(second(x), expected)
+        second(x)
+
     def test_pool():
         layers.Pool()(torch.randn(3, 3))
 
@@ -160,6 +190,8 @@ EDITS = {
     "def old_name(x):\n    return x.cumsum(-1)": "def new_name(x):\n    return x.cumprod(-1)",
     "x[:4]": "x[:5]",
     "return x.cos()": "x.cos()",
+    "requires_grad_(True)": "requires_grad_(False)",
+    "self.value * (x @ self.gate)": "self.gate * (x @ self.value)",
     "checked_axis(0)": "checked_axis(1)",
     "axis < 2": "axis <= 1",
     "x.amax(self.dim)": "x.max(self.dim).values",
@@ -209,6 +241,8 @@ def test_each_cause_is_one_finding_with_its_function_line_and_tests(run):
         "new_name": ["test_renamed"],
         "forgets": ["test_forgets"],
         "Pool.__init__": ["test_pool"],
+        "build_frozen": ["test_frozen"],
+        "Gate.forward": ["test_swapped"],
         "restore": ["test_restore"],
         "checked": ["test_checked"],
     }

@@ -18,6 +18,7 @@ In each Python:
 Recording a part:
     calls           decides which calls count, and hashes them
     values          finds the tensors and numbers in what a call returned or was given
+    gradients       knows the tensors that a backward pass reaches
     storing         keeps them on disk, for the parts whose hashes differ
     shadows         computes each tensor a second time, in float64
     traces          sketches the calls inside them, for `culprit`

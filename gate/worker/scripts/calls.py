@@ -7,7 +7,6 @@ count too. A call's name is in no hash, so a function may be renamed.
 
 import functools
 import hashlib
-import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -20,11 +19,12 @@ from ...protocol.watching import Event, Part, Pass, part_folder
 from ..model.digests import checksum
 from ..process.failures import headline
 from .draws import Draws
+from .gradients import Gradients
 from .shadows import Shadows
 from .storing import Call, Store
-from .tracer import Callee, OnReturn
+from .tracer import Callee, Interest, OnReturn
 from .traces import Traces
-from .values import Found, arguments_of, is_being_transformed, stamp, unobserved
+from .values import Found, arguments_of, is_being_transformed, is_readable, stamp, unobserved
 
 if TYPE_CHECKING:
     from .watcher import Watcher
@@ -60,6 +60,7 @@ class Calls:
         self._name = functools.cache(name)
         self._is_test = is_test
         self._store: Store | None = None
+        self._shadows: Shadows | None = None
         self._traces: Traces | None = None
         self._draws: Draws | None = None
         self._stack: list[_Running] = []
@@ -68,9 +69,7 @@ class Calls:
         self._state = hashlib.blake2b(digest_size=_DIGEST_BYTES)
         self._tensors = 0
         self._values = 0
-        # The tensors whose gradients a backward pass fills, named in the order of first sight.
-        self._leaves: dict[str, weakref.ref[torch.Tensor]] = {}
-        self._owners = 0
+        self._gradients = Gradients()
 
     @classmethod
     def open(
@@ -81,13 +80,12 @@ class Calls:
         kind = watcher.kind
         if kind is Pass.RECIPES:
             calls._draws = modes.enter_context(Draws())
-        shadows = None
         if kind.is_in_float64:
-            shadows = modes.enter_context(Shadows())
-            calls._traces = Traces(watcher.tracer, watcher.watch.selection, shadows)
+            calls._shadows = modes.enter_context(Shadows())
+            calls._traces = Traces(watcher.tracer, watcher.watch.selection, calls._shadows)
         if kind is not Pass.HASHES:
             folder = watcher.folder
-            calls._store = Store(lambda: part_folder(folder, calls._name()), shadows)
+            calls._store = Store(lambda: part_folder(folder, calls._name()), calls._shadows)
         return calls
 
     def enter(self, frame: FrameType, callee: Callee) -> OnReturn | None:
@@ -113,6 +111,13 @@ class Calls:
             return True
         return callee is not Callee.FUNCTION and self._stack[-1].callee is Callee.FUNCTION
 
+    def _interest_inside(self, callee: Callee) -> Interest:
+        if self._traces or not self._is_test:  # a script's calls also go to the watch on training
+            return Interest.ALL
+        if callee is Callee.FUNCTION:
+            return Interest.NO_FUNCTIONS
+        return Interest.NO_FUNCTIONS_OR_MODULES
+
     def _unmute(self, _: object) -> None:
         self._is_muted = False
 
@@ -135,8 +140,9 @@ class Calls:
         name = _NAMES.get(callee, frame.f_code.co_name)
         if callee is Callee.MODULE:
             name = type(arguments["self"]).__name__
-            if self._draws:
-                self._draws.tell_apart(arguments["self"])
+            if self._draws and self._shadows:
+                for weight in self._draws.tell_apart(arguments["self"]):
+                    self._shadows.forget(weight)
         elif name == "__init__":
             name = f"{type(next(iter(arguments.values()), None)).__name__}()"
         given = _state_in(arguments, callee)
@@ -146,7 +152,7 @@ class Calls:
             for path, tensor in given.state.items()
             if not path.startswith("self") and path not in given.numbers
         ]
-        self._note_leaves(arguments, inputs)
+        self._gradients.note(arguments.values(), inputs)
         if self._draws and self._is_test and not self._stack:
             self._draws.begin_call()
         running = _Running(name, callee, arguments, stamps)
@@ -155,7 +161,11 @@ class Calls:
             self._store.begin(inputs)
         end_trace = self._traces.begin(frame, callee) if self._traces else None
 
+        tracer = self._watcher.tracer
+        interest = tracer.narrow_to(self._interest_inside(callee))
+
         def end(result: Any) -> None:
+            tracer.narrow_to(interest)
             self._stack.pop()
             if end_trace:
                 end_trace(result)
@@ -181,10 +191,9 @@ class Calls:
 
     def _call(self, running: _Running, result: Any) -> Call:
         found = Found()
-        if running.callee is Callee.BACKWARD:
-            for name, reference in self._leaves.items():
-                if (leaf := reference()) is not None and leaf.grad is not None:
-                    found.add_state(f"{name}.grad", leaf.grad)
+        gradients = self._gradients.current() if running.callee is Callee.BACKWARD else None
+        if gradients is not None:
+            found.state = {name: grad for name, grad in gradients.items() if is_readable(grad)}
         elif running.callee is Callee.SINK:
             found.add_result("value", _read_out(running.arguments))
         elif result is not None:
@@ -218,6 +227,7 @@ class Calls:
             values=found.count_values() + len(written),
             found=found if self._store else None,
             written=written,
+            gradients=None if gradients is None else tuple(gradients),
         )
 
     def _add(self, call: Call) -> None:
@@ -227,26 +237,6 @@ class Calls:
         self._values += call.values
         if self._store:
             self._store.add(call)
-
-    def _note_leaves(self, arguments: dict[str, Any], inputs: list[torch.Tensor]) -> None:
-        """Remembers a call's parameters and inputs that a later backward pass may reach."""
-        owners = [value for value in arguments.values() if isinstance(value, torch.nn.Module)]
-        holders: list[torch.nn.Module | torch.Tensor] = [*owners, *inputs]
-        for owner in holders:
-            if isinstance(owner, torch.nn.Module):
-                found = Found()
-                found.add_state("", owner)
-                tensors = found.state
-            else:
-                tensors = {"": owner}
-            leaves = {path: t for path, t in tensors.items() if t.requires_grad and t.is_leaf}
-            known = {id(reference()) for reference in self._leaves.values()} if leaves else set()
-            if any(id(leaf) not in known for leaf in leaves.values()):
-                self._owners += 1
-                kind = "module" if isinstance(owner, torch.nn.Module) else "input"
-                self._leaves = {n: r for n, r in self._leaves.items() if r() is not None}
-                for path, leaf in leaves.items():
-                    self._leaves[f"{kind} {self._owners}{path}"] = weakref.ref(leaf)
 
 
 def _state_in(arguments: dict[str, Any], callee: Callee) -> Found:

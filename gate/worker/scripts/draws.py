@@ -9,10 +9,12 @@ import sys
 import traceback
 import weakref
 import zlib
+from collections import defaultdict
 
 import torch
 from torch import nn
 
+from ..model.digests import checksum
 from ..model.draws import FreshDraws
 from .values import Found
 
@@ -29,18 +31,24 @@ class Draws(FreshDraws):
         """Gives a test's next call other weights, so that it shows if it fails to load any."""
         self._calls += 1
 
-    def tell_apart(self, module: nn.Module) -> None:
-        """Rotates each of a module's weights by its name, once.
+    def tell_apart(self, module: nn.Module) -> list[torch.Tensor]:
+        """Rotates a module's equal weights, each by its name and once. Returns them.
 
-        Weights of one shape and recipe are equal here, which would hide that two were swapped.
+        Weights of one shape and recipe are equal here, which would hide that two were swapped. A
+        copy of a module that was told apart has none, and so stays a copy.
         """
         found = Found()
         found.add_state("", module)
+        by_values = defaultdict(list)
         for name, weight in found.state.items():
             if isinstance(weight, nn.Parameter) and id(weight) not in self._told_apart:
                 self._told_apart[id(weight)] = weight
-                shift = zlib.crc32(name.encode(errors="replace"))
-                weight.data.copy_(weight.data.roll(shift % max(1, weight.numel())))
+                by_values[checksum(weight.flatten())].append((name, weight))
+        equal = [named for group in by_values.values() if len(group) > 1 for named in group]
+        for name, weight in equal:
+            shift = zlib.crc32(name.encode(errors="replace"))
+            weight.data.copy_(weight.data.roll(shift % max(1, weight.numel())))
+        return [weight for _, weight in equal]
 
     def _place_of_draw(self, _: int) -> int:
         for frame, _line in traceback.walk_stack(sys._getframe()):

@@ -42,14 +42,16 @@ def _compare(base: Side, head: Side, examination: Examination) -> Answer:
     matches = align(base.calls, head.calls)
     steady = [(old, new) for old, new in matches if old not in base.varying]
     results = Results.IDENTICAL if steady else None
+    has_same_state = True
     for old, new in steady:
         if base.calls[old].digest == head.calls[new].digest:
             continue
-        call = CallPair(base, head, old, new, is_by_recipe=examination.is_by_recipe)
+        call = CallPair(base, head, old, new, examination.is_by_recipe, has_same_state)
         if found := call.first_failed_proof():
             return _explained(found, call, examination)
         if results is Results.IDENTICAL and call.differs():
             results = Results.ROUNDING
+        has_same_state = has_same_state and not call.leaves_other_state()
     if lost := _lost_call(base, head, {old for old, _ in matches}):
         tolerance = COARSE / _CULPRIT_FINENESS
         culprit = find_culprit(base.traced(None), head.traced(None), examination.changed, tolerance)

@@ -43,6 +43,7 @@ class CallPair:
     old: int
     new: int
     is_by_recipe: bool
+    has_same_state: bool  # no earlier call has left other bits, as training does in the weights
 
     @cached_property
     def before(self) -> Recording:
@@ -64,6 +65,10 @@ class CallPair:
 
     def differs(self) -> bool:
         return any(self._differences(self.now, self.before, self._scope(self.now)))
+
+    def leaves_other_state(self) -> bool:
+        differences = self._differences(self.now, self.before, self._scope(self.now))
+        return any(pair.snapshot.role is not Role.OUTPUT for pair, _ in differences)
 
     def first_failed_proof(self) -> Answer | None:
         if lost := self._lost_gradient():
@@ -101,7 +106,7 @@ class CallPair:
             exact=exact,
             tie_allowance=lambda: None,
             is_coarse=True,
-            same_weight_moments=moments,
+            same_weight_moments=moments if self.has_same_state or not exact else [],
             other_output_moments=moments,
             top_level_error=1.0,  # no submodule's error vouches for results with no digit in common
         )
@@ -194,5 +199,5 @@ def _answer(difference: Difference) -> Answer:
     pair, problem = difference
     results = Results.LESS_PRECISE if problem.fault is Fault.PRECISION else Results.CHANGED
     text = difference.text.removeprefix(f"{Role.STATE} ")
-    is_state = pair.snapshot.role is Role.STATE
+    is_state = pair.snapshot.role is not Role.OUTPUT
     return Answer("", results, text, problem.error, problem.allowed, is_state=is_state)

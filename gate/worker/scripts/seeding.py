@@ -33,7 +33,7 @@ class Seeds:
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed(self._seed)
         if torch := sys.modules.get("torch"):
-            torch.manual_seed(self._seed)
+            _seed_torch(torch, self._seed)
 
     @contextmanager
     def set_aside(self, name: str) -> Iterator[None]:
@@ -43,7 +43,7 @@ class Seeds:
         if numpy_random := sys.modules.get("numpy.random"):
             restores.append(functools.partial(numpy_random.set_state, numpy_random.get_state()))
         if torch := sys.modules.get("torch"):
-            restores.append(functools.partial(torch.manual_seed, torch.initial_seed()))
+            restores.append(functools.partial(_seed_torch, torch, torch.initial_seed()))
             restores.append(functools.partial(torch.set_rng_state, torch.get_rng_state()))
         self.seed_for(name)
         try:
@@ -66,3 +66,11 @@ class Seeds:
             return make(seed)
 
         vars(numpy_random)["default_rng"] = default_rng
+
+
+def _seed_torch(torch: ModuleType, seed: int) -> None:
+    """`torch.manual_seed` would format the stack for each kind of device that isn't in use."""
+    torch.default_generator.manual_seed(seed)
+    if accelerator := torch.accelerator.current_accelerator():
+        module = torch.get_device_module(accelerator)
+        getattr(module, "manual_seed_all", module.manual_seed)(seed)

@@ -54,6 +54,11 @@ class Shadows(TorchDispatchMode):
         shadow = self._find(tensor)
         return tensor.to(_wider(tensor.dtype)) if shadow is None else shadow
 
+    def forget(self, tensor: torch.Tensor) -> None:
+        """Drops the shadow of a tensor that was written to without it."""
+        if _is_plain(tensor) and (storage := storage_of(tensor)) is not None:
+            self._shadows.pop(storage, None)
+
     def note_narrow(self, tensor: torch.Tensor) -> None:
         # What float16 holds exactly, such as a mask, no dtype rounds.
         if is_inexact(tensor) and not fits_exactly(tensor, torch.float16):
@@ -84,7 +89,7 @@ class Shadows(TorchDispatchMode):
             self.note_narrow(torch.tensor(result, dtype=torch.float64))
         elif has_drawn or wide is None or not self._shadow(op, wide, result, written):
             for tensor in written:
-                self._forget(tensor)
+                self.forget(tensor)
         return result
 
     def _widen_arguments(self, arguments: Any, written: list[torch.Tensor]) -> Any:
@@ -155,10 +160,6 @@ class Shadows(TorchDispatchMode):
         flat = torch.empty(0, dtype=dtype, device=tensor.device).set_(storage)
         self._shadows[storage] = _Shadow(dtype, flat.to(_wider(dtype), copy=True))
         return self._find(tensor)
-
-    def _forget(self, tensor: torch.Tensor) -> None:
-        if _is_plain(tensor) and (storage := storage_of(tensor)) is not None:
-            self._shadows.pop(storage, None)
 
 
 def _view(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

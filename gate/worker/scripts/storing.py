@@ -19,7 +19,7 @@ from ..model.leaves import as_tensor, is_inexact
 from ..model.snapshot import Recording, Role, Snapshot
 from .shadows import Shadows
 from .traces import Traced
-from .values import Found
+from .values import NONE, Found
 
 _CALLS_FILE = "calls.jsonl"
 _EMPTY_CALLS_FILE = "empty.txt"
@@ -66,6 +66,7 @@ class Call:
     values: int
     found: Found | None  # its leaves, which a later call may still change
     written: set[str]  # the paths of the state that it made or changed
+    gradients: tuple[str, ...] | None  # for a backward pass: the names of all that it could fill
     stored: Stored | None = None
 
 
@@ -105,7 +106,7 @@ class Store:
             digest(call.results_hash, call.state_hash),
             call.returns_tensors,
             has_tensors=call.tensors > 0,
-            snapshots=self._write_values(found, call.written),
+            snapshots=self._write_values(call, found),
             with_gradients=[path for path, tensor in tensors.items() if tensor.requires_grad],
             norm=math.hypot(*map(norm_of, projections)),
             input_size=start.input_size,
@@ -141,13 +142,14 @@ class Store:
         with (self._folder() / name).open("a", encoding="utf-8") as file:
             file.write(line + "\n")
 
-    def _write_values(self, found: Found, written: set[str]) -> tuple[Entry, ...]:
+    def _write_values(self, call: Call, found: Found) -> tuple[Entry, ...]:
         results = {path: self._value(leaf) for path, leaf in found.results.items()}
         state = {path: self._value(leaf) for path, leaf in found.state.items()}
-        recording = [
-            Snapshot(Role.OUTPUT, "", results),
-            Snapshot(Role.STATE, "", state, labels=dict.fromkeys(written, _WRITTEN)),
-        ]
+        if call.gradients is None:
+            effects = Snapshot(Role.STATE, "", state, labels=dict.fromkeys(call.written, _WRITTEN))
+        else:
+            effects = Snapshot(Role.GRADIENT, "", dict.fromkeys(call.gradients, NONE) | state)
+        recording = [Snapshot(Role.OUTPUT, "", results), effects]
         self._folder().mkdir(exist_ok=True)
         with (self._folder() / "tensors").open("ab") as file:
             return _Once(self._folder(), file, self._entries).write_recording(recording)

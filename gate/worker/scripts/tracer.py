@@ -33,9 +33,18 @@ class Callee(Enum):
     COMPILER = auto()  # it reads functions, which then never run as Python
 
 
+class Interest(Enum):
+    """Which calls the observer wants just now. To turn the others away early is much faster."""
+
+    ALL = auto()
+    NO_FUNCTIONS = auto()
+    NO_FUNCTIONS_OR_MODULES = auto()
+
+
+_NN_MODULE = "torch.nn.modules.module"
 # By the module's name, and then the function's.
 _LIBRARY_CALLS = {
-    "torch.nn.modules.module": {"_wrapped_call_impl": Callee.MODULE, "train": Callee.MODE},
+    _NN_MODULE: {"_wrapped_call_impl": Callee.MODULE, "train": Callee.MODE},
     "torch.autograd": {"backward": Callee.BACKWARD, "grad": Callee.GRAD},
     "torch.utils.data.dataloader": {"__next__": Callee.BATCH},
     "torch.amp.grad_scaler": {"scale": Callee.LOSS_SCALE},
@@ -79,16 +88,34 @@ class Tracer:
         self._observer = observer
         self._files: dict[str, _File] = {}
         self._thread = threading.get_ident()
-        self._trace = self._make_trace()
+        self._is_idle = False
+        self._interest = Interest.ALL
+        # The values of `__file__` whose functions don't matter, for each interest and for this one.
+        self._dull_by_interest: dict[Interest, set[object]] = {one: set() for one in Interest}
+        self._dull = self._dull_by_interest[Interest.ALL]
+        self._trace = self._on_call  # one object, so that it can be recognised
 
     def start(self) -> None:
         """Traces this thread as the main one, and all that start later."""
         self._thread = threading.get_ident()
+        self.narrow_to(Interest.ALL)
         threading.settrace(self._trace)
         sys.settrace(self._trace)
 
     def stop(self) -> None:
         sys.settrace(None)
+
+    def rest_between_tests(self) -> None:
+        """Leaves imports and collection untraced, if they hold no lines to look out for."""
+        if not any(name.endswith(".py") for name in self._changed):
+            self._is_idle = True
+            self.stop()
+
+    def narrow_to(self, interest: Interest) -> Interest:
+        """Returns the interest that was in force before."""
+        before, self._interest = self._interest, interest
+        self._dull = self._dull_by_interest[interest]
+        return before
 
     @property
     def is_tracing(self) -> bool:
@@ -100,35 +127,42 @@ class Tracer:
         """Traces an import only if it is of the tree, since a library's would take much longer."""
         before = sys.gettrace()
         if before in (None, self._trace):
-            sys.settrace(self._trace if self._file(path).name else None)
+            sys.settrace(self._trace if self._file(path).name and not self._is_idle else None)
+        is_on_main_thread = threading.get_ident() == self._thread
+        interest = self.narrow_to(Interest.ALL) if is_on_main_thread else None
         try:
             yield
         finally:
+            if interest:
+                self.narrow_to(interest)
             sys.settrace(before)
 
     def name_in_tree(self, path: str) -> str:
         """Returns a file's path relative to the tree, or "" if it is not the tree's."""
         return self._file(path).name
 
-    def _make_trace(self) -> _Trace:
+    def _on_call(self, frame: FrameType, event: str, value: Any) -> _Trace | None:
         # This runs for every call in the process. It turns most away by their module's globals,
         # since reading a frame's code would also run the audit hooks.
-        dull_files: set[str | None] = set()
+        if frame.f_globals.get("__file__") in self._dull:
+            return None
+        path, module = frame.f_globals.get("__file__"), frame.f_globals.get("__name__", "")
+        if self._is_dull(path, module):
+            if threading.get_ident() == self._thread:  # which alone changes the interest
+                self._dull.add(path)
+            return None
+        if library_calls := _LIBRARY_CALLS.get(module):
+            callee = library_calls.get(frame.f_code.co_name)
+            return self._follow(frame, callee, _OUTSIDE) if callee else None
+        return self._on_call_in_tree(frame)
 
-        def trace(frame: FrameType, event: str, value: Any) -> _Trace | None:
-            file = frame.f_globals.get("__file__")
-            if file in dull_files:
-                return None
-            library_calls = _LIBRARY_CALLS.get(frame.f_globals.get("__name__", ""))
-            if library_calls:
-                callee = library_calls.get(frame.f_code.co_name)
-                return self._follow(frame, callee, _OUTSIDE) if callee else None
-            if not isinstance(file, str) or not self._file(file).name:
-                dull_files.add(file)
-                return None
-            return self._on_call_in_tree(frame)
-
-        return trace
+    def _is_dull(self, path: object, module: str) -> bool:
+        if module in _LIBRARY_CALLS:
+            return module == _NN_MODULE and self._interest is Interest.NO_FUNCTIONS_OR_MODULES
+        file = self._file(path) if isinstance(path, str) else _OUTSIDE
+        if file.is_changed:
+            return False
+        return not file.is_project or self._interest is not Interest.ALL
 
     def _on_call_in_tree(self, frame: FrameType) -> _Trace | None:
         code = frame.f_code

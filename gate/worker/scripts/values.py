@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 from unittest.mock import NonCallableMock
 
 import numpy
@@ -36,7 +36,7 @@ _LEAST_ADDRESS = 2**32  # a choice: an `id` on a 64-bit system is nearly always 
 
 _CLOSED = (type, ModuleType, logging.Logger, unittest.TestCase, NonCallableMock, BaseException)
 _AN_OBJECT = Structure("an object")
-_NONE = Structure("None")
+NONE = Structure("None")
 
 
 class Text(Structure):
@@ -71,7 +71,7 @@ class Found:
         if (tensor := self._as_tensor(path, value)) is not None:
             self.results[path] = tensor
         elif value is None:
-            self.results[path] = _NONE
+            self.results[path] = NONE
         elif isinstance(value, str):
             is_named = "." in path  # as a setting is, such as a version in a configuration
             if is_portable(value) and not is_named:
@@ -160,7 +160,7 @@ def parts_of(value: Any, limit: int) -> Iterator[tuple[str, Any]]:
     return itertools.islice(parts, limit)
 
 
-def is_readable(tensor: object) -> bool:
+def is_readable(tensor: object) -> TypeGuard[torch.Tensor]:
     """Tells whether a tensor has values, unlike a lazy, meta or fake one."""
     if not isinstance(tensor, torch.Tensor) or nn.parameter.is_lazy(tensor):
         return False

@@ -48,7 +48,8 @@ class Watcher:
     def __init__(self, watch: Watch) -> None:
         self.watch = watch
         self.seeds = Seeds()
-        self.tracer = Tracer(watch.tree, watch.sources.changed if watch.sources else (), self)
+        changed = watch.sources.changed if watch.sources and not watch.is_base else ()
+        self.tracer = Tracer(watch.tree, changed, self)
         self.folder = os.environ.get(_PASS_VARIABLE) or next(iter(watch.passes))
         self.test = os.environ.get(_TEST_VARIABLE, NO_TEST)
         self.lines: set[tuple[str, int]] = set()  # that have run in this test
@@ -112,6 +113,7 @@ class Watcher:
         self._runs_tests = True
         self._close_calls()
         sinks.uninstall()
+        self.tracer.rest_between_tests()
         return True
 
     def begin_pass(self, folder: str) -> None:
