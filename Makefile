@@ -106,13 +106,16 @@ examples: setup
 	$(BIN)/torchgate run examples/pretrained/torchgate.yaml
 
 # One of them: `make benchmark BENCHMARKS=scale`, or with `PARTS=cold` a part of it.
-BENCHMARKS ?= changes training adoption environments correctness zoo generation quality timing verdict large memory backends scale tables causes mutations
+BENCHMARKS ?= suites changes training adoption environments correctness zoo generation quality timing verdict large memory backends scale tables causes mutations
 WITH_TIMM := changes zoo
 benchmark: export PYTHONPATH := $(CURDIR)/benchmarks:$(CURDIR)/benchmarks/correctness
 benchmark: $(addprefix benchmark-,$(BENCHMARKS))
 
 benchmark-%: setup
 	$(BIN)/python benchmarks/$*/run.py $(PARTS)
+
+# It runs timm's tests in that environment, and the others' in its own.
+benchmark-suites: setup-newest
 
 $(addprefix benchmark-,$(WITH_TIMM)): benchmark-%: setup-newest
 	.venv-newest/bin/python benchmarks/$*/run.py $(PARTS)
