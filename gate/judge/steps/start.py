@@ -58,7 +58,9 @@ def other_aftermath(pair: Pair, before: Pair, limits: Limits, words: Words) -> I
     own, leaders = pair.tensors(Tensors.COPIES)
     earlier = before.leader.tensors(Tensors.COPIES)
     moving = [name for name in leaders if leaders[name] != earlier.get(name, leaders[name])]
-    if lost := [name for name in moving if name not in own]:
+    lost = [name for name in moving if name not in own]
+    # Often only the first rank keeps an average, and at a script's end its variables may be gone.
+    if lost and pair.own.rank == pair.leader.rank and not pair.own.is_ending:
         summary = f"it lacks the buffer or average {some(lost)}, which moves {words.there}"
         yield Difference(Topic.COPIES, summary, is_certain=True)
     if worst := limits.worst(pair, Tensors.EVALUATED):

@@ -1,6 +1,8 @@
 """Watches a script's optimizer steps. `protocol/steps.py` defines *leader* and *follower*.
 
-steps        gathers what led to each step, and writes it
+steps        starts the rest, and reads what each update gets and does
+passes       notes the forward and backward passes, and the evaluations
+record       keeps what has been seen of a step, and writes it
 optimizers   sees each optimizer just before and after its update
 models       finds the script's modules, and names their tensors
 averages     finds copies of the weights outside modules

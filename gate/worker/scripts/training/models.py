@@ -4,6 +4,7 @@ A *root* is a module that no other holds. Names leave out wrappers such as DDP's
 start with the root's class, except in the only root that trains.
 """
 
+import gc
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -52,6 +53,7 @@ class Models:
         self._modules: WeakValueDictionary[int, nn.Module] = WeakValueDictionary()
         self._optimizers: WeakValueDictionary[int, Optimizer] = WeakValueDictionary()
         self._sharded: WeakValueDictionary[str, torch.Tensor] = WeakValueDictionary()
+        self._holders: set[int] = set()  # the ids of the roots and optimizers, when last named
 
     def install(self, on_optimizer: Callable[[], None]) -> None:
         """Has each module and optimizer noted as it is made, copied or unpickled."""
@@ -80,6 +82,7 @@ class Models:
         return {id(parameter): parameter for group in groups for parameter in group["params"]}
 
     def named(self) -> Named:
+        self._forget_garbage()
         trained = self.trained()
         named = Named()
         seen: set[object] = set()  # so that a tied tensor has one name
@@ -100,6 +103,14 @@ class Models:
         for index, parameter in enumerate(loose):
             named.weights[f"parameter {index}"] = parameter
         return named
+
+    def _forget_garbage(self) -> None:
+        """Frees the models that a script has dropped, which two runs would do at other times."""
+        holders = [id(optimizer) for optimizer in self.optimizers]
+        holders += [id(root.modules[""]) for root in self._roots({})]
+        if len(holders) > 2 and not self._holders.issuperset(holders):
+            gc.collect()
+        self._holders = set(holders)
 
     def _as_sharded(self, name: str, tensor: Spread, trained: dict[int, torch.Tensor]) -> Spread:
         """Returns the shards that an optimizer holds, where `fully_shard` left a whole copy."""

@@ -21,7 +21,7 @@ _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 class Updates:
     before: Callable[[Optimizer], None]
     after: Callable[[Optimizer], None]
-    is_running: bool = False  # between the two
+    _is_running: bool = False  # between the two
     _depth: int = 0  # an optimizer may call the `step` of another, or of its own parent class
 
     def install(self) -> None:
@@ -39,7 +39,7 @@ class Updates:
 
         def closure_then_begin() -> Any:  # as under Lightning, whose closure makes both passes
             loss = closure()
-            if not self.is_running:
+            if not self._is_running:
                 self._begin(optimizer)
             return loss
 
@@ -49,12 +49,12 @@ class Updates:
 
     def _begin(self, optimizer: Optimizer) -> None:
         self.before(optimizer)
-        self.is_running = True
+        self._is_running = True
 
     def _on_return(self, optimizer: Optimizer, *_: object) -> None:
         self._depth -= 1
-        if not self._depth and self.is_running:
-            self.is_running = False
+        if not self._depth and self._is_running:
+            self._is_running = False
             self.after(optimizer)
 
 

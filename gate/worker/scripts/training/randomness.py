@@ -59,11 +59,14 @@ class Isolation:
     """
 
     def __init__(self) -> None:
+        self._is_installed = False
         self._restoring: ExitStack | None = None  # during an evaluation
         self._has_evaluated = False
         self._training_samplers: set[int] = set()  # by which loaders and their iterators are known
 
     def install(self) -> None:
+        """Until this is called, the other methods leave the generators alone."""
+        self._is_installed = True
         patches.before(dataloader.DataLoader, "__iter__", self._on_epoch)
         patches.before(dataloader._BaseDataLoaderIter, "__next__", self._on_batch)
         # An evaluation that seeds the generators does change the training after it.
@@ -71,7 +74,7 @@ class Isolation:
             patches.before(library, name, lambda *_: self.cancel())
 
     def begin(self) -> None:
-        if not self._restoring:
+        if self._is_installed and not self._restoring:
             self._restoring = ExitStack()
             self._restoring.enter_context(generators_kept())
             self._has_evaluated = False
