@@ -12,7 +12,7 @@ class Divergence:
 
     answer: Results
     summary: str = ""  # for training: what differs, in a trainer's words
-    function: str = ""  # in which it starts, or for training what differs first
+    function: str = ""  # in which it starts
     file: str = ""
     line: int = 0
     detail: str = ""  # the first value that differs, with both sides' numbers

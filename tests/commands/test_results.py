@@ -92,7 +92,8 @@ def test_switching_the_check_off_is_shown_to_the_reviewer(run):
     [
         ("call_leak", "memory grows by "),
         ("slow_init", "loading takes"),
-        ("item_sync", "3 host reads (> 0; +3 from target)\n    item_sync.py:"),
+        ("item_sync", "3 host reads (> 0; +3 from target)\n    The nearest edit that ran: `Pooler"),
+        ("item_sync", "\n    item_sync.py:15: `item` waits for a value"),
         ("smaller", "inputs differ in shape: `args[0]` is (8, 4) on the base, and (2, 4) now"),
         ("zeros", "nothing but zeros was compared"),
     ],

@@ -28,10 +28,11 @@ MODEL = """
 PREDICT = """
     import subprocess, sys
     from pathlib import Path
-    import torch
-    import model
 
     def main():
+        import torch
+        import model
+
         assert not Path("cache.txt").exists(), "an earlier run's file"
         Path("cache.txt").write_text("mine")
         Path("labels.txt").write_text("overwritten")
@@ -58,7 +59,7 @@ TESTS = """
             self.assertEqual(model.soften(self.x).shape, (2, 4))
 
     def normalises(self):
-        model.normalise(torch.rand(2, 4))
+        model.normalise(torch.ones(2, 4))
 
     for number in range(6):
         setattr(Model, f"test_{number}", normalises)
@@ -107,8 +108,7 @@ def test_shards_under_xdist_merge_into_one_finding_that_one_accept_settles(proje
     [finding] = merged.case("tests")["findings"]
     assert "first in `normalise` (model.py:11), in 6 tests" in finding["message"]
     assert project.torchgate("accept").exit_code == 0
-    again = compare(project, "--", "pytest", "-n1")
-    assert again.exit_code == 0
+    assert compare(project, "--", "pytest").exit_code == 0
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,8 @@ class ScriptSampler:
                 return
         results, own = await TrainingComparison(head, base).run()
         vouched = {NO_TEST} if results.answer else set()
-        self._add_results(_with_edits(results, reach, own), own, vouched)
+        divergences = [replace(found, edits=reach.digests()) for found in results.divergences]
+        self._add_results(replace(results, divergences=tuple(divergences)), own, vouched)
 
     def _add_results(self, results: ScriptResults, own: Observed, tests: set[str]) -> None:
         """Adds a comparison, with the lines of the tests whose results it vouches for."""
@@ -194,13 +195,3 @@ class ScriptSampler:
                 script = script and replace(script, answer=None, divergences=())
                 self.measurement = replace(self.measurement, script=script)
             self.measurement = replace(self.measurement, duel=duel)
-
-
-def _with_edits(results: ScriptResults, reach: Reach, own: Observed) -> ScriptResults:
-    """Adds what accepting a difference in training covers, and its place if there is one."""
-    divergences = [replace(found, edits=reach.digests()) for found in results.divergences]
-    reached = reach.functions_in(own.lines[NO_TEST])
-    if len(reached) == 1 and not reach.has_doubt:
-        [only] = reached
-        divergences = [replace(found, file=only.file, line=only.edited) for found in divergences]
-    return replace(results, divergences=tuple(divergences))

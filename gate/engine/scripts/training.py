@@ -193,7 +193,6 @@ def _divergence(difference: Difference) -> Divergence:
     return Divergence(
         Results.CHANGED,
         summary=difference.summary,
-        function=str(difference.topic),
         detail=difference.detail,
         size=difference.size,
         allowed=difference.allowed,

@@ -86,21 +86,12 @@ def weakenings(results: ScriptResults) -> Iterator[str]:
 
 
 def _for_divergence(found: Divergence) -> Finding:
+    if found.summary:  # of training, which names no function. The edits that ran are added later
+        return Finding(
+            Kind.RESULTS, Effect.BLOCKS, found.summary, found.size, found.allowed, found.detail
+        )
     place = f" ({found.file}:{found.line})" if found.file else ""
     cause = Cause(found.function, found.file, found.line or None) if found.function else None
-    if found.summary:
-        detail = lines(
-            found.detail, f"The edit is at {found.file}:{found.line}." if found.file else ""
-        )
-        return Finding(
-            Kind.RESULTS,
-            Effect.BLOCKS,
-            found.summary,
-            found.size,
-            found.allowed,
-            detail,
-            cause=cause,
-        )
     if found.answer is Results.LESS_PRECISE:
         message = (
             f"less precise: its error against float64 is {amount(found.size or 0)} times the base's"
