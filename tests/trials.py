@@ -11,9 +11,10 @@ from torchgate.worker.devices import Hardware
 from torchgate.worker.tasks.trial import Trial
 
 
-def run_trial(factory, convert=None, **settings):
+def run_trial(factory, convert=None, has_base=False, **settings):
     """Without `convert`, on the `eager` backend."""
-    trial = Trial(make_case(**settings), checked=True, announce=lambda stage: None)
+    case = make_case(**settings)
+    trial = Trial(case, checked=True, announce=lambda stage: None, fingerprinted=has_base)
     kind = functools.partial(Converted, converter=lambda m, _: convert(m)) if convert else Candidate
     try:
         with torch._inductor.config.patch(fallback_random=False):

@@ -11,6 +11,7 @@ import pytest
 import torch
 from tqdm import tqdm
 
+from torchgate.records import Backend, pace
 from torchgate.worker.backends import cache
 from torchgate.worker.measure import kernels, long_iterations
 from torchgate.worker.measure.clock_reads import watching_clock_reads
@@ -85,6 +86,24 @@ def test_uneven_calls_are_a_stall_only_if_their_work_differs():
     side = side_of(lambda x: time.sleep(0.1 * (next(calls) % 4 == 0)) or plain(x))
     side.paces = [0.01, 0.1] * 6
     assert long_iterations.study(side).may_stall
+
+
+@pytest.mark.parametrize(
+    ("has_base", "compiles", "wanted"), [(True, False, 3), (False, False, 6), (True, True, 6)]
+)
+def test_long_eager_calls_are_not_repeated_where_the_base_repeats_them(
+    monkeypatch, has_base, compiles, wanted
+):
+    monkeypatch.setattr(pace, "_LONG_SECONDS", 0)
+    monkeypatch.setattr(torch._dynamo.eval_frame, "cached_backends", {})
+    calls = []
+
+    def factory():
+        inner = torch.compile(plain, backend="eager") if compiles else plain
+        return lambda x: calls.append(1) or inner(x), torch.randn(8, 8)
+
+    trial = run_trial(factory, has_base=has_base, backend=Backend("eager", "eager"))
+    assert (trial.measurement.failure, len(calls)) == (None, wanted)
 
 
 def test_reading_a_clock_is_seen_under_any_name():

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch._dynamo import exc, utils
+from torch._dynamo import eval_frame, exc, utils
 
 from ...records import Status
 from ..process.failures import CaseFailed
@@ -37,6 +37,11 @@ class _SkippedFunction(NamedTuple):
     place: str
     reason: str
     name: str
+
+
+def has_compiled_functions() -> bool:
+    """Tells whether `torch.compile` has wrapped anything in this process, called or not."""
+    return any(eval_frame.cached_backends.values())
 
 
 def start_counting() -> None:

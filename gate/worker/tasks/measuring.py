@@ -5,7 +5,7 @@ finds goes into `work.trial.measurement`, which is reported when the task ends. 
 or scores ends by taking the controller's orders.
 """
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -151,18 +151,19 @@ def _measure_counts(work: Assignment) -> None:
 
 def _measure_peaks(trial: Trial) -> None:
     """Measures each side's peak memory, and notes what those iterations show of the pace."""
-    own_peak = peak_bytes(trial.side, trial.candidate.weights)
-    pace = Pace(min(trial.side.paces)) if trial.side.paces else None
+    side, reference = trial.side, trial.reference
     clock_reads: set[str] = set()
-    with ExitStack() as watches:
-        if pace and pace.is_long:
-            clock_reads = watches.enter_context(watching_clock_reads())
-        eager_peak = peak_bytes(trial.reference, trial.reference.copy.model)
-    trial.measurement = replace(
-        trial.measurement,
-        memory=PeakMemory(eager_peak, own_peak),
-        pace=replace(pace, reads_clock=bool(clock_reads)) if pace else None,
-    )
+    if side.copy is reference.copy:  # which is only so for long iterations
+        with watching_clock_reads() as clock_reads:
+            own_peak = eager_peak = peak_bytes(side, side.copy.model)
+    else:
+        own_peak = peak_bytes(side, trial.candidate.weights)
+        is_long = side.paces and Pace(min(side.paces)).is_long
+        with watching_clock_reads() if is_long else nullcontext(clock_reads) as clock_reads:
+            eager_peak = peak_bytes(reference, reference.copy.model)
+    memory = PeakMemory(eager_peak, own_peak)
+    pace = Pace(min(side.paces), reads_clock=bool(clock_reads)) if side.paces else None
+    trial.measurement = replace(trial.measurement, memory=memory, pace=pace)
 
 
 def _has_long_iterations(trial: Trial) -> bool:

@@ -12,11 +12,12 @@ from typing import Any
 
 import torch
 
-from ...catalog.workloads import WORKLOADS
+from ...catalog.workloads import INFERENCE, WORKLOADS
 from ...protocol import Stage
-from ...records import Check, Failure, Fingerprint, Gap, Measurement, ModelCase
+from ...records import Check, Failure, Fingerprint, Gap, Measurement, ModelCase, Pace
 from .. import workloads
 from ..backends.base import Candidate
+from ..backends.dynamo import has_compiled_functions
 from ..changes import fingerprint
 from ..correctness import Checker, Rules, nan_failure
 from ..correctness.quality import Examples
@@ -118,6 +119,9 @@ class Trial:
     def run_candidate(self, backend: Callable[[Copy, ModelCase], Candidate]) -> None:
         """Converts a copy of the model, makes its first calls, and warms it up."""
         self.enter(Stage.CANDIDATE)
+        if self._would_repeat_long_calls():
+            self._continue_reference(backend)
+            return
         copy = self.copies.candidate(may_write=_is_converter(self.case))
         self._neutralise_randomness(copy)
 
@@ -302,6 +306,25 @@ class Trial:
             results = None  # constant weights may hide a change, so equal results prove nothing
         found = replace(before_running, results=results)
         self.measurement = replace(self.measurement, fingerprint=found)
+
+    def _would_repeat_long_calls(self) -> bool:
+        """Tells whether the candidate would only show, at length, that eager agrees with itself.
+
+        The comparison with the base shows that too, as the base's is a second run.
+        """
+        case, reference = self.case, self.reference
+        if not self._is_fingerprinted or case.mode != INFERENCE or case.device.name != "cpu":
+            return False
+        pace = Pace(reference.first_calls_seconds / len(reference.generator_states))
+        return pace.is_long and case.is_own_reference and not has_compiled_functions()
+
+    def _continue_reference(self, backend: Callable[[Copy, ModelCase], Candidate]) -> None:
+        """Makes the reference's own model the candidate, as it is after its first calls."""
+        copy = self.reference.copy
+        self.candidate = backend(copy, self.case)
+        self.side = workload(copy, self.case, self.candidate.convert())
+        self.side.mutates_inputs = self.reference.mutates_inputs
+        self._actual = self._expected
 
     def _neutralise_randomness(self, copy: Copy) -> None:
         """Makes the candidate draw eager's random numbers, and notes what was done about them."""
