@@ -23,8 +23,8 @@ from .ending import end_on_signals, finish
 @click.option(
     "--base",
     metavar="REF",
-    help="Compare each case with this git commit. `baseline` is the one that last changed the "
-    "case's row, and `previous-tag` the last release.",
+    help="Compare each case with this git commit. For the main branch, that is the merge base. "
+    "`baseline` is the one that last changed the case's row, and `previous-tag` the last release.",
 )
 @click.option("--release-tags", default="*", metavar="GLOB", help="For `--base previous-tag`.")
 @click.option("--base-baseline", is_flag=True, help="Judge against the base's baseline.")

@@ -111,6 +111,7 @@ class Bases:
 
     usual: Base
     by_case: dict[str, Base]
+    note: str = ""  # why the usual one is not the commit that was named
 
     def of(self, case: Case) -> Base:
         return self.by_case.get(case.id, self.usual)
@@ -130,7 +131,12 @@ def check_out(ref: str, own: Project, written: Sequence[Path], tags: str = "*") 
 
     `written` are the folders that the run writes to, and `tags` is a glob of the release tags.
     """
-    usual = _find_commit(ref, own, tags)
+    repository = Repository.around(own.spec.folder)
+    named = _find_commit(repository, ref, own, tags)
+    usual = repository.branch_point(ref, named)  # or others' later commits would count as ours
+    note = ""
+    if usual != named:
+        note = f"`{ref}` has moved on, so the base is the merge base, {usual[:SHORT_HASH]}."
     commit_by_case = last_accepted(own.spec) if ref == BASELINE_REF else {}
     with scratch_folder() as scratch, ExitStack() as stack:
         bases = {}
@@ -138,11 +144,10 @@ def check_out(ref: str, own: Project, written: Sequence[Path], tags: str = "*") 
             copier = stack.enter_context(closing(Copier()))
             bases[commit] = _open(commit, scratch / commit[:SHORT_HASH], own, written, copier)
         by_case = {case_id: bases[commit] for case_id, commit in commit_by_case.items()}
-        yield Bases(bases[usual], by_case)
+        yield Bases(bases[usual], by_case, note)
 
 
-def _find_commit(ref: str, own: Project, tags: str) -> str:
-    repository = Repository.around(own.spec.folder)
+def _find_commit(repository: Repository, ref: str, own: Project, tags: str) -> str:
     if ref == PREVIOUS_TAG:
         if tag := repository.previous_tag(tags):
             return repository.commit(f"refs/tags/{tag}")

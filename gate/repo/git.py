@@ -122,6 +122,13 @@ class Repository:
         self._fetch_history(other)
         return self._git("merge-base", "HEAD", other).strip()
 
+    def branch_point(self, ref: str, commit: str) -> str:
+        """Returns where HEAD left the main branch if `ref` names that, and else its `commit`."""
+        if ref in _MAIN_BRANCHES and commit not in self.parents():
+            with suppress(GitError):  # they share no history, or the clone can't get it
+                return self.merge_base(commit)
+        return commit
+
     def path(self, good: str, bad: str) -> list[str]:
         """Lists the commits after `good`, up to `bad`, oldest first. A merge counts as one."""
         self._fetch_history(good)

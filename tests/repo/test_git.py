@@ -131,3 +131,22 @@ def test_the_base_gets_lfs_content_only_where_this_tree_has_it(project, tmp_path
     Repository(project.folder).export(base, export.folder)
     assert export.read("used.bin") == "old used"
     assert all(export.read(name).startswith("version ") for name in ("lost.bin", "gone.bin"))
+
+
+def test_the_main_branch_stands_for_the_merge_base_and_another_name_for_itself(project):
+    project.write("a.txt", "1")
+    project.commit()
+    repository = Repository.around(project.folder)
+    parting = repository.head()
+    project.git("branch", "feature")
+    project.write("a.txt", "2")
+    project.commit()
+    tip = repository.head()
+    project.git("checkout", "-q", "feature")
+    project.write("b.txt", "3")
+    project.commit()
+    assert repository.branch_point("main", tip) == parting
+    assert repository.branch_point("refs/heads/main", tip) == tip
+    project.git("checkout", "-q", "--orphan", "unrelated")
+    project.commit()
+    assert repository.branch_point("main", tip) == tip
