@@ -15,11 +15,10 @@ from .run import run_invocation
     "--base",
     metavar="REF",
     required=True,
-    help="The git commit to compare with. `previous-tag` is the last release.",
+    help="The git commit to compare with. For the main branch, that is the merge base. "
+    "`previous-tag` is the last release.",
 )
-@click.option(
-    "--steps", type=click.IntRange(1), help="Stop a training script after so many optimizer steps."
-)
+@options.steps
 @click.option("--performance", is_flag=True, help="Also duel its time and its peak memory.")
 @click.option(
     "--timeout", type=options.DURATION, help="For each run, or each test. Default: 10 minutes."

@@ -30,17 +30,17 @@ _SHAPE = re.compile(r"(?P<sizes>[0-9]+(?:[x,][0-9]+)*)(?::(?P<id_limit>[1-9][0-9
     metavar="SHAPE",
     help="Such as 8x3x64x64, or 8x16:1000 for ids below 1000. By default, they are guessed.",
 )
+@click.option("--command", help="Gate this command, such as a part of the tests or a training.")
+@options.steps
 @click.option("--action", default=DEFAULT_ACTION, show_default=True, help="For the workflow.")
 @options.python
-def init(
-    model: str, params: tuple[str, ...], inputs: tuple[str, ...], action: str, python: str | None
-) -> ExitCode:
+def init(model: str, params: tuple[str, ...], inputs: tuple[str, ...], **settings: Any) -> ExitCode:
     """Write a spec, a factory and a workflow for MODEL, or add it to those there, and run it.
 
     MODEL is a module's class or a factory, as file.py:Name or package.module:Name, or the id of a
-    Hugging Face model. Without one, the project's tests are gated.
+    Hugging Face model. Without one, the project's tests are gated, or --command.
     """
-    wish = Wish(model, dict(map(_param, params)), list(map(_input, inputs)), action, python)
+    wish = Wish(model, dict(map(_param, params)), list(map(_input, inputs)), **settings)
     with container_duties():
         end_on_signals()
         run = initialise(wish, Console())

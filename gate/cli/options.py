@@ -41,6 +41,9 @@ python = click.option(
 )
 base_python = click.option("--base-python", metavar="PATH", help="The same, for the base's side.")
 shard = click.option("--shard", type=SHARD, help="Run this part of the work, counting from 1.")
+steps = click.option(
+    "--steps", type=click.IntRange(1), help="Stop a training script after so many optimizer steps."
+)
 fail_on = click.option(
     "--fail-on",
     multiple=True,

@@ -30,6 +30,7 @@ from ..repo.git import Repository
 from ..report import starter
 from ..report.console import Console
 from ..spec import load_spec
+from ..spec.command import name_of_command
 from ..spec.editing import with_entry
 from ..system.files import read_bytes, write_bytes
 from ..units import some
@@ -37,7 +38,6 @@ from .finding_tests import command_for_tests
 from .run import run_gate
 
 _FACTORY = Path("torchgate_models.py")
-_TESTS = "tests"  # the name of their entry
 _WORKFLOW = Path(".github/workflows/torchgate.yml")
 
 
@@ -45,11 +45,13 @@ _WORKFLOW = Path(".github/workflows/torchgate.yml")
 class Wish:
     """What the user asked `init` for."""
 
-    model: str  # `file:name`, `module:name`, or an id on the Hugging Face Hub. Empty for tests
+    model: str  # `file:name`, `module:name`, or an id on the Hugging Face Hub. Empty for a command
     params: dict[str, Any]
     inputs: list[tuple[list[int], int | None]]  # each shape, with a bound if it holds integers
     action: str  # what the workflow `uses`
     python: str | None
+    command: str | None  # to gate in place of all the tests
+    steps: int | None
 
     @property
     def hub(self) -> Hub | None:
@@ -65,18 +67,22 @@ def initialise(wish: Wish, console: Console) -> Run | None:
     """
     spec = Path(DEFAULT_SPEC)
     known = load_spec(spec).cases if os.path.lexists(spec) else ()
-    name = _name(wish.model) if wish.model else _TESTS
+    tests = command_for_tests()
+    command = _command_to_gate(wish, tests)
+    name = name_of_command(command.split()) if command else _name(wish.model)
     if name in {case.name for case in known}:
         kind = "a model" if wish.model else "an entry"
-        raise FileAccessError(f"{spec}: it has {kind} `{name}` already. Add this one by hand.")
-    tests = command_for_tests()
-    if not wish.model:
-        files = _tests_files(tests, wish) | _workflow_file(wish, console)
+        remedy = "Edit that one, or add this one by hand."
+        raise FileAccessError(f"{spec}: it has {kind} `{name}` already. {remedy}")
+    if command:
+        entry = starter.render_script(name, command, wish.steps)
+        files = {spec: _spec_with("scripts", entry)} | _workflow_file(wish, command, console)
         _write(files, wish, console)
+        console.tell(f"Running `{command}` once, to see that it passes ...")
     else:
         console.tell(f"Loading {wish.model} ...")
         description = _describe(wish)
-        files = _model_files(name, wish, description) | _workflow_file(wish, console)
+        files = _model_files(name, wish, description) | _workflow_file(wish, "", console)
         _write(files, wish, console)
         if description.missing:
             lack = f"`{description.class_name}` needs {some(description.missing)}"
@@ -87,22 +93,26 @@ def initialise(wish: Wish, console: Console) -> Run | None:
     only = (name,) if known else ()
     run = run_gate(Invocation(DEFAULT_SPEC, DEFAULT_OUT, only, python=wish.python), console)
     _tell_next_steps(run, list(dict.fromkeys([*files, *_uncommitted_code(run)])), console)
-    if tests and not any(isinstance(case, ScriptCase) for case in known):
+    if tests and not wish.command and not any(isinstance(case, ScriptCase) for case in known):
         _offer_tests(tests, console, is_in_spec=not wish.model)
     return run
 
 
-def _tests_files(command: str | None, wish: Wish) -> dict[Path, str]:
-    if not command:
-        remedy = "Name a model, as in `torchgate init models.py:MyModule`."
-        raise SelectionError(f"There are no tests in this folder. {remedy}")
+def _command_to_gate(wish: Wish, tests: str | None) -> str:
+    """Returns the command that was given or that runs the tests, or "" if a model was named."""
+    if wish.model and (wish.command or wish.steps):
+        raise SelectionError("Name a MODEL or a --command, and run `init` again for the other.")
+    if wish.model:
+        return ""
     if wish.params or wish.inputs:
         raise SelectionError("--param and --input are for a MODEL. Name one, or leave them out.")
-    return {Path(DEFAULT_SPEC): _spec_with("scripts", _tests_entry(command))}
-
-
-def _tests_entry(command: str) -> str:
-    return f"{_TESTS}: {{command: {command}}}\n"
+    if wish.steps and not wish.command:
+        raise SelectionError("--steps is for a training script. Give that as --command.")
+    command = (wish.command or tests or "").strip()
+    if not command:
+        remedy = "Name a model, as in `torchgate init models.py:MyModule`, or a --command."
+        raise SelectionError(f"There are no tests in this folder. {remedy}")
+    return command
 
 
 def _offer_tests(command: str, console: Console, *, is_in_spec: bool) -> None:
@@ -113,7 +123,7 @@ def _offer_tests(command: str, console: Console, *, is_in_spec: bool) -> None:
     console.tell(f"  torchgate compare --base {base} -- {command}")
     if not is_in_spec:
         console.tell("To gate pull requests on that, run `torchgate init`. It adds to the spec:")
-        console.tell(f"  scripts:\n    {_tests_entry(command)}".rstrip())
+        console.tell(f"  scripts:\n    {starter.render_script('tests', command)}".rstrip())
 
 
 def _model_files(name: str, wish: Wish, description: Description) -> dict[Path, str]:
@@ -127,16 +137,17 @@ def _model_files(name: str, wish: Wish, description: Description) -> dict[Path, 
     return files
 
 
-def _workflow_file(wish: Wish, console: Console) -> dict[Path, str]:
+def _workflow_file(wish: Wish, command: str, console: Console) -> dict[Path, str]:
+    needs_pytest = "pytest" in command.split()
     root = _repository_root()
     workflow = Path(os.path.relpath(root / _WORKFLOW))
     if os.path.lexists(workflow):
-        needs = "" if wish.model else " Its `install` has to include pytest."
+        needs = " Its `install` has to include pytest." if needs_pytest else ""
         console.tell(f"Left {workflow} as it is.{needs}")
         return {}
     path_in_git = os.path.relpath(DEFAULT_SPEC, root)
     install = _requirements(root, wish.hub)
-    if not wish.model:
+    if needs_pytest:
         install = f"{install} pytest".lstrip()
     return {workflow: starter.render_workflow(wish.action, path_in_git, install)}
 
@@ -147,7 +158,7 @@ def _write(files: dict[Path, str], wish: Wish, console: Console) -> None:
         write_bytes(path, text.encode(errors="surrogateescape"))
         console.tell(f"{verb} {path}")
         if path.name == _WORKFLOW.name and wish.action == starter.DEFAULT_ACTION:
-            console.tell("In that workflow, OWNER stands for the account that hosts torchgate.")
+            console.tell("In that workflow, put in the OWNER of your torchgate, and a ref it has.")
 
 
 def _uncommitted_code(run: Run) -> list[Path]:
@@ -162,7 +173,7 @@ def _uncommitted_code(run: Run) -> list[Path]:
 
 def _tell_next_steps(run: Run, files: list[Path], console: Console) -> None:
     if run.verdict is not Verdict.PASS:
-        console.tell("\nThe files are written. Mend what is shown above, and then: torchgate run")
+        console.tell("\nThe files are written. To run the gate again: torchgate run")
         return
     steps = [shlex.join(["git", "add", *map(str, files)]), 'git commit --message "Add torchgate"']
     if not (_repository_root() / ".git").exists():

@@ -52,6 +52,8 @@ class Session:
         return cls(criteria, bases, options, code, changes)
 
     def notes(self) -> Iterator[str]:
+        if self._bases and self._bases.note:
+            yield self._bases.note
         for doubt in {changes.doubt for changes in self._changes.values() if changes.doubt}:
             yield f"Every case runs, since {doubt}."
 
@@ -79,7 +81,7 @@ class Session:
         pending.sort(key=lambda case: (self._may_skip(case), -durations[case.id]))
         # Beforehand, since a plan may have to build the base's environment.
         environments = Environments(self._options, console)
-        plans = {case.id: self._plan(case, environments) for case in pending}
+        plans = {case.id: self._plan(case, environments, console) for case in pending}
         with (
             console.progress(len(cases), len(results)) as progress,
             open_runner(self._spec, self._options) as runner,
@@ -105,7 +107,7 @@ class Session:
         changes = self._changes_of(case)
         return bool(changes and changes.may_skip(case))
 
-    def _plan(self, case: Case, environments: Environments) -> Plan:
+    def _plan(self, case: Case, environments: Environments, console: Console) -> Plan:
         is_duelled = Check.PERFORMANCE in case.checks or case.compares_results
         base, duel = None, None
         if self._bases and is_duelled:
@@ -118,4 +120,5 @@ class Session:
             stored_outputs=self._criteria.reference.spec.stored_outputs(case.id),
             changes=self._changes_of(case),
             gate_files=self._gate_files,
+            tell=console.tell,
         )

@@ -43,3 +43,4 @@ class Plan:
     gate_files: Collection[Path] = ()  # the spec, the baseline and the like
     rule: Rule = next_sampling
     finds_stage: bool = True  # whether to look for the stage that causes a backend's fault
+    tell: Callable[[str], None] = lambda _: None  # says what takes long

@@ -152,7 +152,7 @@ class Runner:
                 shutil.rmtree(place.scratch, ignore_errors=True)
             seconds = self._machine.clock() - start
             failure = measurement.failure
-            outcome = f"{failure.status}: {failure.cause}" if failure else Status.PASS
+            outcome = f"{failure.status}: {failure.cause}" if failure else "ran to its end"
             log.write(f"torchgate: {case.id}: {outcome}\n".encode(errors="backslashreplace"))
         return masked(replace(measurement, seconds=seconds, log=log_name(case.id)))
 

@@ -45,6 +45,7 @@ class _Change:
     data: set[str]  # the other files
     root: Path
     folder: Path  # the spec's, from which workers name places
+    culprits: dict[tuple[str, str], Cause]  # that tests have named, by their file and function
 
     def reached_by(self, result: CaseResult) -> list[_Edit]:
         """Returns the edits that ran in a case, and the changed data files that it read."""
@@ -76,7 +77,9 @@ def with_causes(results: Sequence[CaseResult], base: Base) -> list[CaseResult]:
     root = Path(base.sources.head)
     ours = gate_files(base.own)
     data = {n for n in base.sources.changed if not n.endswith(".py") and root / n not in ours}
-    change = _Change(find_edits(base.sources), data, root, base.own.spec.folder)
+    causes = [f.cause for result in results for f in result.findings if f.cause]
+    culprits = {(cause.file, cause.name): cause for cause in causes}
+    change = _Change(find_edits(base.sources), data, root, base.own.spec.folder, culprits)
     return [_with_causes(result, change) for result in results]
 
 
@@ -100,9 +103,10 @@ def _with_causes(result: CaseResult, change: _Change) -> CaseResult:
         if finding in on_results or (on_results and is_stored):
             likely = _likeliest(reached, change, culprit)
             unknown = Cause(_name_without_edits(culprit, result))
-            findings.append(_blamed(finding, likely) if likely else replace(finding, cause=unknown))
+            blamed = _blamed(finding, likely, change) if likely else replace(finding, cause=unknown)
+            findings.append(blamed)
         elif reached and _lacks_cause(finding):
-            findings.append(_blamed(finding, _likeliest(reached, change, finding.detail)))
+            findings.append(_blamed(finding, _likeliest(reached, change, finding.detail), change))
         else:
             findings.append(finding)
     return replace(result, findings=tuple(findings))
@@ -117,11 +121,13 @@ def _likeliest(reached: list[_Edit], change: _Change, text: str) -> list[_Edit]:
     return reached
 
 
-def _blamed(finding: Finding, edits: Sequence[_Edit]) -> Finding:
+def _blamed(finding: Finding, edits: Sequence[_Edit], change: _Change) -> Finding:
     first = edits[0]
     cause = Cause(", ".join(dict.fromkeys(edit.name for edit in edits)), first.file, first.line)
     sentence = f"The nearest edit that ran: {first}."
-    if len(edits) > 1:
+    if len(edits) == 1:
+        cause = change.culprits.get((first.file, first.scope), cause)
+    else:
         others = some(edit.scope or edit.file for edit in edits[1:])
         sentence = f"The nearest edits that ran: {first}, {others}."
     return replace(finding, cause=cause, detail=lines(sentence, finding.detail))

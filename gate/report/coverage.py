@@ -30,7 +30,8 @@ def qualified(claims: str, run: Run) -> str:
     if not run.coverage.changed:
         return claims
     where = " in this shard" if run.invocation.shard else ""
-    return "; ".join(filter(None, (claims, f"{run.coverage}{where}")))
+    separator = ". " if ". " in claims else "; "  # or it would seem to be about the last claim
+    return separator.join(filter(None, (claims, f"{run.coverage}{where}")))
 
 
 def unchecked(run: Run) -> list[str]:

@@ -16,6 +16,7 @@ from .bars import distance_bars
 from .escaping import code, code_block, prose, table_cell
 from .grid import Grid, cell_text
 from .groups import Group
+from .scripts import is_script
 
 T = TypeVar("T")
 
@@ -130,7 +131,8 @@ class _Page:
             return [f"**{models}**", "<br>".join(messages), cases]
 
         found = groups.with_verdict(self.run, verdict)
-        return self._table(["Model", heading, "Case"], found, row)
+        subject = "Script" if all(is_script(group.worst) for group in found) else "Model"
+        return self._table([subject, heading, "Case"], found, row)
 
     def _unchecked(self) -> Iterator[str]:
         lines = list(map(prose, coverage.unchecked(self.run)))

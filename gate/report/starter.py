@@ -1,11 +1,14 @@
 """Renders the files that `init` writes: a spec, a workflow, and a factory that builds a model."""
 
 import json
+import math
 import os
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from .. import __version__
 from ..catalog.workloads import GENERATION, INFERENCE
@@ -25,6 +28,11 @@ def render_model(name: str, factory: str, params: Mapping[str, Any], *, generate
     values = {key: [value] if isinstance(value, list) else value for key, value in params.items()}
     mode = Code(f"[{INFERENCE}, {GENERATION}]" if generates else INFERENCE)
     return render("model.yaml", name=name, factory=factory, params=values, mode=mode)
+
+
+def render_script(name: str, command: str, steps: int | None = None) -> str:
+    entry = {"command": command, "steps": steps} if steps else {"command": command}
+    return yaml.safe_dump({name: entry}, default_flow_style=None, width=math.inf)
 
 
 def render_workflow(action: str, spec: str, install: str) -> str:

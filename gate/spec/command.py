@@ -1,6 +1,7 @@
 """Writes the spec that `torchgate compare -- COMMAND` stands for."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -20,10 +21,10 @@ def spec_of_command(invocation: Invocation) -> str:
         "checks": sorted({check.value for check in invocation.checks}),
     }
     entry |= {key: value for key, value in options.items() if value}
-    return yaml.safe_dump({"scripts": {_name(invocation.command): entry}})
+    return yaml.safe_dump({"scripts": {name_of_command(invocation.command): entry}})
 
 
-def _name(words: tuple[str, ...]) -> str:
+def name_of_command(words: Sequence[str]) -> str:
     """Names a command after its test runner or its script."""
     names = [PurePath(word).name for word in words]
     if "pytest" in names or "unittest" in names:

@@ -17,3 +17,13 @@ def test_init_without_a_model_gates_the_tests(project):
     spec = yaml.safe_load(project.read("torchgate.yaml"))
     assert spec["scripts"] == {"tests": {"command": "pytest tests"}}
     assert "install: pytest" in project.read(".github/workflows/torchgate.yml")
+
+
+def test_init_gates_the_command_that_it_is_given(project):
+    project.write("fit.py", "print('no optimizer')")
+    command = "python fit.py --name 'a: b' --sizes 1,2"
+    outcome = project.torchgate("init", "--command", command, "--steps=8")
+    assert outcome.exit_code == 3 and "never stepped" in outcome.output, outcome.output
+    spec = yaml.safe_load(project.read("torchgate.yaml"))
+    assert spec["scripts"] == {"fit": {"command": command, "steps": 8}}
+    assert "pytest" not in project.read(".github/workflows/torchgate.yml")

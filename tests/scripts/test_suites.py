@@ -71,6 +71,15 @@ LIBRARY = """
             return x.amax(self.dim)
 
 
+    class Head(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(nn.Linear(8, 8), nn.ReLU())
+
+        def forward(self, x):
+            return variance(self.layers(x))
+
+
     def checked_axis(axis):
         assert axis < 2
         return axis
@@ -161,6 +170,9 @@ TESTS = """
     def test_pool():
         layers.Pool()(torch.randn(3, 3))
 
+    def test_head():
+        layers.Head()(torch.randn(3, 8))
+
     def test_restore():
         layers.restore(layers.build().state_dict())
 
@@ -193,6 +205,7 @@ EDITS = {
     "requires_grad_(True)": "requires_grad_(False)",
     "self.value * (x @ self.gate)": "self.gate * (x @ self.value)",
     "checked_axis(0)": "checked_axis(1)",
+    "nn.ReLU())": "nn.SiLU())",
     "axis < 2": "axis <= 1",
     "x.amax(self.dim)": "x.max(self.dim).values",
     "layer.load_state_dict(weights)": "layer.eval()",
@@ -241,6 +254,7 @@ def test_each_cause_is_one_finding_with_its_function_line_and_tests(run):
         "new_name": ["test_renamed"],
         "forgets": ["test_forgets"],
         "Pool.__init__": ["test_pool"],
+        "Head.__init__": ["test_head"],
         "build_frozen": ["test_frozen"],
         "Gate.forward": ["test_swapped"],
         "restore": ["test_restore"],

@@ -147,7 +147,7 @@ class ScriptSampler:
         base.mirror.borrow_bytecode(head.mirror, base.tree.sources.changed)
         reach = Reach.of(base.tree.sources, self._plan.gate_files)
         if own and not own.steps:
-            compared = await SuiteComparison(head, base, reach, own, shard).run()
+            compared = await SuiteComparison(head, base, reach, own, shard, self._plan.tell).run()
             if not compared.does_base_train:
                 results = replace(compared.results, is_shard=bool(shard))
                 self._add_results(results, own, compared.vouched)

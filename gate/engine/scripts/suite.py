@@ -4,7 +4,7 @@ Both sides first record only hashes. Where those differ, just those tests run ag
 values, and a process with torch examines them. A *part* is a test, a shared fixture or a script.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -45,6 +45,7 @@ class SuiteComparison:
     reach: Reach
     own: Observed  # this tree's hashes
     shard: Shard | None
+    tell: Callable[[str], None]  # says what takes long
 
     async def run(self) -> Compared:
         own = self.own
@@ -59,6 +60,9 @@ class SuiteComparison:
         hashes = _Hashes(own, other, edited, unreached)
         examined = Examined()
         if hashes.differing or hashes.broken:
+            tests = {own.test_of[name] for name in hashes.differing} | hashes.broken
+            what = count(len(tests), "test") if own.reports else "the script"
+            self.tell(f"The bits differ in {what}. Rerunning both sides, to see if it matters ...")
             reruns = Reruns(self.head, self.base, self.reach, own, other)
             examined = await reruns.examine(hashes.differing, hashes.broken)
         return self._sum_up(hashes, examined)
@@ -76,6 +80,8 @@ class SuiteComparison:
         is_same_command = self.base.commands == self.head.commands
         if own.reports and without == set(own.reports) and has_same_tests and is_same_command:
             return Observed(own.folder, collected=own.collected)
+        if tests := set(own.reports) - without:
+            self.tell(f"Running {count(len(tests), 'test')} on the base ...")
         selection = Selection(without=tuple(without), shard=self.shard)
         return await self.base.observe(Pass.HASHES, selection)
 

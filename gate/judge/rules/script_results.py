@@ -24,6 +24,10 @@ from ..findings import as_accepted, for_gap
 
 _SIGNATURE_PREFIX = "edits:"
 _ACCEPT = "Fix it, or accept it if it is intended. Accepting covers this change and no other."
+_ACCEPT_AGAIN = (
+    "The code was edited after a difference was accepted, which ended that acceptance. "
+    "Fix this one, or accept it if it is intended."
+)
 _NO_TENSOR = Gap(
     "the command compared no tensor",
     "It must get one from the project's code, call a module, or step an optimizer.",
@@ -55,12 +59,21 @@ def findings(evidence: ScriptEvidence) -> Iterator[Finding]:
 def about(results: ScriptResults, accepted: Sequence[Acceptance]) -> Iterator[Finding]:
     """Yields one finding for each cause, and the news on tests that were not compared."""
     failed = list(results.tests.failed) if results.tests else []
+    is_outdated = any(
+        not any(_covers(acceptance, divergence) for divergence in results.divergences)
+        for acceptance in accepted
+    )
+    remedy = _ACCEPT_AGAIN if is_outdated and not results.is_shard else _ACCEPT
     for divergence in results.divergences:
         finding = _for_divergence(divergence)
+        covering = [acceptance for acceptance in accepted if _covers(acceptance, divergence)]
         if results.same_as:
             yield replace(finding, remedy=f"Make it train as `{results.same_as}` does.")
+        elif covering:
+            yield as_accepted(finding, covering[0])
         else:
-            yield _with_acceptance(finding, divergence, accepted)
+            acceptance = Acceptance(Topic.RESULTS, _SIGNATURE_PREFIX + "/".join(divergence.edits))
+            yield replace(finding, remedy=remedy, acceptable=True, acceptance=acceptance)
     yield from _for_failures(
         [test for test in failed if test.is_compared], "passed on the base and now"
     )
@@ -112,19 +125,13 @@ def _for_divergence(found: Divergence) -> Finding:
     )
 
 
-def _with_acceptance(
-    finding: Finding, found: Divergence, accepted: Sequence[Acceptance]
-) -> Finding:
-    """Lets a cause pass if every edit that could have led to it was accepted.
+def _covers(acceptance: Acceptance, found: Divergence) -> bool:
+    """Tells whether every edit that could have led to a difference was accepted.
 
     So an acceptance holds on any machine and in any shard, and ends when one of those is edited.
     """
-    for acceptance in accepted:
-        edits = acceptance.value.removeprefix(_SIGNATURE_PREFIX).split("/")
-        if acceptance.value.startswith(_SIGNATURE_PREFIX) and set(found.edits) <= set(edits):
-            return as_accepted(finding, acceptance)
-    acceptance = Acceptance(Topic.RESULTS, _SIGNATURE_PREFIX + "/".join(found.edits))
-    return replace(finding, remedy=_ACCEPT, acceptable=True, acceptance=acceptance)
+    edits = acceptance.value.removeprefix(_SIGNATURE_PREFIX).split("/")
+    return acceptance.value.startswith(_SIGNATURE_PREFIX) and set(found.edits) <= set(edits)
 
 
 def _for_failures(failed: Sequence[FailedTest], history: str) -> Iterator[Finding]:

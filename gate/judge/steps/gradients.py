@@ -70,8 +70,9 @@ def _beyond_rounding(
         summary = f"the gradients are {_factor(own / leader)}"
     else:
         summary = f"the gradient of `{worst.name}` differs by {relative_size(worst.error)}"
-    norms = words.contrast(_spell(own), _spell(leader))
-    detail = f"The norm of all gradients is {norms}."
+    detail = ""
+    if _spell(own) != _spell(leader):
+        detail = f"The norm of all gradients is {words.contrast(_spell(own), _spell(leader))}."
     return Difference(Topic.GRADIENTS, summary, detail, worst.error, worst.allowed or None)
 
 
@@ -137,7 +138,8 @@ def _other_examples(own: Step, leader: Step, words: Words) -> str:
         return ""
     number = len(own.examples)
     if number != len(leader.examples):
-        return f"its batches hold {words.contrast(count(number, 'example'), len(leader.examples))}"
+        examples = words.contrast(count(number, "example"), len(leader.examples))
+        return f"its batches together hold {examples}"
     others = _count_unmatched(own.examples, leader.examples)
     return f"its batches hold other examples: {others} of {number}" if others else ""
 

@@ -172,7 +172,7 @@ function drawDetail() {
       html("p", { class: `${item.verdict} toned` }, item.status === "pass" ? item.verdict : `${item.verdict}: ${item.status}`),
       item.findings.map(finding),
       part("Error against the base, along the model's depth", depthChart(item.depth)),
-      item.steps.length ? html("pre", { class: "steps", tabindex: 0 }, item.steps.join("\n")) : null,
+      item.steps.length ? html("pre", {}, item.steps.join("\n")) : null,
       part("Metrics", list(Object.entries(item.scores).map(([name, value]) => `${name}: ${rounded(value, 5)}`))),
       part("Training, by step", trainingCurves(item.curves, item.first_other_step)),
       part("Time per iteration", distributions(item.times)),
@@ -213,7 +213,7 @@ function switchTheme() {
 
 document.title = run.headline;
 fill(find("#headline"), { class: run.verdict }, [run.headline]);
-find("#tally").append(run.tally);
+find("#tally").append(...prose(run.tally));
 find("#notes").append(...run.notes.map((note) => html("li", {}, prose(note))));
 find("#footer").append(run.footer.join(" "));
 for (const verdict of new Set(run.cases.map((c) => c.verdict))) {

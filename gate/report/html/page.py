@@ -56,7 +56,11 @@ def _page(run: Run) -> dict[str, object]:
             *run.notes,
             *coverage.unchecked(run),
         ],
-        "footer": [*map(figures.environment, filter(None, places)), f"torchgate {run.torchgate}."],
+        "footer": [
+            *map(figures.environment, filter(None, places)),
+            *([f"Base {figures.short_commit(run.base_commit)}."] if run.base_commit else []),
+            f"torchgate {run.torchgate}.",
+        ],
         "causes": [_cause(group, numbers) for group in groups.problems(run)],
         "columns": grid.columns,
         "grid": [

@@ -17,6 +17,7 @@ class _Evidence(IntEnum):
     """What a call shows against its function, short of proof. The strongest comes first."""
 
     NEW = auto()  # it is edited, and the base made no such call
+    BUILDS_OTHERWISE = auto()  # it is edited, and leaves a module or function of another kind
     EDITED_AND_DIFFERS = auto()  # but so did its inputs
     STARTS_IT = auto()
 
@@ -40,6 +41,8 @@ def find_culprit(
             elif has_same_inputs:
                 unedited = Function(new.name, new.file, new.line, new.line, new.line)
                 suspects.setdefault(_Evidence.STARTS_IT, unedited)
+        elif function and _builds_otherwise(old, new):
+            suspects.setdefault(_Evidence.BUILDS_OTHERWISE, function)
     return suspects[min(suspects)] if suspects else None
 
 
@@ -69,6 +72,10 @@ def _ends_otherwise(old: Traced, new: Traced, tolerance: float) -> bool:
     before, now = (call.inputs | call.effects | call.results for call in (old, new))
     written = {*old.effects, *new.effects, *old.results, *new.results}
     return not _agree({path: before[path] for path in written & before.keys()}, now, tolerance)
+
+
+def _builds_otherwise(old: Traced, new: Traced) -> bool:
+    return any(old.kinds.get(path, kind) != kind for path, kind in new.kinds.items())
 
 
 def _agree(before: Sketch, now: Sketch, tolerance: float) -> bool:

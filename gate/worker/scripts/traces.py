@@ -4,6 +4,7 @@ A *sketch* holds a projection of each tensor, number and text in some values, by
 numbers that are about as far apart as the values are. Only a pass in float64 makes them.
 """
 
+import inspect
 import math
 import zlib
 from collections import Counter, deque
@@ -42,6 +43,7 @@ class Traced:
     inputs: Sketch
     results: Sketch
     effects: Sketch  # what it made or changed in its arguments
+    kinds: dict[str, str]  # the classes and functions that its arguments then held, by path
 
 
 class Traces:
@@ -77,7 +79,9 @@ class Traces:
             after = self._sketch(arguments) if is_edited else {}
             effects = {path: now for path, now in after.items() if now != inputs.get(path)}
             results = self._sketch({"result": result})
-            self._ended.append(Traced(name, file, code.co_firstlineno, inputs, results, effects))
+            kinds = _kinds_in(arguments) if is_edited else {}
+            line = code.co_firstlineno
+            self._ended.append(Traced(name, file, line, inputs, results, effects, kinds))
 
         return end
 
@@ -103,6 +107,15 @@ class Traces:
             elif isinstance(value, list | tuple):
                 sketch[path] = _of_text(f"{len(value)} items")
         return sketch
+
+
+def _kinds_in(values: dict[str, Any]) -> dict[str, str]:
+    """Names the modules and functions in some values, since an activation holds no number."""
+    return {
+        path: value.__name__ if inspect.isroutine(value) else type(value).__name__
+        for path, value in _breadth_first(values)
+        if isinstance(value, torch.nn.Module) or inspect.isroutine(value)
+    }
 
 
 def _breadth_first(values: dict[str, Any]) -> Iterable[tuple[str, Any]]:
