@@ -22,8 +22,7 @@ MODEL = """
         return x.softmax(-1)
 
 
-    def stopwatch():
-        return time.time_ns()
+    def stopwatch(): return time.time_ns()
 """
 PREDICT = """
     import subprocess, sys
@@ -95,7 +94,7 @@ def test_under_unittest_the_base_only_runs_what_the_change_reaches(project):
     run = compare(project, "--", "PYTHONPATH=.", "python", "-m", "unittest")
     assert run.exit_code == 0, run.output
     assert "1 test compared (6 out of the change's reach): results identical" in run.output
-    assert run.results["coverage"]["missed"] == {"model.py": [19]}
+    assert run.results["coverage"]["missed"] == {"model.py": [18]}
     assert "Ran 1 test " in next((project.folder / "torchgate-out/logs").iterdir()).read_text()
 
 

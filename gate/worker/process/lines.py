@@ -91,7 +91,7 @@ class LineWatcher:
         lines = self._lines_by_filename[filename]
         if lines is None:
             return None
-        definitions = _lines_that_define_functions(frame.f_code)
+        definitions = lines_that_define_functions(frame.f_code)
 
         def on_line(frame: FrameType, event: str, argument: object) -> _Tracer | None:
             if not self._is_watching:
@@ -120,7 +120,7 @@ def _is_same(filename: str, file: Path) -> bool:
     return False
 
 
-def _lines_that_define_functions(code: CodeType) -> set[int]:
+def lines_that_define_functions(code: CodeType) -> set[int]:
     """Returns the lines of a module's or class's `def`s, so that a one-liner counts when called."""
     if code.co_flags & inspect.CO_OPTIMIZED:  # which only functions are
         return set()

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
 from ...suites import is_test_file
+from ..process.lines import lines_that_define_functions
 
 
 class Callee(Enum):
@@ -181,10 +182,11 @@ class Tracer:
             return None
         frame.f_trace_lines = file.is_changed
         ran = self._observer.ran
+        definitions = lines_that_define_functions(frame.f_code) if file.is_changed else ()
 
         def trace_frame(frame: FrameType, event: str, value: Any) -> _Trace:
             nonlocal on_return
-            if event == "line":
+            if event == "line" and frame.f_lineno not in definitions:
                 ran(file.name, frame.f_lineno)
             elif event == "return" and on_return:
                 # A generator's frame keeps this function when it is resumed.
