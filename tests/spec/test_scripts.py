@@ -37,6 +37,7 @@ def test_what_an_entry_is_gated_by_follows_from_its_keys(project):
         ("a: {command: pytest, script: pytest}", "needs either `command` or `script`"),
         ("a: {command: pytest | tee log}", "`|` needs a shell"),
         ('a: {command: "pytest \'x"}', "no closing quotation"),
+        ("a: {command: [python, train.py]}", "For one, write `python train.py`"),
         ("a: {command: []}", "a command, or a list of them"),
         ("a: {command: pytest, results: ignore}", "would not be compared with anything"),
         ("train: {command: a}, b: {command: b, same_as: trian}", "Did you mean `train`?"),

@@ -13,6 +13,7 @@ from ..syntax.containers import Key, Named, OneOrMore, Section, Settings
 from ..syntax.document import Document, items_of
 from ..syntax.scalars import Refused, Schema, choice
 
+_BARE_PROGRAMS = {("python",), ("python3",), ("pytest",), ("torchrun",), ("pip",)}
 _SHELL_OPERATORS = {"&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&"}
 
 
@@ -38,6 +39,10 @@ class Commands:
                 commands.append(split_command(item.value))
             except ValueError as error:
                 document.report(item, f"{where}: {error}")
+        is_split_up = len(commands) > 1 and all(len(words) == 1 for words in commands[:2])
+        if is_split_up and commands[0] in _BARE_PROGRAMS:  # as Docker would have it
+            line = shlex.join(word for command in commands for word in command)
+            document.report(node, f"{where}: a list is several commands. For one, write `{line}`.")
         return tuple(commands)
 
 
