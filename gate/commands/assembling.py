@@ -60,9 +60,9 @@ def assemble_run(
         code_digest=measured.code.digest,
         plan_digest=plan_digest,
         was_interrupted=bool(unfinished) and not is_late,
-        coverage=measured.reach.coverage,
-        removals=measured.reach.removals,
-        unread=measured.reach.unread,
+        coverage=measured.checked.coverage,
+        removals=measured.checked.removals,
+        unread=measured.checked.unread,
         coverage_floor=own.spec.coverage,
     )
 

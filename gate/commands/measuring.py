@@ -24,7 +24,7 @@ from ..records import (
 )
 from ..repo.base import Base, NoEarlierRelease, check_out
 from ..repo.causes import with_causes
-from ..repo.coverage import Reach, find_reach
+from ..repo.coverage import Checked, find_checked
 from ..repo.history import with_changes_since
 from ..repo.identity import Code, identify
 from ..report.console import Console
@@ -45,7 +45,7 @@ class Measured:
     loosened: list[Loosening]  # how the change makes the gate easier to pass
     notes: list[str]
     gaps: list[Gap]
-    reach: Reach
+    checked: Checked
 
 
 def measure_cases(
@@ -100,11 +100,11 @@ def measure_cases(
         if base:
             results = with_causes(results, base)
             loosened = [*base.loosened(invocation.only), *session.loosened(cases, results)]
-        reach = Reach()
+        checked = Checked()
         compares_results = any(case.compares_results for case in own.spec.select(invocation.only))
         if base and not base.fault and compares_results:
-            reach = find_reach(base, results)
-    return Measured(results, criteria, code, base, loosened, notes, gaps, reach)
+            checked = find_checked(base, results)
+    return Measured(results, criteria, code, base, loosened, notes, gaps, checked)
 
 
 def _open_journal(

@@ -14,16 +14,16 @@ from .statements import Statement, that_ran
 
 
 @dataclass(frozen=True)
-class Reach:
-    """How far a run reached into a change. `Run` has these fields too, and describes them."""
+class Checked:
+    """How much of a change a run checked. `Run` has these fields too, and describes them."""
 
     coverage: Coverage | None = None
     removals: Coverage | None = None
     unread: tuple[str, ...] = ()
 
 
-def find_reach(base: Base, results: Sequence[CaseResult]) -> Reach:
-    """Works out the reach of these cases, while the base is still checked out."""
+def find_checked(base: Base, results: Sequence[CaseResult]) -> Checked:
+    """Works out what these cases checked, while the base is still checked out."""
     compared = [result.measurement for result in results if result.results]
     changed, removals = _Tally(), _Tally()
     for name, edits in find_edits(base.sources).items():
@@ -32,7 +32,7 @@ def find_reach(base: Base, results: Sequence[CaseResult]) -> Reach:
         left_out = _functions_of_the_spec(base, name)
         changed.add(name, [item for item in edits.changed if item.scope not in left_out], ran)
         removals.add(name, [item for item in edits.at_removals if item.scope not in left_out], ran)
-    return Reach(changed.total(), removals.total(), _unread(base, results))
+    return Checked(changed.total(), removals.total(), _unread(base, results))
 
 
 class _Tally:

@@ -181,6 +181,8 @@ class Console:
             self._say(f"  - {line}")
         if rest := lines[_MAX_UNCHECKED:]:
             self._say(f"  The summary has {len(rest)} more.")
+        if run.verdict is Verdict.INCONCLUSIVE and run.is_unchecked:
+            self._say("  Add a test or an input that reaches it. `--fail-on inconclusive` blocks.")
 
     def _show_finding(self, finding: Finding) -> None:
         self._say(finding.message, indent=2)
