@@ -118,6 +118,8 @@ PEFT = Library(
     "src/peft",
     [
         "--override-ini=addopts=",
+        # A fault that raises in `__del__` would crash Python 3.11 inside pytest's own reports.
+        *("--tb=native", "-pno:unraisableexception"),
         *files("tests/test_{}.py", "bdlora deft frod osf pvera randlora shira unilora vblora"),
         *files("tests/test_{}.py", "velora vera"),
     ],
