@@ -195,6 +195,9 @@ class Witness:
                 or len(self.tests[place]) > len(self.items) * WIDEST
             ):
                 continue
+            # A helper with no type hints breaks TorchScript, which reads the unedited file here.
+            if edit.kind == HELPER and any("script" in test for test in self.tests[place]):
+                continue
             trial = self.attempt(edit)
             if not trial or trial.fails or (trial.altered and edit.kind != LAYERS):
                 continue
