@@ -204,11 +204,12 @@ def time_one(library, tenth, every):
 
 
 def memory():
+    """The large tensors are past glibc's 32 MiB. Smaller ones leave holes that hide all else."""
     heading("Tests", "Each tensor", "Controller", "pytest alone", "What watching adds to it")
-    few, many, large = (memory_for(*size) for size in ((300, 10), (3000, 10), (300, 10**6)))
+    few, many, large = (memory_for(*size) for size in ((300, 10), (3000, 10), (300, 10**7)))
     heading(*COLUMNS)
     return judged("Ten times the tests", many / few, "our own memory", at_most=10) & judged(
-        "Tensors of 1.2 GB in all", large / few, "our own memory", at_most=1.1
+        "Tensors of 12 GB in all", large / few, "our own memory", at_most=1.1
     )
 
 
@@ -224,7 +225,7 @@ def memory_for(tests, elements):
         cost = cost_of([TORCHGATE, "compare", "--base", "HEAD", "--", "pytest"], project.folder)
         assert not cost.exit_code
         alone, *watched = map(float, Path(peaks).read_text().split())
-    added = max(watched) - alone
+    added = max(0, max(watched) - alone)
     row(tests, f"{4 * elements} B", *(f"{mb:.0f} MB" for mb in (cost.own_megabytes, alone, added)))
     return cost.own_megabytes + added
 
