@@ -152,15 +152,31 @@ LIBRARIES = [TIMM, PEFT, GPYTORCH]
 _MODELS = "tests/test_models.py::test_model_{}[{}-{{}}]"
 _FORWARD, _BACKWARD = _MODELS.format("forward", 1), _MODELS.format("backward", 2)
 
-# The tests of what the later release edits, as far as they need no download.
-LATER_RELEASE = TIMM._replace(
-    tests=[
-        *files("tests/test_{}.py", "layers_pool data"),
-        *files(_FORWARD, "hgnetv2_b0 levit_128s pit_ti_224 tiny_vit_5m_224 efficientvit_m0"),
-        *files(_BACKWARD, "hgnetv2_b0 efficientformerv2_s0"),
-    ]
-)
-EARLIER_RELEASE = LATER_RELEASE._replace(version="1.0.31")
+# Each has the tests of what it edits that need no download, and comes with the version before it.
+RELEASES = [
+    (
+        TIMM._replace(
+            tests=[
+                *files("tests/test_{}.py", "layers_pool data"),
+                *files(_FORWARD, "hgnetv2_b0 levit_128s pit_ti_224 tiny_vit_5m_224"),
+                *files(_FORWARD, "efficientvit_m0"),
+                *files(_BACKWARD, "hgnetv2_b0 efficientformerv2_s0"),
+            ]
+        ),
+        "1.0.31",
+    ),
+    (
+        GPYTORCH._replace(
+            tests=[
+                *GPYTORCH.tests,
+                *files("test/kernels/test_{}_kernel.py", "constant"),
+                *files("test/variational/test_{}.py", "variational_strategy"),
+                *files("test/models/test_{}.py", "exact_gp"),
+            ]
+        ),
+        "1.15.1",
+    ),
+]
 
 
 class Timed(NamedTuple):

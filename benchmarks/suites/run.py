@@ -13,7 +13,7 @@ from pathlib import Path
 
 from edits import RENAME, Edit, Source, apply
 from harness import TORCHGATE, cost_of, heading, judged, row, run_parts, scratch_project
-from libraries import EARLIER_RELEASE, LATER_RELEASE, LIBRARIES, TIMED
+from libraries import LIBRARIES, RELEASES, TIMED
 from witness import tests_that_differ
 
 SEED = int(os.environ.get("SEED", "1"))
@@ -154,24 +154,34 @@ def unchanged():
 
 
 def releases():
-    """Each block is checked by `witness.py`, which runs the later release's tests on both."""
-    with checked_out(EARLIER_RELEASE) as project, scratch_project() as scratch:
+    names = [library.name for library in CHOSEN]
+    outcomes = [one_release(later, earlier) for later, earlier in RELEASES if later.name in names]
+    return all(outcomes)
+
+
+def one_release(later, version_before):
+    """Each block is checked by `witness.py`, which runs each release's own tests."""
+    earlier = later._replace(version=version_before)
+    with checked_out(earlier) as project, scratch_project() as scratch:
         git(project, "rm", "-rq", ".", ":!.gitignore")
-        LATER_RELEASE.copy_to(project.folder)
-        cost, results = LATER_RELEASE.compare(project)
+        later.copy_to(project.folder)
+        cost, results = later.compare(project)
         records = scratch.folder / "base", scratch.folder / "head"
-        LATER_RELEASE.witness(project, "record", records[1])
+        later.witness(project, "record", records[1])
         git(project, "add", ".")
         git(project, "reset", "-q", "--hard")
-        EARLIER_RELEASE.witness(project, "record", records[0])
+        earlier.witness(project, "record", records[0])
         differing = tests_that_differ(*records)
     show_blocks(results)
     blocked, tests = blocked_tests(results), results["tests"]
     print("Not confirmed:", sorted(blocked - differing))
     print("Not blocked:", sorted(differing - blocked - set(tests["edited"])))
     heading(*COLUMNS)
-    detail = f"of {len(blocked)}; {tests['compared']} compared, exit code {cost.exit_code}"
-    return judged("Tests blocked falsely", len(blocked - differing), detail, at_most=0)
+    detail = f"of {len(blocked)}; {tests['compared']} compared, {results['answer']}"
+    detail += f", exit code {cost.exit_code}"
+    return judged(
+        f"{later.name}: tests blocked falsely", len(blocked - differing), detail, at_most=0
+    )
 
 
 def time():
