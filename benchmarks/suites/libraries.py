@@ -18,6 +18,8 @@ WITH_TORCHVISION = str(ROOT / ".venv-newest/bin/python")
 REQUIREMENTS = [
     "accelerate==1.16.0",
     "expecttest",
+    "jaxtyping",
+    "wadler_lindig",
     "linear_operator==0.6.1",
     "scikit-learn",
     "joblib",
@@ -58,9 +60,9 @@ class Library(NamedTuple):
         command = [self.python, "-m", "pytest", "-q", *self.tests]
         return cost_of(command, project.folder, **variables(project))
 
-    def compare(self, project):
+    def compare(self, project, *options):
         """Returns the cost of comparing the working tree with its commit, and the results."""
-        options = ["--base", "HEAD", "--python", self.python]
+        options = ["--base", "HEAD", "--python", self.python, *options]
         command = [TORCHGATE, "compare", *options, "--", "pytest", "-q", *self.tests]
         cost = cost_of(command, project.folder, **variables(project))
         [case] = project.cases()

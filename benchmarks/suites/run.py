@@ -165,7 +165,9 @@ def one_release(later, version_before):
     with checked_out(earlier) as project, scratch_project() as scratch:
         git(project, "rm", "-rq", ".", ":!.gitignore")
         later.copy_to(project.folder)
-        cost, results = later.compare(project)
+        # gpytorch's `setup.py` computes its requirements, so they can't be installed from it.
+        cost, results = later.compare(project, "--base-python", later.python)
+        assert results["tests"]["compared"]
         records = scratch.folder / "base", scratch.folder / "head"
         later.witness(project, "record", records[1])
         git(project, "add", ".")
