@@ -10,6 +10,7 @@ import inspect
 import itertools
 import logging
 import unittest
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ import numpy
 import torch
 from torch import nn
 
-from ..model.digests import checksum
+from ..model.digests import checksum, raw_bytes
 from ..model.leaves import Structure, from_numpy, is_wrapper, open_container
 from ..model.state import attributes
 
@@ -176,7 +177,12 @@ def stamp(tensor: torch.Tensor) -> str:
     # A write through `.data` leaves the version as it is.
     version = 0 if tensor.is_inference() else tensor._version
     stride = tensor.numel() // _FULLY_WATCHED | 1
-    return f"{version} {checksum(tensor.detach().reshape(-1)[::stride])}"
+    flat = tensor.detach().reshape(-1)
+    if not flat.is_cpu or flat.is_quantized:
+        return f"{version} {checksum(flat[::stride])}"
+    # Through numpy, since torch's aligned copies would leave holes in glibc's heap with each test.
+    elements = numpy.frombuffer(raw_bytes(flat), f"V{flat.element_size()}")
+    return f"{version} {flat.dtype} {len(flat)} {zlib.crc32(elements[::stride].tobytes())}"
 
 
 def is_being_transformed() -> bool:
