@@ -1,5 +1,6 @@
 """Models whose call takes 2 s or more on one thread, and four ways to make one 10% slower."""
 
+import math
 import time
 import timeit
 
@@ -7,6 +8,8 @@ import torch
 from torch import nn
 
 LENGTH = 128
+CALL_SECONDS = 2.3
+BATCH = 16  # `print_sizes` gives the one for this machine
 SLOWER_BY = None
 EXTRA_SECONDS = 0.0
 LOOP_STEPS = 0
@@ -43,23 +46,30 @@ def count_to(steps):
         total += step
 
 
-def print_sizes(batch):
-    """Prints the settings with which each kind of Python work takes a tenth of a call."""
-    model, inputs = stack(batch)
+def seconds_of_call(model, inputs):
     with torch.no_grad():
-        tenth = min(timeit.repeat(lambda: model.eval()(**inputs), number=1, repeat=2)) / 10
+        return min(timeit.repeat(lambda: model.eval()(**inputs), number=1, repeat=2))
+
+
+def print_sizes(factory):
+    """Prints the batch of a long call, and the Python work that takes a tenth of such a call."""
+    batch = BATCH
+    for _ in range(2):  # a larger batch no longer fits the processor's cache
+        batch = math.ceil(batch * CALL_SECONDS / seconds_of_call(*factory(batch)))
+    tenth = seconds_of_call(*factory(batch)) / 10
+    print(f"BATCH = {batch}")
     step = min(timeit.repeat(lambda: count_to(10**6), number=1)) / 10**6
     print(f"EXTRA_SECONDS, LOOP_STEPS = {tenth}, {round(tenth / step)}")
 
 
-def stack(batch):
-    return Stack(), {"x": torch.randn(batch, 128, 256)}
+def stack(batch=None):
+    return Stack(), {"x": torch.randn(batch or BATCH, 128, 256)}
 
 
-def minilm():
+def minilm(batch=None):
     import transformers as hf
 
     hf.logging.set_verbosity_error()
-    ids = torch.randint(1000, 20_000, (28, LENGTH))
+    ids = torch.randint(1000, 20_000, (batch or BATCH, LENGTH))
     model = hf.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     return model, {"input_ids": ids, "attention_mask": torch.ones_like(ids)}

@@ -1,7 +1,6 @@
 """Models whose call takes seconds: `run.py [unchanged] [in_eager] [slower]`.
 
-In the environment, `EDITS`, `REPEATS` and `BATCH` set which edits `slower` tries, how often, and on
-how large a batch.
+In the environment, `EDITS` and `REPEATS` set which edits `slower` tries, and how often.
 """
 
 import os
@@ -11,7 +10,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from harness import ONE_THREAD, cost_of, heading, judged, plan_of, run_parts, scratch_project
+from harness import ONE_THREAD, heading, judged, plan_of, run_parts, scratch_project
 from verdict.run import against_floor
 
 from torchgate.engine.plan import Options
@@ -24,17 +23,13 @@ from torchgate.store.project import Project
 HERE = Path(__file__).parent
 SOURCE = (HERE / "models.py").read_text()
 EDITS = os.environ.get("EDITS", "operators,a sleep,a loop,a loop until a deadline").split(",")
-BATCH = int(os.environ.get("BATCH", "32"))
 REPEATS = int(os.environ.get("REPEATS", "10"))
 
 
 def time_to_verdict(backend):
     """The floor is one process that loads the model, compiles it, and runs it for 2 s."""
     with scratch_project() as project:
-        project.write("models.py", SOURCE)
-        cost_of(
-            [sys.executable, "-c", "import models; models.minilm()"], project.folder
-        )  # a download
+        write_sized(project, "minilm")
         floor = against_floor(project, "minilm", backend=backend)
         run = project.torchgate("run", "--base=HEAD")
         [case] = project.cases()
@@ -59,25 +54,21 @@ def in_eager():
 def slower():
     """Under `eager`, with no check of results. The extra work is a tenth of the base's call."""
     with scratch_project() as project:
-        model = {
-            "factory": "models.py:stack",
-            "checks": ["performance"],
-            "params": {"batch": BATCH},
-        }
+        model = {"factory": "models.py:stack", "checks": ["performance"]}
         spec = {"devices": {"cpu": {"backends": "eager"}}, "models": {"stack": model}}
         project.write("torchgate.yaml", spec)
-        project.write("models.py", SOURCE)
+        source = write_sized(project, "stack")
         commit = project.commit()
         own = Project.load(str(project.folder / "torchgate.yaml"), None)
         options = Options(project.folder / "torchgate-out")
         [case] = own.spec.cases
-        sizes, is_met = tenth_of_a_call(project), True
+        is_met = True
         with (
             check_out(commit, own, options.written) as bases,
             open_runner(own.spec, options) as runner,
         ):
             for edit in EDITS:
-                project.write("models.py", SOURCE.replace("BY = None", f"BY = {edit!r}") + sizes)
+                project.write("models.py", source.replace("BY = None", f"BY = {edit!r}"))
                 results = []
                 runner.measure(plan_of(own, case, *bases.of(case).side(case), rule=duels(results)))
                 is_met &= summarise(edit, results)
@@ -103,12 +94,14 @@ def duels(results):
     return rule
 
 
-def tenth_of_a_call(project):
-    """Returns the lines that size the extra Python work for this machine."""
-    command = [sys.executable, "-c", f"import models; models.print_sizes({BATCH})"]
-    return subprocess.check_output(
-        command, cwd=project.folder, env=os.environ | ONE_THREAD, text=True
-    )
+def write_sized(project, factory):
+    """Writes the models with the sizes for this machine, and returns that text."""
+    project.write("models.py", SOURCE)
+    command = [sys.executable, "-c", f"import models; models.print_sizes(models.{factory})"]
+    variables = os.environ | ONE_THREAD
+    source = SOURCE + subprocess.check_output(command, cwd=project.folder, env=variables, text=True)
+    project.write("models.py", source)
+    return source
 
 
 def summarise(edit, results):
