@@ -3,6 +3,7 @@
 import pytest
 
 from support import is_running
+from torchgate.catalog.metrics import DATA_WAIT_MS, PEAK_MEMORY_MB, STEP_MS
 
 pytestmark = pytest.mark.cold
 
@@ -83,7 +84,7 @@ def test_a_fault_blocks_with_its_step_and_its_line(project):
 
     assert run.exit_code == 1, run.output
     assert run.message("train").startswith("after step 1: the buffer or average `average[")
-    assert "train.py:25" in run.output
+    assert "train.py:24" in run.output
 
 
 def test_two_ranks_train_as_one_does_and_a_resumed_run_without_its_state_does_not(project):
@@ -103,3 +104,29 @@ def test_two_ranks_train_as_one_does_and_a_resumed_run_without_its_state_does_no
     assert run.exit_code == 1, run.output
     assert run.case("ranks")["verdict"] == "pass"
     assert run.message("resumed").startswith("step 3: on the same gradients, the update of")
+
+
+def test_a_steps_time_is_measured_with_its_wait_for_data_apart(project):
+    project.write(
+        "train.py",
+        """
+        import time
+        import torch
+
+        weight = torch.nn.Parameter(torch.ones(1))
+        optimizer = torch.optim.SGD([weight])
+        for _ in torch.utils.data.DataLoader(range(99), collate_fn=lambda _: time.sleep(0.05)):
+            time.sleep(0.02)
+            weight.sum().backward()
+            optimizer.step()
+        """,
+    )
+    project.write(
+        "torchgate.yaml",
+        "scripts: {train: {command: python train.py, steps: 3, checks: [performance]}}",
+    )
+
+    run = project.torchgate("run")
+
+    first, *_ = run.case("train")["measurement"]["printed"]
+    assert 50 <= first[DATA_WAIT_MS] <= first[STEP_MS] - 20 and first[PEAK_MEMORY_MB] > 0
