@@ -10,6 +10,7 @@ from ..system.files import digest
 from ..system.masking import mask
 from ..units import count
 from . import wording
+from .scripts import is_script
 
 _ID_LENGTH = 6  # hex digits. A choice: easy to type, and it only tells one run's groups apart
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*(?:e[-+]?[0-9]+)?")
@@ -64,7 +65,8 @@ class Group:
         cases, models = self.cases, self.models
         if len(cases) == 1:
             return self.worst.id
-        of = models[0] if len(models) == 1 else count(len(models), "model")
+        kind = "script" if all(map(is_script, cases)) else "model"
+        of = models[0] if len(models) == 1 else count(len(models), kind)
         return f"{count(len(cases), 'case')} of {of}"
 
 

@@ -3,7 +3,6 @@
 import pytest
 
 from support import is_running
-from torchgate.catalog.metrics import DATA_WAIT_MS, PEAK_MEMORY_MB, STEP_MS
 
 pytestmark = pytest.mark.cold
 
@@ -129,4 +128,5 @@ def test_a_steps_time_is_measured_with_its_wait_for_data_apart(project):
     run = project.torchgate("run")
 
     first, *_ = run.case("train")["measurement"]["printed"]
-    assert 50 <= first[DATA_WAIT_MS] <= first[STEP_MS] - 20 and first[PEAK_MEMORY_MB] > 0
+    assert 50 <= first["ms_waiting_for_data"] <= first["ms_per_step"] - 20
+    assert first["peak_mb"] > 0
