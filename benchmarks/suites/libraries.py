@@ -189,17 +189,26 @@ class Timed(NamedTuple):
     every: tuple
 
 
-_TIMED_MODELS = (
+_SMALL_MODELS = (
     "convnext_atto convnext_tiny resnet18 resnet50 densenet121 efficientnet_b0 mobilenetv2_100 "
     "regnety_008 vit_tiny_patch16_224 vit_small_patch16_224 deit_tiny_patch16_224 mixer_s16_224 "
     "swin_tiny_patch4_window7_224 levit_128s poolformer_s12 pvt_v2_b0 xcit_nano_12_p16_224 "
     "ghostnet_100 edgenext_xx_small mobilevit_xs"
 )
+_LARGER_MODELS = (
+    "convnext_small convnext_base resnet101 wide_resnet50_2 densenet161 efficientnet_b4 "
+    "resnext101_32x4d regnety_160 vit_base_patch16_224 vit_base_patch32_224 deit_base_patch16_224 "
+    "mixer_b16_224 swin_base_patch4_window7_224 beit_base_patch16_224 poolformer_m36 pvt_v2_b4 "
+    "xcit_small_24_p16_224 cait_s24_224 twins_svt_base pit_b_224"
+)
 TIMED = [
-    Timed(
-        TIMM._replace(tests=files(_FORWARD, _TIMED_MODELS) + files(_BACKWARD, _TIMED_MODELS)),
-        ("timm/models/convnext.py", "ConvNeXtBlock.forward"),
-        ("timm/models/_factory.py", "create_model"),
+    *(
+        Timed(
+            TIMM._replace(tests=files(_FORWARD, models) + files(_BACKWARD, models)),
+            ("timm/models/convnext.py", "ConvNeXtBlock.forward"),
+            ("timm/models/_factory.py", "create_model"),
+        )
+        for models in (_LARGER_MODELS, _SMALL_MODELS)
     ),
     Timed(
         GPYTORCH._replace(
