@@ -54,3 +54,9 @@ def test_the_readmes_first_steps_work_from_the_wheel(wheel, project):
     documented = json.loads(blocks("docs/reference.md", "json")[0])
     assert documented.keys() <= run.results.keys()
     assert documented["cases"][0].keys() <= run.case("encoder").keys()
+
+    project.write("torchgate.yaml", project.read("torchgate.yaml") + "\nbaseline: baseline.csv\n")
+    run = project.torchgate("run", "--only", "*=1]*", PYTHONPATH=str(wheel))
+    assert (run.exit_code, run.case("encoder")["status"]) == (3, "pass"), run.output
+    assert project.torchgate("accept", PYTHONPATH=str(wheel)).exit_code == 0
+    assert [row["batch_size"] for row in project.rows("baseline.csv")] == ["1"]

@@ -81,7 +81,10 @@ DECAYED = {"settings": (SETTINGS, SETTINGS | {"weight_decay": "0.1"})}
         (run({Tensors.WEIGHTS: 1e-5}, at=[1]), "step 1: it starts from other weights"),
         (run({Tensors.WEIGHTS: 0.1}, at=[5]), "step 5: the weights were changed outside"),
         (run({Tensors.WEIGHTS: 0.1}, at=[5], command=1), "step 5: it resumes from other weights"),
-        (run(OFF, examples=EXAMPLES[:1], loss=3), "step 1: its batches together hold 1 example"),
+        (
+            run(OFF, examples=EXAMPLES[:1], loss=3),
+            "step 1: its batches together hold 1 example, but 2",
+        ),
         (run(OFF, examples=EXAMPLES[:1] * 2), "step 1: its batches hold other examples: 1 of 2"),
         (run(OFF, batches=("other",), loss=3), "step 1: its batches hold the same examples"),
         (run(OFF, in_evaluation_mode=("norm",), loss=3), "step 1: it trains with `norm` in eval"),
