@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ..records import CaseResult, Change, Kind, Results, Run, Status, Verdict
 from ..units import count
 from . import coverage
-from .scripts import is_compared, is_script, what_was_compared
+from .scripts import is_compared, is_script, noun_for, what_was_compared
 
 _UNCHECKED = "not compared"
 _ACCEPTED = "changed as accepted"
@@ -81,8 +81,7 @@ def _facts_of_script(result: CaseResult) -> str:
 
 
 def _counted(cases: Sequence[CaseResult]) -> str:
-    kind = "script" if all(map(is_script, cases)) else "model"
-    return count(len({result.name for result in cases}), kind)
+    return count(len({result.name for result in cases}), noun_for(cases))
 
 
 def _results_of(result: CaseResult) -> str:

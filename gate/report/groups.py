@@ -10,7 +10,7 @@ from ..system.files import digest
 from ..system.masking import mask
 from ..units import count
 from . import wording
-from .scripts import is_script
+from .scripts import noun_for
 
 _ID_LENGTH = 6  # hex digits. A choice: easy to type, and it only tells one run's groups apart
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*(?:e[-+]?[0-9]+)?")
@@ -65,8 +65,7 @@ class Group:
         cases, models = self.cases, self.models
         if len(cases) == 1:
             return self.worst.id
-        kind = "script" if all(map(is_script, cases)) else "model"
-        of = models[0] if len(models) == 1 else count(len(models), kind)
+        of = models[0] if len(models) == 1 else count(len(models), noun_for(cases))
         return f"{count(len(cases), 'case')} of {of}"
 
 

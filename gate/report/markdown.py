@@ -16,7 +16,7 @@ from .bars import distance_bars
 from .escaping import code, code_block, prose, table_cell
 from .grid import Grid, cell_text
 from .groups import Group
-from .scripts import is_script
+from .scripts import noun_for
 
 T = TypeVar("T")
 
@@ -131,7 +131,7 @@ class _Page:
             return [f"**{models}**", "<br>".join(messages), cases]
 
         found = groups.with_verdict(self.run, verdict)
-        subject = "Script" if all(is_script(group.worst) for group in found) else "Model"
+        subject = noun_for(group.worst for group in found).capitalize()
         return self._table([subject, heading, "Case"], found, row)
 
     def _unchecked(self) -> Iterator[str]:

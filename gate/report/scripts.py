@@ -1,11 +1,18 @@
 """Words how much of a script was compared: "`tests`, 240 tests" or "`train`, 8 steps"."""
 
+from collections.abc import Iterable
+
 from ..records import CaseResult
 from ..units import count
 
 
 def is_script(result: CaseResult) -> bool:
     return result.backend == "script"
+
+
+def noun_for(results: Iterable[CaseResult]) -> str:
+    """Returns what to call their subjects. A mix of both kinds counts as models."""
+    return "script" if all(map(is_script, results)) else "model"
 
 
 def is_compared(result: CaseResult) -> bool:

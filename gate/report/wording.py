@@ -15,7 +15,7 @@ from ..records import (
     Verdict,
 )
 from ..units import count, some
-from .scripts import is_script
+from .scripts import noun_for
 
 # The kinds of finding that a reviewer should see even when they don't block.
 _CAVEAT_KINDS = (
@@ -82,7 +82,7 @@ def _verdict_sentence(run: Run) -> str:
     if run.verdict is not Verdict.FAIL:
         return "torchgate can't pass this run: evidence is missing"
     if regressed := regressed_models(run):
-        noun = "script" if all(map(is_script, with_verdict(run, Verdict.FAIL))) else "model"
+        noun = noun_for(with_verdict(run, Verdict.FAIL))
         return f"torchgate failed: {count(len(regressed), noun)} regressed"
     if Kind.COVERAGE in kinds:
         return f"torchgate failed: {_coverage_sentence(run)}"

@@ -16,7 +16,7 @@ from torch import nn
 
 from ..model.digests import checksum
 from ..model.draws import FreshDraws
-from .values import Found
+from .values import parameters_in
 
 
 class Draws(FreshDraws):
@@ -37,11 +37,9 @@ class Draws(FreshDraws):
         Weights of one shape and recipe are equal here, which would hide that two were swapped. A
         copy of a module that was told apart has none, and so stays a copy.
         """
-        found = Found()
-        found.add_state("", module)
         by_values = defaultdict(list)
-        for name, weight in found.state.items():
-            if isinstance(weight, nn.Parameter) and id(weight) not in self._told_apart:
+        for name, weight in parameters_in(module).items():
+            if id(weight) not in self._told_apart:
                 self._told_apart[id(weight)] = weight
                 by_values[checksum(weight.flatten())].append((name, weight))
         equal = [named for group in by_values.values() if len(group) > 1 for named in group]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
-from .values import Found
+from .values import parameters_in
 
 
 class Gradients:
@@ -24,10 +24,7 @@ class Gradients:
         """Frozen parameters count too, so that it shows when one is no longer trained."""
         for module in arguments:
             if isinstance(module, nn.Module):
-                found = Found()
-                found.add_state("", module)
-                state = found.state.items()
-                self._add("module", {p: t for p, t in state if isinstance(t, nn.Parameter)})
+                self._add("module", parameters_in(module))
         for tensor in inputs:
             if tensor.requires_grad and tensor.is_leaf:
                 self._add("input", {"": tensor})

@@ -148,6 +148,13 @@ def arguments_of(frame: FrameType) -> dict[str, Any]:
     return {name: values[name] for name in (*names, varargs, keywords) if name and name in values}
 
 
+def parameters_in(module: nn.Module) -> dict[str, torch.Tensor]:
+    """Returns a module's parameters by path, without calling any of its own code."""
+    found = Found()
+    found.add_state("", module)
+    return {path: each for path, each in found.state.items() if isinstance(each, nn.Parameter)}
+
+
 def parts_of(value: Any, limit: int) -> Iterator[tuple[str, Any]]:
     """Yields the first items of a container, or attributes of an object, each after its step."""
     parts: Iterable[tuple[str, Any]] = ()
